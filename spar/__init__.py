@@ -1,0 +1,17 @@
+"""Mark a sequential loop; run it as a pipeline, as SIMD on every core, or on a GPU."""
+
+from spar.errors import AnnotationError, CompileError, DeviceError, PerformanceWarning, SparError
+from spar.markers import batch, pure, reduce, stage, to_stream
+
+__all__ = [
+    "AnnotationError",
+    "CompileError",
+    "DeviceError",
+    "PerformanceWarning",
+    "SparError",
+    "batch",
+    "pure",
+    "reduce",
+    "stage",
+    "to_stream",
+]

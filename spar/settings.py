@@ -1,0 +1,32 @@
+"""Settings from the environment. The command line's options set these variables."""
+
+from __future__ import annotations
+
+import os
+import re
+from functools import cache
+
+from spar.errors import DeviceError, SparError
+
+
+def default_device() -> str:
+    return os.environ.get("SPAR_DEVICE") or "auto"
+
+
+@cache
+def parse_device(name: str) -> tuple[str, int]:
+    """Splits "cuda:1" into its kind and index."""
+    match = re.fullmatch(r"(auto|cuda|opencl|cpu|python)(?::([0-9]+))?", str(name))
+    if not match:
+        raise DeviceError(f"unknown device {name!r}: use auto, cpu, cuda, cuda:N or python")
+    return match[1], int(match[2] or 0)
+
+
+def workers() -> int:
+    """Replicas of a `replicate=True` stage, and threads of a pure loop on the CPU."""
+    text = os.environ.get("SPAR_NUM_WORKERS")
+    if not text:
+        return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if not text.isdecimal() or int(text) < 1:
+        raise SparError(f"SPAR_NUM_WORKERS must be a whole number from 1 up, not {text!r}")
+    return int(text)

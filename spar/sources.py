@@ -1,0 +1,94 @@
+"""Finds the syntax tree that a live function was compiled from."""
+
+from __future__ import annotations
+
+import ast
+import linecache
+import warnings
+from collections.abc import Callable, Iterator
+from functools import cache, lru_cache
+from types import CodeType, FunctionType
+from typing import NamedTuple
+
+_generated: dict[int, tuple[CodeType, Callable[[], ast.Module]]] = {}
+
+
+class Definition(NamedTuple):
+    node: ast.FunctionDef | ast.Lambda
+    owner: str | None  # the enclosing class, which mangles private names
+
+
+def register(code: CodeType, load_tree: Callable[[], ast.Module]) -> None:
+    """Says that `code` was compiled from a generated tree, not from the file that it names."""
+    load_once = cache(load_tree)
+    for inner in nested_code(code):
+        _generated[id(inner)] = inner, load_once
+
+
+def nested_code(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from nested_code(constant)
+
+
+def definition(function: FunctionType) -> Definition | None:
+    """The function's `def` or `lambda`; None if its source is gone or has changed since it was loaded."""
+    code = function.__code__
+    if id(code) in _generated:
+        return _find(_generated[id(code)][1](), code)
+    for _ in range(2):
+        parsed = _parse("".join(linecache.getlines(code.co_filename, function.__globals__)))
+        if parsed and any(_same(code, other) for other in parsed[1]):
+            return _find(parsed[0], code)
+        linecache.checkcache(code.co_filename)  # the module may have been reloaded
+    return None
+
+
+@lru_cache(maxsize=32)
+def _parse(text: str) -> tuple[ast.Module, list[CodeType]] | None:
+    try:
+        with warnings.catch_warnings(action="ignore"):  # the import has shown them already
+            tree = ast.parse(text)
+            return tree, list(nested_code(compile(tree, "<source>", "exec", dont_inherit=True)))
+    except (SyntaxError, ValueError):
+        return None
+
+
+def _same(live: CodeType, fresh: CodeType) -> bool:
+    if (live.co_name, live.co_firstlineno) != (fresh.co_name, fresh.co_firstlineno):
+        return False
+    if any(name.startswith("@py") for inner in nested_code(live) for name in inner.co_names):
+        return True  # pytest has rewritten its asserts, so the two cannot be compared
+    return _meaning(live) == _meaning(fresh)
+
+
+def _meaning(code: CodeType) -> tuple[object, ...]:
+    constants = [_meaning(c) if isinstance(c, CodeType) else (type(c), c) for c in code.co_consts]
+    return code.co_code, code.co_names, code.co_varnames, code.co_freevars, constants
+
+
+def _find(tree: ast.Module, code: CodeType) -> Definition | None:
+    found = [each for each in _definitions(tree, None) if _starts_like(each.node, code)]
+    if len(found) > 1:  # lambdas on one line: take the smallest that holds all of the code's columns
+        spans = [((a, c), (b, d)) for a, b, c, d in code.co_positions() if a and b and c is not None and d]
+        found = [each for each in found if spans and all(_holds(each.node, *span) for span in spans)]
+    return found[-1] if found else None
+
+
+def _holds(node: ast.FunctionDef | ast.Lambda, start: tuple[int, int], end: tuple[int, int]) -> bool:
+    body = node.body if isinstance(node, ast.Lambda) else node
+    return (body.lineno, body.col_offset) <= start and end <= (body.end_lineno, body.end_col_offset)
+
+
+def _starts_like(node: ast.FunctionDef | ast.Lambda, code: CodeType) -> bool:
+    if isinstance(node, ast.Lambda):
+        return code.co_name == "<lambda>" and node.lineno == code.co_firstlineno
+    return node.name == code.co_name and [*node.decorator_list, node][0].lineno == code.co_firstlineno
+
+
+def _definitions(node: ast.AST, owner: str | None) -> Iterator[Definition]:
+    if isinstance(node, ast.FunctionDef | ast.Lambda):
+        yield Definition(node, owner)
+    for child in ast.iter_child_nodes(node):
+        yield from _definitions(child, node.name if isinstance(node, ast.ClassDef) else owner)
