@@ -1,0 +1,1 @@
+"""spar beside its peers. Run each from the repository's root: `python -m benchmarks.NAME --help`."""

@@ -1,0 +1,186 @@
+"""Times contenders on the same work, checks their results, and prints a Markdown table."""
+
+import argparse
+import importlib
+import os
+import platform
+import shutil
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from spar import settings
+
+SHORTEST_SAMPLE = 0.02  # seconds; quicker calls are timed in a loop
+SETTLE = 0.2  # seconds for the previous contender's threads to stop spinning
+
+
+class Mismatch(Exception):
+    """A contender's result is wrong, so its time means nothing."""
+
+
+class Skipped(Exception):
+    """A peer cannot run on this machine."""
+
+
+def identical(expected: Any, result: Any) -> str:
+    if not np.array_equal(expected, result):
+        raise Mismatch("the results differ")
+    return "identical"
+
+
+def close(expected: np.ndarray, result: np.ndarray) -> str:
+    """For sums in another order, fused multiply-add, and each library's own `sin` and `exp`."""
+    if np.array_equal(expected, result):
+        return "identical"
+    error = np.abs(expected - result).max() / np.abs(expected).max()
+    if not error < 1000 * np.finfo(expected.dtype).eps:
+        raise Mismatch(f"the results differ by {error:.0e}")
+    return f"within {error:.0e}"
+
+
+def mostly_identical(expected: np.ndarray, result: np.ndarray) -> str:
+    """For peers that fuse multiply and add, which changes some pixels on a fractal's border."""
+    differing = np.count_nonzero(expected != result)
+    if differing > expected.size / 100:
+        raise Mismatch(f"{differing} pixels differ")
+    return f"{differing} pixels differ" if differing else "identical"
+
+
+@dataclass
+class Contender:
+    name: str
+    run: Callable[[], Any]
+    check: Callable[[Any, Any], str] = identical
+    rehearsal: Callable[[], Any] | None = None  # for a slow contender: warm up with this, then time one run
+
+
+def peer(path: str, *args: Any) -> Callable[[], Any]:
+    """A call of "module.function" in `benchmarks.peers`, which is imported only when it runs."""
+    return lambda: _load(path)(*args)
+
+
+@cache
+def _load(path: str) -> Callable[..., Any]:
+    module, function = path.split(".")
+    try:
+        return getattr(importlib.import_module(f"benchmarks.peers.{module}"), function)
+    except ModuleNotFoundError as error:
+        raise Skipped(f"{error.name} is not installed") from error
+
+
+def on_device(device: str, function: Callable[..., Any], *args: Any) -> Callable[[], Any]:
+    def run() -> Any:
+        os.environ["SPAR_DEVICE"] = device
+        return function(*args)
+
+    return run
+
+
+def options(description: str | None, runs: int = 5) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        description=description, formatter_class=argparse.ArgumentDefaultsHelpFormatter
+    )
+    parser.add_argument("--runs", type=positive, default=runs, help="timed runs of each contender")
+    return parser
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise ValueError(text)
+    return int(text)
+
+
+def pair(text: str) -> tuple[int, int]:
+    """Reads "640x480"."""
+    first, second = map(positive, text.split("x"))
+    return first, second
+
+
+class Table:
+    """Prints each row as soon as it is measured."""
+
+    def __init__(self, runs: int, packages: Iterable[str] = (), gpu: bool = False, unit: str = "") -> None:
+        self.runs, self.unit = runs, unit
+        print(f"{_hardware(gpu)}. {_versions(packages)}. Medians of {runs} warm runs.\n")
+        self._print("work", "contender", "time", f"{unit} a second", "time / first", "result")
+        self._print(*["---"] * 6)
+
+    def compare(self, work: str, contenders: Iterable[Contender], amount: int = 1) -> None:
+        """The first contender gives the time and the result that the others are held against."""
+        first = None
+        for contender in contenders:
+            try:
+                seconds, result = measure(contender, self.runs)
+                verdict = contender.check(first[1], result) if first else "reference"
+            except Skipped as reason:
+                self._print(work, contender.name, "", "", "", f"skipped: {reason}")
+                continue
+            except Mismatch as error:
+                sys.exit(f"{work}, {contender.name}: {error}")
+            first = first or (seconds, result)
+            taken = _duration(seconds) + (" (one run)" if contender.rehearsal else "")
+            ratio = f"{seconds / first[0]:.2f}"
+            self._print(work, contender.name, taken, f"{amount / seconds:,.0f}", ratio, verdict)
+
+    def _print(self, work: str, name: str, taken: str, rate: str, ratio: str, verdict: str) -> None:
+        cells = [work, name, taken, *([rate] if self.unit else []), ratio, verdict]
+        print("|", " | ".join(cells), "|", flush=True)
+
+
+def measure(contender: Contender, runs: int) -> tuple[float, Any]:
+    """The median seconds of a warm call, and its result."""
+    time.sleep(SETTLE)
+    (contender.rehearsal or contender.run)()
+    seconds, result = _sample(contender.run, 1)
+    if contender.rehearsal:
+        return seconds, result
+    calls = max(1, int(SHORTEST_SAMPLE / seconds))
+    samples = []
+    for _ in range(runs):
+        seconds, result = _sample(contender.run, calls)
+        samples.append(seconds)
+    return statistics.median(samples), result
+
+
+def _sample(run: Callable[[], Any], calls: int) -> tuple[float, Any]:
+    start = time.perf_counter()
+    for _ in range(calls):
+        result = run()
+    return (time.perf_counter() - start) / calls, result
+
+
+def _duration(seconds: float) -> str:
+    scale, unit = (1, "s") if seconds >= 0.9995 else (1e3, "ms") if seconds >= 0.9995e-3 else (1e6, "µs")
+    return f"{seconds * scale:.3g} {unit}"
+
+
+def _hardware(gpu: bool) -> str:
+    processor = platform.processor() or platform.machine()
+    with suppress(OSError, StopIteration):
+        lines = Path("/proc/cpuinfo").read_text().splitlines()
+        processor = next(line.partition(": ")[2] for line in lines if line.startswith("model name"))
+    description = f"{processor}, {settings.workers()} cores"
+    if gpu and shutil.which("nvidia-smi"):
+        query = ["nvidia-smi", "--id=0", "--query-gpu=name,driver_version", "--format=csv,noheader"]
+        card = subprocess.run(query, capture_output=True, text=True).stdout.strip()
+        description += f"; {card.replace(', ', ', driver ')}"
+    return description
+
+
+def _versions(packages: Iterable[str]) -> str:
+    found = [f"Python {platform.python_version()}"]
+    for package in ("numpy", "llvmlite", *packages):
+        with suppress(metadata.PackageNotFoundError):
+            found.append(f"{package} {metadata.version(package)}")
+    return ", ".join(found)
