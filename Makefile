@@ -35,13 +35,13 @@ lint: $(TEST_READY)
 # A failed install of the CUDA packages leaves the CPU to work with.
 $(DEMO_READY): pyproject.toml | .venv/bin/pip
 	@echo "Installing spar into .venv ..."
-	$(if $(CUDA),$(PIP_INSTALL) ".[apps,$(CUDA)]" ||) $(PIP_INSTALL) ".[apps]"
+	@{ [ -n "$(CUDA)" ] && $(PIP_INSTALL) ".[apps,$(CUDA)]"; } || $(PIP_INSTALL) ".[apps]"
 	@touch $@
 
 # `dev` brings CUDA 13's compiler for machines without a GPU; with one, the driver decides the version.
 $(TEST_READY): pyproject.toml | .venv/bin/pip
 	@echo "Installing spar and its test tools into .venv ..."
-	$(if $(CUDA),$(PIP_INSTALL) ".[apps,test,$(CUDA)]" ||) $(PIP_INSTALL) ".[apps,dev]"
+	@{ [ -n "$(CUDA)" ] && $(PIP_INSTALL) ".[apps,test,$(CUDA)]"; } || $(PIP_INSTALL) ".[apps,dev]"
 	@touch $@
 
 .venv/bin/pip:
