@@ -1,5 +1,6 @@
 """Mark a sequential loop; run it as a pipeline, as SIMD on every core, or on a GPU."""
 
+from spar.decorator import parallel
 from spar.errors import AnnotationError, CompileError, DeviceError, PerformanceWarning, SparError
 from spar.markers import batch, pure, reduce, stage, to_stream
 
@@ -10,6 +11,7 @@ __all__ = [
     "PerformanceWarning",
     "SparError",
     "batch",
+    "parallel",
     "pure",
     "reduce",
     "stage",

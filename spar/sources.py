@@ -34,13 +34,23 @@ def nested_code(code: CodeType) -> Iterator[CodeType]:
 
 def definition(function: FunctionType) -> Definition | None:
     """The function's `def` or `lambda`; None if its source is gone or has changed since it was loaded."""
+    tree = module_tree(function)
+    return _find(tree, function.__code__) if tree else None
+
+
+def is_generated(code: CodeType) -> bool:
+    return id(code) in _generated
+
+
+def module_tree(function: FunctionType) -> ast.Module | None:
+    """The whole tree that the function was compiled from."""
     code = function.__code__
-    if id(code) in _generated:
-        return _find(_generated[id(code)][1](), code)
+    if is_generated(code):
+        return _generated[id(code)][1]()
     for _ in range(2):
         parsed = _parse("".join(linecache.getlines(code.co_filename, function.__globals__)))
         if parsed and any(_same(code, other) for other in parsed[1]):
-            return _find(parsed[0], code)
+            return parsed[0]
         linecache.checkcache(code.co_filename)  # the module may have been reloaded
     return None
 

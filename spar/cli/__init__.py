@@ -1,0 +1,78 @@
+"""The `spar` command."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+
+from spar import settings
+from spar.cli.report import report
+from spar.errors import SparError
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(arguments)
+    try:
+        status: int = options.command(options)
+    except (SparError, SyntaxError, OSError) as error:
+        report(error)
+        return 2 if isinstance(error, OSError) else 1
+    return status
+
+
+def _run(options: argparse.Namespace) -> int:
+    from spar.cli.run import run_script
+
+    if options.device is not None:
+        os.environ["SPAR_DEVICE"] = options.device
+    if options.workers is not None:
+        os.environ["SPAR_NUM_WORKERS"] = str(options.workers)
+    settings.parse_device(settings.default_device())  # a bad setting fails now, not at the first loop
+    settings.workers()
+    return run_script(*options.program[options.program[0] == "--" :])
+
+
+def _transform(options: argparse.Namespace) -> int:
+    from spar.cli.transform import transform_file
+
+    transform_file(options.script, options.output)
+    return 0
+
+
+def _workers(text: str) -> int:
+    from spar.arguments import MOST_REPLICAS
+
+    if not text.isdecimal() or not 1 <= int(text) <= MOST_REPLICAS:
+        raise argparse.ArgumentTypeError(f"must be a whole number from 1 to {MOST_REPLICAS}, not {text!r}")
+    return int(text)
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object) -> None:  # type: ignore[override]
+        from importlib.metadata import version  # slow to import
+
+        print("spar", version("spar-stream"))
+        sys.exit()
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="spar", description="Runs marked Python loops in parallel.")
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+    about = "run a script, and the project modules that it imports, in parallel"
+    usage = "%(prog)s [-h] [--device D] [--workers N] script [args ...]"
+    run = commands.add_parser("run", help=about, description=about, usage=usage)
+    run.add_argument("--device", metavar="D", help="for pure loops: auto, cpu, cuda, cuda:N or python")
+    run.add_argument("--workers", metavar="N", type=_workers, help="replicas and CPU threads (all cores)")
+    run.add_argument("program", metavar="script", nargs=argparse.PARSER, help="the file, then its arguments")
+    run.set_defaults(command=_run)
+
+    about = "print the parallel Python that a script becomes"
+    transform = commands.add_parser("transform", help=about, description=about)
+    transform.add_argument("script", help="the file to transform")
+    transform.add_argument("-o", "--output", metavar="FILE", help="write it to a file instead")
+    transform.set_defaults(command=_transform)
+    return parser

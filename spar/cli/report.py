@@ -1,0 +1,18 @@
+"""Prints the errors that are about the user's files, not about spar's insides."""
+
+from __future__ import annotations
+
+import sys
+
+from spar.excerpts import excerpt, printable
+
+
+def report(error: BaseException) -> None:
+    if isinstance(error, SyntaxError):
+        place = excerpt(error.filename or "", error.lineno or 1, error.msg, error.text or "")
+        message = f"SyntaxError: {place}\nCorrect it: the file must run under plain `python` first."
+    elif isinstance(error, OSError):
+        message = printable(f"spar: {error.filename or 'output'}: {error.strerror}. Check the path.")
+    else:
+        message = f"{type(error).__name__}: " + "\n".join(map(printable, str(error).split("\n")))
+    print(message, file=sys.stderr)

@@ -1,0 +1,59 @@
+"""`spar run`: runs a script as `python` would, with its marked loops in parallel."""
+
+from __future__ import annotations
+
+import builtins
+import os
+import sys
+from types import ModuleType, TracebackType
+
+from spar.cli.report import report
+from spar.errors import SparError
+from spar.loader import ParallelLoader, ProjectFinder, compile_parallel
+
+_OWN_FRAMES = (os.path.dirname(os.path.dirname(__file__)) + os.sep, "<frozen importlib")
+
+
+def run_script(script: str, *arguments: str) -> int:
+    path = os.path.join(os.getcwd(), script)
+    with open(script, "rb") as file:
+        source = file.read()
+    try:
+        code = compile_parallel(source, path)
+    except SyntaxError as error:
+        error.filename = error.filename or path  # a null byte or a bad coding line comes with none
+        raise
+    module = ModuleType("__main__")
+    loader = ParallelLoader("__main__", path)
+    vars(module).update(__file__=path, __cached__=None, __loader__=loader, __builtins__=builtins)
+    sys.modules["__main__"] = module
+    sys.argv = [script, *arguments]
+    if not sys.flags.safe_path:
+        sys.path[0] = os.path.dirname(os.path.realpath(path))
+    sys.meta_path.insert(0, ProjectFinder())
+    try:
+        exec(code, vars(module))
+    except SystemExit:
+        raise
+    except SparError as error:
+        report(error)
+        return 1
+    except BaseException as error:
+        trace = _users_frames(error.__traceback__)
+        sys.excepthook(type(error), error.with_traceback(trace), trace)
+        if not isinstance(error, KeyboardInterrupt):
+            return 1
+        sys.excepthook = lambda *_: None
+        raise  # for Python to end the process by the signal, as a shell expects
+    return 0
+
+
+def _users_frames(trace: TracebackType | None) -> TracebackType | None:
+    entries = []
+    while trace:
+        if not trace.tb_frame.f_code.co_filename.startswith(_OWN_FRAMES):
+            entries.append(trace)
+        trace = trace.tb_next
+    for entry in reversed(entries):
+        trace = TracebackType(trace, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
+    return trace

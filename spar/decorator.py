@@ -1,0 +1,66 @@
+"""`@spar.parallel`: transforms one function, under plain Python too."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from types import CodeType, FunctionType, ModuleType
+from typing import Any, TypeVar, cast
+
+from spar import markers
+from spar.errors import PerformanceWarning
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+RUNTIME_GLOBAL = "_spar_runtime"  # where a transformed function finds `spar.runtime`
+
+
+def parallel(function: Function) -> Function:
+    """Gives the markers in a function or method their parallel meaning. Goes directly above the `def`."""
+    import linecache
+    import warnings
+    from functools import update_wrapper
+
+    from spar import runtime, sources
+    from spar.excerpts import refusal
+    from spar.loader import compile_parallel
+
+    if not isinstance(function, FunctionType) or hasattr(function, "__wrapped__"):
+        caller = sys._getframe(1)
+        problem = (
+            "`spar.parallel` needs a plain function, and this is another decorator's result or no function"
+        )
+        raise refusal(caller.f_code.co_filename, caller.f_lineno, problem, "Put it directly above the `def`.")
+    code = function.__code__
+    if sources.is_generated(code) or code.co_name == "<lambda>":
+        return function
+    if not (definition := sources.definition(function)):
+        reason = "it is asynchronous, or its source is missing or has changed"
+        warnings.warn(f"`{code.co_name}` runs sequentially: {reason}", PerformanceWarning, stacklevel=2)
+        return function
+    text = "".join(linecache.getlines(code.co_filename, function.__globals__))
+    module = compile_parallel(text, code.co_filename, definition.node.lineno, _spar_names(function))
+    if not sources.is_generated(module):
+        return function
+    twin = next(each for each in sources.nested_code(module) if _start(each) == _start(code))
+    cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
+    function.__globals__[RUNTIME_GLOBAL] = runtime
+    closure = tuple(cells[name] for name in twin.co_freevars)
+    result = FunctionType(twin, function.__globals__, None, function.__defaults__, closure)
+    result.__kwdefaults__ = function.__kwdefaults__
+    del update_wrapper(result, function).__wrapped__  # it replaces the function, and never calls it
+    return cast(Function, result)
+
+
+def _start(code: CodeType) -> tuple[str, int]:
+    return code.co_qualname, code.co_firstlineno
+
+
+def _spar_names(function: FunctionType) -> dict[str, str]:
+    """The globals that are spar or its markers. A notebook cell, for one, does not show their imports."""
+    names = {}
+    for name, value in list(function.__globals__.items()):
+        if type(value) is ModuleType and value.__name__ in ("spar", "spar.markers", "random", "numpy"):
+            names[name] = value.__name__
+        elif type(value) is FunctionType and value.__module__ == markers.__name__:
+            names[name] = f"spar.{value.__name__}"
+    return names

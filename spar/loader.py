@@ -1,0 +1,69 @@
+"""Compiles transformed source under the user's file name and lines, through the disk cache."""
+
+from __future__ import annotations
+
+import marshal
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from importlib.machinery import ModuleSpec, SourceFileLoader
+from importlib.util import decode_source
+from types import CodeType, ModuleType
+
+from spar import sources
+from spar.cache import cached
+from spar.positions import located_tree
+
+_NOT_THE_PROJECT = tuple(os.path.dirname(file) + os.sep for file in (os.__file__, __file__))
+
+
+def compile_parallel(
+    source: bytes | str, file: str, function_line: int | None = None, known: Mapping[str, str] = {}
+) -> CodeType:
+    """The code of a whole module, in which every marked loop, or those of one function, are parallel."""
+
+    def build() -> bytes:
+        from spar.rules import transform
+
+        code = compile(source, file, "exec", dont_inherit=True)  # Python's own word on any syntax error
+        text = source if isinstance(source, str) else decode_source(source)
+        if generated := transform(text, file, function_line, known):
+            from warnings import catch_warnings
+
+            with catch_warnings(action="ignore"):  # compiling the original has shown them
+                code = compile(located_tree(*generated), file, "exec", dont_inherit=True)
+        return marshal.dumps((code, generated))
+
+    key = (source, file, repr((function_line, sorted(known.items()), sys.flags.optimize)))
+    code, generated = marshal.loads(cached("modules", key, build))
+    assert isinstance(code, CodeType)
+    if generated:
+        sources.register(code, lambda: located_tree(*generated))
+    return code
+
+
+class ParallelLoader(SourceFileLoader):
+    """Keeps transformed code out of `__pycache__`, where plain Python would find it."""
+
+    def get_code(self, fullname: str) -> CodeType | None:
+        source = self.get_data(self.path)
+        return compile_parallel(source, self.path) if b"spar" in source else super().get_code(fullname)
+
+
+class ProjectFinder:
+    """Transforms the modules that are neither installed packages nor the standard library."""
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
+            if hasattr(finder, "find_spec") and (spec := finder.find_spec(name, path, target)):
+                if type(spec.loader) is SourceFileLoader and spec.origin and is_project_file(spec.origin):
+                    spec.loader = ParallelLoader(name, spec.origin)
+                return spec
+        return None
+
+
+def is_project_file(path: str) -> bool:
+    installed = {"site-packages", "dist-packages"}.intersection(path.split(os.sep))
+    return not installed and not path.startswith((*_NOT_THE_PROJECT, "<frozen"))

@@ -1,0 +1,22 @@
+"""Source to plan to source: finds the markers, follows the data, chooses patterns and rewrites."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from spar.positions import Origin
+from spar.rules.analysis import analyse
+
+__all__ = ["analyse", "transform"]
+
+
+def transform(
+    text: str, file: str, function_line: int | None = None, known: Mapping[str, str] = {}
+) -> tuple[str, list[Origin]] | None:
+    """The parallel program and the origin of each of its lines; None if there is nothing to change."""
+    plan = analyse(text, file, function_line, known)
+    if not plan.streams and not plan.loops:
+        return None
+    from spar.rules.rewrite import rewrite  # libcst is slow to import
+
+    return rewrite(text, plan)

@@ -1,0 +1,188 @@
+"""Walks a program and makes the plan for each marked loop."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+
+from spar.decorator import RUNTIME_GLOBAL
+from spar.excerpts import refusal
+from spar.rules import patterns
+from spar.rules.flow import Flow, Function, iteration, jumps_out, parameters, walk_scope
+from spar.rules.marks import Marks
+from spar.rules.plan import SIGNATURE, Plan, PureLoop
+from spar.rules.program import Program, Scope, looks_up_names
+from spar.rules.pure import check_independence, header_text
+from spar.rules.reductions import Site, find_sites, without_targets
+from spar.rules.segments import sole_pure_loop
+from spar.rules.stream import StreamFlow
+
+DEEPEST = 120
+
+
+@dataclass(frozen=True)
+class Context:
+    """Where a statement stands once the streams around it are rewritten."""
+
+    own: set[str] | None = None  # in a generated stage: its parameters
+    batched: bool = False
+    deferred: list[Site] = field(default_factory=list)
+    live: set[str] = field(default_factory=set)
+
+
+def analyse(text: str, file: str, function_line: int | None = None, known: Mapping[str, str] = {}) -> Plan:
+    """The plan for a file, or for only the function whose `def` is on `function_line`."""
+    tree = ast.parse(text, file)
+    if any(line.startswith("from spar import") and line.endswith(SIGNATURE) for line in text.split("\n")):
+        return Plan()
+    root: ast.AST = tree
+    if function_line is not None:
+        root = next(
+            node for node in ast.walk(tree) if isinstance(node, Function) and node.lineno == function_line
+        )
+    deep_line = _too_deep(tree)
+    try:
+        marks = Marks(Program(tree, file, known), root)
+    except RecursionError:
+        if deep_line is None:
+            raise
+        marks = None
+    if deep_line is not None and (marks is None or marks):
+        problem = f"the code here is nested more than {DEEPEST} levels deep"
+        raise refusal(file, deep_line, problem, "Split it up, or move it to a file that does not use spar.")
+    if not marks:
+        return Plan()
+    if function_line is None:
+        starred = any(isinstance(node, ast.alias) and node.name == "*" for node in ast.walk(tree))
+        plan = Plan(marks.program.fresh("_runtime" if starred else "runtime"), _import_line(tree))
+    else:
+        plan = Plan(RUNTIME_GLOBAL)
+    _Planner(marks, plan).visit([root], Context())
+    return plan
+
+
+def _too_deep(tree: ast.Module) -> int | None:
+    level: list[ast.AST] = [tree]
+    for _ in range(DEEPEST):
+        level = [child for node in level for child in ast.iter_child_nodes(node)]
+    return next((node.lineno for node in level if isinstance(node, ast.expr | ast.stmt)), None)
+
+
+def _import_line(tree: ast.Module) -> int:
+    body = tree.body[ast.get_docstring(tree) is not None :]
+    first = next(node for node in body if getattr(node, "module", None) != "__future__")
+    return first.lineno
+
+
+class _Planner:
+    def __init__(self, marks: Marks, plan: Plan) -> None:
+        self.marks, self.program, self.plan = marks, marks.program, plan
+
+    def visit(self, nodes: Iterable[ast.AST], context: Context) -> None:
+        for node in nodes:
+            here = self.marks.on(node)
+            guards = isinstance(node, ast.With | ast.AsyncWith) and self.marks.has_other_items(node)
+            # A loop that waited for its batch would hold the user's lock, or leak an `errstate`.
+            inner = (
+                replace(context, batched=False)
+                if guards or isinstance(node, ast.Try | ast.TryStar)
+                else context
+            )
+            if isinstance(node, ast.With) and here.keys() - {"reduce"}:
+                self._drop_markers(node)
+            if isinstance(node, ast.With) and "to_stream" in here:
+                self._stream(node, inner)
+            elif isinstance(node, ast.With) and "pure" in here:
+                self._pure(node, node, "pure_loop", inner)
+            elif not isinstance(node, ast.expr):
+                self.visit(ast.iter_child_nodes(node), Context() if isinstance(node, Scope) else inner)
+
+    def _drop_markers(self, node: ast.With) -> None:
+        self.plan.dropped_markers[node.lineno] = tuple(mark.place for mark in self.marks.on(node).values())
+
+    def _pure(self, node: ast.With, marked: ast.With, rule: str, context: Context) -> None:
+        """Plans the loop under `node`, by the arguments of the `spar.pure()` on `marked`."""
+        program, loop, scope = self.program, node.body[0], self.program.scope(node)
+        assert isinstance(loop, ast.For)
+        sites = find_sites(self.marks, loop.body)
+        check_independence(self.marks, loop, sites)
+        self._move(iteration(loop, loop.body), node)
+        flow = Flow(iteration(loop, loop.body), without_targets(context.deferred))
+        exported = set(flow.assigned)
+        if context.own is not None or scope is not program.tree:
+            exported &= {*flow.exposed, *context.live, *program.live_after(node, loop)}
+            if looks_up_names(loop.body) and context.own is None:
+                exported |= program.variables(scope)
+        for each in walk_scope(loop.body):
+            if isinstance(each, ast.AnnAssign) and (name := ast.unparse(each.target)) in exported:
+                self.plan.bare.add((each.lineno, name))
+        own = context.own
+        if own is not None:
+            stage = [each for each in program.enclosing(node) if "stage" in self.marks.on(each)][:1]
+            before = [
+                each for with_ in stage for each in getattr(with_, "body", []) if each.lineno < node.lineno
+            ]
+            own = own | Flow(before, without_targets(context.deferred)).bound
+        self.plan.loops.append(
+            PureLoop(
+                line=node.lineno,
+                marker_line=marked.lineno,
+                rule=rule,
+                skeleton=patterns.skeleton(self.marks, loop.body),
+                function=program.fresh(f"pure_{marked.lineno}", scope),
+                parameter=program.fresh("items"),
+                items=header_text(loop.iter, self.plan.runtime),
+                arguments=self.marks.on(marked)["pure"].texts(),
+                bindings=program.bindings(exported, node, own),
+                batched=context.batched,
+            )
+        )
+        self.visit(loop.orelse, context)
+
+    def _stream(self, node: ast.With, context: Context) -> None:
+        flow = StreamFlow(self.marks, node, context.own)
+        rule, pattern = patterns.choose(self.marks, flow.loop, flow.stages)
+        if rule == patterns.whole_stream_map.__name__:
+            marked = sole_pure_loop(self.marks, flow.stages[0])
+            assert marked is not None and isinstance(inner := marked.body[0], ast.For)
+            check_independence(self.marks, inner, find_sites(self.marks, inner.body))
+            for each in {marked, *self.marks.within(flow.loop.body, "stage")}:
+                self._drop_markers(each)
+            self._pure(node, marked, rule, context)
+            return
+        flow.settle()
+        for segment in flow.moved:
+            self._move(flow.nodes(segment), node)
+            for jump in jumps_out(segment.body):
+                if not (segment is flow.source and isinstance(jump, ast.Continue)):
+                    self.plan.jumps.add((jump.lineno, type(jump).__name__))
+        stream = flow.describe(rule, pattern)
+        self.plan.streams.append(stream)
+        for segment, stage in zip(flow.moved, (stream.source, *stream.stages), strict=True):
+            own = {*stage.inputs, *stage.state}
+            self.visit(
+                segment.body, Context(own, segment in flow.batched, flow.sites, flow.live | context.live)
+            )
+        self.visit(flow.last.body if flow.last else [], replace(context, batched=False))
+        self.visit(flow.loop.orelse, context)
+
+    def _move(self, nodes: list[ast.AST], marked: ast.With) -> None:
+        """Notes what must change for code to mean the same inside a nested function."""
+        scope = self.program.scope(marked)
+        for node in walk_scope(nodes):
+            match node:
+                case ast.Global() | ast.Nonlocal():
+                    self.plan.hoisted.setdefault(node.lineno, marked.lineno)
+                case ast.Call(func=ast.Name(id="super"), args=[]) if isinstance(scope, Function):
+                    if self.program.owner(marked) and (names := parameters(scope)):
+                        self.plan.supers[node.lineno] = names[0]
+                        node.args = [ast.Name("__class__", ast.Load()), ast.Name(names[0], ast.Load())]
+                        ast.fix_missing_locations(node)
+                        self.program.parents.update(dict.fromkeys(node.args, node))
+                case ast.ImportFrom(names=[ast.alias(name="*")]):
+                    problem = "`import *` cannot stand in a stage or a pure loop"
+                    raise self.program.refuse(node.lineno, problem, "Move it above the loop.")
+        if (call := looks_up_names(nodes)) and scope is self.program.tree and not call.args:
+            problem = f"`{ast.unparse(call)}` would not show the module's variables here"
+            raise self.program.refuse(call.lineno, problem, "Name the variables that you need.")

@@ -1,0 +1,110 @@
+"""What analysis decides and rewriting carries out. Code appears as text, and places as line numbers."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+Names = tuple[str, ...]
+Arguments = tuple[tuple[str, str], ...]  # each keyword with its expression
+
+# Ends the import in generated code, whose remaining markers are there for the compiler to read.
+SIGNATURE = "# written by spar"
+
+
+@dataclass(frozen=True)
+class Bindings:
+    """How a generated function reaches the variables around it."""
+
+    nonlocals: Names = ()
+    globals: Names = ()
+    unbound: Names = ()  # nonlocals that the enclosing function must be given a binding for
+
+
+@dataclass(frozen=True)
+class PureLoop:
+    line: int  # of the `with` that is replaced
+    marker_line: int  # of `spar.pure()`; another line if the loop is a whole stream
+    rule: str
+    skeleton: str  # "map" or "map_reduce"
+    function: str
+    parameter: str
+    items: str
+    arguments: Arguments
+    bindings: Bindings
+    batched: bool  # yields its launch to the stage's driver
+
+    @property
+    def pattern(self) -> str:
+        return f"{self.skeleton}(□)"
+
+
+@dataclass(frozen=True)
+class Reduction:
+    """An update that an item carries until its turn comes."""
+
+    line: int
+    marker_line: int
+    place: int  # among the statements under the marker
+    function: str
+    parameters: Names
+    marker: str
+    statement: str
+    call: str  # what stands in the statement's place
+    bindings: Bindings
+    selects: bool  # the result is one of the operands itself
+
+
+@dataclass(frozen=True)
+class Stage:
+    """The source, or a stage that becomes a function."""
+
+    line: int
+    function: str
+    replicated: bool
+    arguments: Arguments
+    inputs: Names  # from the stage before
+    state: Names  # may have been assigned for an earlier item
+    outputs: Names
+    doubtful: Names  # parameters that it reads although they may be unbound
+    complete: bool  # every output is certainly bound
+    guarded: Names  # its own, unless one is read before the item has assigned it
+    creates_updates: bool
+    sees: Names  # variables around it that only `eval` or `locals()` may read
+
+
+@dataclass(frozen=True)
+class Stream:
+    line: int
+    rule: str
+    pattern: str
+    variable: str  # holds the running stream
+    arguments: Arguments
+    parameter: str  # of the source function, for a `for` loop
+    items: str
+    source: Stage
+    stages: tuple[Stage, ...]
+    last_line: int | None  # where the stage on the calling thread starts; None for a generated collector
+    last_arguments: Arguments
+    last_inputs: Names
+    kept: Names  # variables around the stream that it reads or writes as it runs
+    unbound: Names
+    cleared: Names  # the source's, which later stages assign too
+    reread: Names  # the source may consume them, and code after a late `break` reads them
+    updates: str  # the variable that holds an item's deferred updates
+    reductions: tuple[Reduction, ...]
+    returns: bool  # from a generated function
+    in_stage: bool  # of another stream
+    owner: str | None  # the class that mangles private names
+
+
+@dataclass
+class Plan:
+    runtime: str = "runtime"  # what generated code calls `spar.runtime`
+    import_line: int | None = None  # the statement that its import goes before
+    streams: list[Stream] = field(default_factory=list)
+    loops: list[PureLoop] = field(default_factory=list)
+    dropped_markers: dict[int, tuple[int, ...]] = field(default_factory=dict)  # places among a `with`'s items
+    jumps: set[tuple[int, str]] = field(default_factory=set)  # "Break", "Continue" or "Return" out of a stage
+    supers: dict[int, str] = field(default_factory=dict)  # `super()` in moved code, and its `self`
+    hoisted: dict[int, int] = field(default_factory=dict)  # `global` or `nonlocal`, and the `with` to precede
+    bare: set[tuple[int, str]] = field(default_factory=set)  # nonlocals, which cannot keep their annotations

@@ -1,0 +1,174 @@
+"""The updates under `spar.reduce()`: what they touch, and how an item carries one."""
+
+from __future__ import annotations
+
+import ast
+import copy
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from spar.rules.flow import Flow, Replacements
+from spar.rules.marks import Marks
+from spar.rules.plan import Bindings, Reduction
+from spar.rules.program import Program
+from spar.updates import Update, read_update
+
+LAYOUT = {"shape", "size", "ndim", "dtype"}  # what no update of an element changes
+
+
+@dataclass(frozen=True)
+class Site:
+    marker: ast.With
+    statement: ast.stmt
+    update: Update
+
+    @property
+    def holder(self) -> ast.expr:
+        """The target up to its first subscript: `self.hist` for `self.hist[k]`."""
+        subscripts = [node for node in spine(self.update.target) if isinstance(node, ast.Subscript)]
+        return subscripts[-1].value if subscripts else self.update.target
+
+    @property
+    def path(self) -> str:
+        return ast.unparse(self.holder)
+
+    @property
+    def root(self) -> str:
+        return root_name(self.update.target)
+
+    @property
+    def variable(self) -> list[str]:
+        """The name that the update rebinds, if it is one."""
+        return [self.root] if isinstance(self.update.target, ast.Name) else []
+
+    @property
+    def inputs(self) -> list[ast.expr]:
+        indices = (node.slice for node in spine(self.update.target) if isinstance(node, ast.Subscript))
+        return [*indices, *self.update.operands]
+
+
+def spine(node: ast.expr) -> Iterator[ast.expr]:
+    """`a.b[c]`, `a.b` and `a`."""
+    yield node
+    while isinstance(node, ast.Attribute | ast.Subscript):
+        node = node.value
+        yield node
+
+
+def root_name(node: ast.expr) -> str:
+    *_, root = spine(node)
+    return root.id if isinstance(root, ast.Name) else ""
+
+
+def find_sites(marks: Marks, body: list[ast.stmt]) -> list[Site]:
+    sites = []
+    for marker in marks.within(body, "reduce"):
+        if marks.has_other_items(marker):
+            problem = "`reduce()` cannot share its `with`"
+            raise marks.program.refuse(marker.lineno, problem, "Remove the other items: it needs no lock.")
+        for statement in marker.body:
+            update = read_update(statement)
+            if update is None or not root_name(update.target):
+                raise marks.program.refuse(
+                    statement.lineno,
+                    "this is not an update that `reduce()` can combine",
+                    "Write `x += v` with one of + - * & | ^, or `x = max(x, v)` with one of min, max, and, or."
+                    " Move anything else out of the block.",
+                )
+            sites.append(Site(marker, statement, update))
+    return sites
+
+
+def without_targets(sites: Iterable[Site]) -> Replacements:
+    """Makes a flow see only what the updates read besides their targets."""
+    return {site.statement: site.inputs for site in sites}
+
+
+def other_use(program: Program, site: Site, nodes: Iterable[ast.AST], sites: Iterable[Site]) -> int | None:
+    """A line among `nodes` that uses the site's target other than as the target of one of `sites`."""
+    skipped, path = without_targets(sites), site.path
+    pending = list(nodes)[::-1]
+    while pending:
+        node = pending.pop()
+        if isinstance(node, ast.Lambda | ast.FunctionDef | ast.ListComp | ast.GeneratorExp):
+            flow = Flow([node])
+            if site.root not in flow.reads and site.root not in flow.assigned:
+                continue  # any mention is of a variable of its own
+        if isinstance(node, ast.Name | ast.Attribute) and type(node) is type(site.holder):
+            if ast.unparse(node) == path and not _leaves_alone(program, site, node):
+                return node.lineno
+        pending.extend(list(skipped[node] if node in skipped else ast.iter_child_nodes(node))[::-1])
+    return None
+
+
+def _leaves_alone(program: Program, site: Site, use: ast.expr) -> bool:
+    target, parent = site.update.target, program.parents[use]
+    match parent, target:
+        case ast.Attribute(attr=attribute), _ if attribute in LAYOUT:
+            return True
+        case ast.Call(func=ast.Name(id="len")), ast.Subscript():
+            return True
+        case ast.keyword(arg="shared"), _:
+            return True
+        case ast.Tuple(), _:
+            return getattr(program.parents[parent], "arg", None) == "shared"
+        case ast.Subscript(slice=ast.Constant(used)), ast.Subscript(slice=ast.Constant(updated)):
+            return used != updated and isinstance(used, str)
+    return False
+
+
+def plan_reduction(program: Program, site: Site, item: set[str], defer: str, bindings: Bindings) -> Reduction:
+    """Splits an update into a function, and a call that notes its operands. `item` are the item's names."""
+    statement = copy.deepcopy(site.statement)
+    update = read_update(statement)
+    assert update is not None
+    given: dict[str, str] = {}
+
+    def parameter(node: ast.expr, stem: str) -> ast.expr:
+        name = node.id if isinstance(node, ast.Name) else program.fresh(stem)
+        while given.setdefault(name, ast.unparse(node)) != ast.unparse(node):
+            name = program.fresh(f"{name}_")
+        return ast.Name(name)
+
+    parts = {}
+    for target in (node for node in ast.walk(statement) if ast.unparse(node) == ast.unparse(update.target)):
+        assert isinstance(target, ast.expr)
+        for subscript in (node for node in spine(target) if isinstance(node, ast.Subscript)):
+            parts.update({index: parameter(index, "index") for index in _indices(subscript.slice)})
+    if update.operator in ("and", "or"):  # Python may never evaluate these operands, so they move whole
+        given.update({name: name for name in Flow(update.operands).reads if name in item})
+    else:
+        parts.update({operand: parameter(operand, "value") for operand in update.operands})
+
+    function = program.fresh(f"reduce_{site.statement.lineno}", program.scope(site.marker))
+    return Reduction(
+        line=site.statement.lineno,
+        marker_line=site.marker.lineno,
+        place=site.marker.body.index(site.statement),
+        function=function,
+        parameters=tuple(given),
+        marker=ast.unparse(site.marker.items[0]),
+        statement=ast.unparse(_Substitution(parts).visit(statement)),
+        call=f"{defer}({', '.join([function, *given.values()])})",
+        bindings=bindings,
+        selects=update.operator in ("min", "max", "and", "or"),
+    )
+
+
+def _indices(node: ast.expr | None) -> Iterator[ast.expr]:
+    if isinstance(node, ast.Tuple) and not any(isinstance(each, ast.Starred) for each in node.elts):
+        for element in node.elts:
+            yield from _indices(element)
+    elif isinstance(node, ast.Slice):
+        for bound in (node.lower, node.upper, node.step):
+            yield from _indices(bound)
+    elif node is not None and not isinstance(node, ast.Constant):
+        yield node
+
+
+class _Substitution(ast.NodeTransformer):
+    def __init__(self, parts: dict[ast.expr, ast.expr]) -> None:
+        self.parts = parts
+
+    def visit(self, node: ast.AST) -> ast.AST:
+        return self.parts[node] if node in self.parts else self.generic_visit(node)

@@ -1,0 +1,295 @@
+"""The data flow of one stream: what each stage takes, remembers and passes on."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable
+from dataclasses import replace
+
+from spar.rules import closures
+from spar.rules.flow import Flow, iteration, jumps_out, walk_scope
+from spar.rules.marks import Marks
+from spar.rules.plan import Names, Stage, Stream
+from spar.rules.program import looks_up_names
+from spar.rules.pure import has_steady_header
+from spar.rules.reductions import Site, find_sites, other_use, plan_reduction, without_targets
+from spar.rules.segments import Segment, cut, sole_pure_loop
+
+_HARMLESS_AFTER_BREAK = {"close", "closed", "name", "release"}
+
+
+class StreamFlow:
+    """`moved` are the source and the stages that become functions; `last` stays on the calling thread."""
+
+    def __init__(self, marks: Marks, node: ast.With, own: set[str] | None) -> None:
+        """`own` are the bound variables of the generated stage that this stream stands in, if it does."""
+        loop = node.body[0]
+        assert isinstance(loop, ast.For | ast.While)
+        self.marks, self.program, self.node, self.loop, self.own = marks, marks.program, node, loop, own
+        self.scope = self.program.scope(node)
+        self.source, self.stages = cut(marks, loop)
+        self.segments = [self.source, *self.stages]
+
+    def settle(self) -> None:
+        self._choose_deferred()
+        self._follow_names()
+        self._check_moved_code()
+        self._check_closures()
+
+    def nodes(self, segment: Segment) -> list[ast.AST]:
+        return iteration(self.loop, segment.body) if segment is self.source else [*segment.body]
+
+    def _choose_deferred(self) -> None:
+        """Decides which updates the items carry, which serial stages are batched, and which stays here."""
+        every = find_sites(self.marks, self.loop.body)
+        outliving: dict[Segment, list[Site]] = {}
+        assigned: set[str] = set()
+        for segment in self.segments:
+            assigned |= Flow(self.nodes(segment), without_targets(every)).assigned.keys()
+            outliving[segment] = [s for s in find_sites(self.marks, segment.body) if s.root not in assigned]
+        self.batched = {stage for stage in self.stages if stage.replicated}
+        needed = {site.path for stage in self.batched for site in outliving[stage]}
+        for stage in self.stages:
+            if not stage.replicated and self._can_batch(stage, outliving):
+                self.batched.add(stage)
+        self.last = None if self.stages[-1] in self.batched else self.stages[-1]
+        self.moved = [segment for segment in self.segments if segment is not self.last]
+        self.deferred = {
+            stage: [site for site in outliving[stage] if stage in self.batched or site.path in needed]
+            for stage in self.moved[1:]
+        }
+        self.sites = [site for sites in self.deferred.values() for site in sites]
+        for site in self.sites:
+            self._check_deferred(site)
+
+    def _can_batch(self, stage: Segment, outliving: dict[Segment, list[Site]]) -> bool:
+        """Whether a serial stage is one pure loop that can start on an item before the last is finished."""
+        marked = sole_pure_loop(self.marks, stage)
+        if not marked or stage.may_enable("main_thread") or not isinstance(loop := marked.body[0], ast.For):
+            return False
+        flow = Flow(stage.body, without_targets(outliving[stage]))
+        if flow.exposed.keys() & flow.assigned.keys() or not has_steady_header(loop):
+            return False
+        everything = iteration(self.loop, self.loop.body)
+        others = [site for each in self.stages if each.replicated for site in outliving[each]]
+        uses = [(site, everything, outliving[stage]) for site in outliving[stage]]
+        uses += [(site, [*stage.body], []) for site in others]
+        return not any(other_use(self.program, *use) for use in uses)
+
+    def _check_deferred(self, site: Site) -> None:
+        moved = [node for segment in self.moved for node in self.nodes(segment)]
+        if line := other_use(self.program, site, moved, self.sites):
+            raise self.program.refuse(
+                line,
+                f"`{site.path}` is used here while other items are still adding to it",
+                "Use it in the last serial stage or after the loop, where it is up to date.",
+                (site.statement.lineno, "it is reduced here"),
+            )
+        around = list(self.program.enclosing(site.marker))
+        if any("to_stream" in self.marks.on(each) for each in around[: around.index(self.node)]):
+            raise self.program.refuse(
+                site.statement.lineno,
+                f"`{site.path}` is reduced across two nested streams",
+                "Reduce into a variable of the outer item, and add that on after the inner loop.",
+            )
+
+    def _follow_names(self) -> None:
+        skipped = without_targets(self.sites)
+        self.flows = {segment: Flow(self.nodes(segment), skipped) for segment in self.segments}
+        self.variables = {name for flow in self.flows.values() for name in flow.assigned}
+        self.bound_before = self.program.bound_before(self.node)
+        self.needs = {segment: set(flow.exposed) for segment, flow in self.flows.items()}
+        self.state: dict[Segment, set[str]] = {}
+        self.guarded: dict[Segment, set[str]] = {}
+        self.bound_on_entry: dict[Segment, set[str]] = {}
+        self.bound_on_exit: dict[Segment, set[str]] = {}
+        bound: set[str] = set()
+        for segment in self.moved:
+            flow = self.flows[segment]
+            self.state[segment], self.guarded[segment] = set(), set()
+            for name in flow.exposed:
+                if name in self.variables and name not in bound:
+                    self._classify(name, segment)
+            if looks_up_names(segment.body):
+                self.needs[segment] |= self.variables
+            self.bound_on_entry[segment] = bound = bound | (self.state[segment] & self.bound_before)
+            self.bound_on_exit[segment] = bound = (bound - _unbinds(segment)) | flow.bound
+        self.live = self.program.live_after(self.node, self.loop) & self.variables
+        if self.scope is self.program.tree:  # an importer may read any of them
+            pure = {each: [] for each in self.marks.within(self.loop.body, "pure")}  # type: ignore[var-annotated]
+            self.live |= Flow(iteration(self.loop, self.loop.body), {**skipped, **pure}).assigned.keys()
+        if self.last:  # a closure made there reads the variables themselves, whenever it is called
+            self.live |= self.variables & set().union(*self.flows[self.last].closures.values())
+
+    def _classify(self, name: str, segment: Segment) -> None:
+        """Settles a variable that the segment may read before this item has assigned it."""
+        flow, place = self.flows[segment], self.segments.index(segment)
+        earlier = any(name in self.flows[each].assigned for each in self.segments[:place])
+        later = next(
+            (self.flows[s] for s in self.segments[place + 1 :] if name in self.flows[s].assigned), None
+        )
+        if not later and not (segment in self.batched and name in flow.assigned):
+            self.state[segment].add(name)
+            return
+        evident = name in flow.carried and not earlier
+        if name in flow.unconditional and name in self.bound_before and not earlier:
+            loops = [each for each in walk_scope(segment.body) if isinstance(each, ast.For | ast.While)]
+            evident = evident or name not in Flow(loops).assigned
+        if not evident and segment is not self.source and (earlier or name in flow.assigned):
+            self.guarded[segment].add(name)
+        elif later:
+            raise self.program.refuse(
+                flow.exposed[name],
+                f"`{name}` flows back from a later stage, which may not have reached the item before",
+                "Read and assign it in the same serial stage; or, if the two are unrelated, rename one.",
+                (later.assigned[name], "it is assigned here"),
+            )
+        else:
+            raise self.program.refuse(
+                flow.exposed[name],
+                f"`{name}` is carried from item to item in a replicated stage",
+                "Put its update under `with spar.reduce():`, or move it to a serial stage.",
+                *(
+                    [(flow.assigned[name], "it is assigned here")]
+                    * (flow.assigned[name] != flow.exposed[name])
+                ),
+            )
+
+    def _check_moved_code(self) -> None:
+        for segment in self.moved:
+            for node in walk_scope(self.nodes(segment)):
+                if isinstance(node, ast.Yield | ast.YieldFrom):
+                    problem = "only the last serial stage of a stream can `yield`"
+                    raise self.program.refuse(node.lineno, problem, "Move it to the end of the loop body.")
+        for stage in self.stages:
+            for mark in (stage.marks[name] for name in ("stage", "batch") if name in stage.marks):
+                for name, line in Flow(mark.arguments.values()).reads.items():
+                    if name in self.variables:
+                        problem = f"a stage's arguments are evaluated once, but the loop assigns `{name}`"
+                        raise self.program.refuse(line, problem, "Use a value that is set before the stream.")
+
+    def _check_closures(self) -> None:
+        for place, segment in enumerate(self.moved):
+            flow, later = self.flows[segment], [self.flows[each] for each in self.segments[place + 1 :]]
+            closures.check_closures(self.program, flow, self.loop.body, self.variables - self._all_state())
+            for closure, free in flow.closures.items():
+                names = closures.holders(self.program, closure, segment.body)
+                used = [each for each in later if names & each.exposed.keys()]
+                changers = later[: later.index(used[-1]) + 1] if used else []
+                for each in [flow] if names & self.state[segment] & flow.carried.keys() else changers:
+                    for name in sorted(free & each.assigned.keys() - names):
+                        raise self.program.refuse(
+                            getattr(closure, "lineno", segment.line),
+                            f"this closure over `{name}` is used after `{name}` has changed",
+                            closures.FIX,
+                            (each.assigned[name], "it is assigned here"),
+                        )
+
+    def _all_state(self) -> set[str]:
+        return set().union(*self.state.values())
+
+    def _reread(self) -> set[str]:
+        """Names that the source uses and that are used again after a later stage has stopped the stream."""
+        if not any(isinstance(jump, ast.Break) for stage in self.stages for jump in jumps_out(stage.body)):
+            return set()
+        header = [self.loop.iter] if isinstance(self.loop, ast.For) else []
+        used = Flow([*header, *self.nodes(self.source)]).reads.keys() - self.variables
+        reread = set()
+        for run in self.program.continuations(self.node):
+            attributes = [node for node in walk_scope(run) if isinstance(node, ast.Attribute)]
+            harmless = {node: [] for node in attributes if node.attr in _HARMLESS_AFTER_BREAK}  # type: ignore[var-annotated]
+            rewound = {ast.unparse(node.value) for node in attributes if node.attr == "seek"}
+            reread |= (Flow(run, {**harmless}).exposed.keys() & used) - rewound
+        return reread & self.program.variables(self.scope)
+
+    def describe(self, rule: str, pattern: str) -> Stream:
+        program, scope = self.program, self.scope
+        self.updates = program.fresh("defer", scope) if self.sites else ""
+        stages: list[Stage] = []
+        for segment in self.moved:
+            stages.append(self._describe_stage(segment, stages[-1].outputs if stages else ()))
+        outputs, bound = stages[-1].outputs, self.bound_on_exit[self.moved[-1]]
+        wanted = self.live | (self.needs[self.last] if self.last else set())
+        last_inputs = tuple(name for name in outputs if name in bound and name in wanted)
+        stages[-1] = replace(stages[-1], outputs=_ordered([*last_inputs, *outputs]))
+        kept = self.live | self._all_state() | (wanted & set(outputs) - set(last_inputs))
+        later = {name for stage in self.stages for name in self.flows[stage].assigned}
+        reductions = [
+            plan_reduction(
+                program,
+                site,
+                self.variables,
+                self.updates,
+                program.bindings(site.variable, self.node, self.own),
+            )
+            for site in self.sites
+        ]
+        unbound = [
+            name for name in program.bindings(kept, self.node, self.own).unbound if name not in last_inputs
+        ]
+        jumps = [jump for segment in self.moved for jump in jumps_out(segment.body)]
+        return Stream(
+            line=self.node.lineno,
+            rule=rule,
+            pattern=pattern,
+            variable=program.fresh("stream", scope),
+            arguments=self.marks.on(self.node)["to_stream"].texts(),
+            parameter=program.fresh("items") if isinstance(self.loop, ast.For) else "",
+            items=ast.unparse(self.loop.iter) if isinstance(self.loop, ast.For) else "",
+            source=stages[0],
+            stages=tuple(stages[1:]),
+            last_line=self.last.line if self.last else None,
+            last_arguments=self.last.arguments if self.last else (),
+            last_inputs=last_inputs,
+            kept=tuple(sorted(kept)),
+            unbound=_ordered([*unbound, *(name for each in reductions for name in each.bindings.unbound)]),
+            cleared=tuple(name for name in stages[0].outputs if name in later and name in kept),
+            reread=tuple(sorted(self._reread())),
+            updates=self.updates,
+            reductions=tuple(reductions),
+            returns=any(isinstance(jump, ast.Return) for jump in jumps),
+            in_stage=self.own is not None,
+            owner=program.owner(self.node),
+        )
+
+    def _describe_stage(self, segment: Segment, inputs: Names) -> Stage:
+        place, flow, state = self.segments.index(segment), self.flows[segment], self.state[segment]
+        wanted = self.live.union(state, *(self.needs[each] for each in self.segments[place + 1 :]))
+        available = [*inputs, *flow.assigned]
+        creates_updates = bool(self.deferred.get(segment)) and self.updates not in inputs
+        outputs = _ordered(name for name in available if name in wanted or name == self.updates)
+        outputs += (self.updates,) * creates_updates
+        doubtful = {*inputs, *state} & self.needs[segment] - self.bound_on_entry[segment]
+        sees = (
+            self.program.variables(self.scope)
+            - self.variables
+            - self.program.flow(self.scope).declared.keys()
+        )
+        looks = looks_up_names(segment.body) and self.scope is not self.program.tree
+        return Stage(
+            line=segment.line,
+            function=self.program.fresh(f"stage_{place}" if place else "source", self.scope),
+            replicated=segment.replicated,
+            arguments=segment.arguments,
+            inputs=inputs,
+            state=tuple(sorted(state)),
+            outputs=outputs,
+            doubtful=tuple(sorted(doubtful)),
+            complete=all(
+                name in self.bound_on_exit[segment] or name not in flow.assigned and name not in doubtful
+                for name in outputs
+            ),
+            guarded=tuple(sorted(self.guarded[segment])),
+            creates_updates=creates_updates,
+            sees=tuple(sorted(sees)) if looks else (),
+        )
+
+
+def _unbinds(segment: Segment) -> set[str]:
+    nodes = list(walk_scope(segment.body))
+    deleted = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Del)}
+    return deleted | {node.name for node in nodes if isinstance(node, ast.ExceptHandler) and node.name}
+
+
+def _ordered(names: Iterable[str]) -> Names:
+    return tuple(dict.fromkeys(names))

@@ -1,0 +1,73 @@
+"""The text of the statements that rewriting adds."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from spar.rules.plan import Arguments, Bindings, Names, PureLoop, Stage, Stream
+
+
+def as_tuple(names: Names) -> str:
+    return ", ".join(names) if len(names) > 1 else f"({names[0]},)" if names else "()"
+
+
+def declarations(bindings: Bindings) -> list[str]:
+    kinds = (("global", bindings.globals), ("nonlocal", bindings.nonlocals))
+    return [f"{keyword} {', '.join(names)}" for keyword, names in kinds if names]
+
+
+def empty_bindings(names: Names) -> list[str]:
+    return [f"{name}: object" for name in names]
+
+
+def launch(runtime: str, loop: PureLoop) -> str:
+    function = f"yield {runtime}.Launch" if loop.batched else f"{runtime}.{loop.skeleton}"
+    return _call(function, [loop.function, loop.items], loop.arguments)
+
+
+def stage_header(stream: Stream, stage: Stage) -> str:
+    items = [stream.parameter] if stage is stream.source and stream.parameter else []
+    return f"def {stage.function}({', '.join(dict.fromkeys([*items, *stage.inputs, *stage.state]))}):"
+
+
+def stage_prologue(runtime: str, stream: Stream, stage: Stage) -> list[str]:
+    return [
+        *declarations(Bindings(nonlocals=stage.sees)),
+        *(f"if {name} is {runtime}.UNBOUND:\n    del {name}" for name in stage.doubtful),
+        *([f"{stream.updates} = {runtime}.Deferred()"] if stage.creates_updates else []),
+    ]
+
+
+def outputs(runtime: str, stage: Stage) -> str:
+    return as_tuple(stage.outputs) if stage.complete else f"{runtime}.variables()"
+
+
+def pipe_header(runtime: str, stream: Stream) -> str:
+    def quoted(names: Names) -> str:
+        return f'"{" ".join(_mangled(name, stream.owner) for name in names)}"'
+
+    def listed(**groups: Names) -> Arguments:
+        return tuple((keyword, quoted(names)) for keyword, names in groups.items() if names)
+
+    source = stream.source
+    items = [stream.items] if stream.items else []
+    parts = [_call(f"{runtime}.source", [source.function, quoted(source.outputs), *items], ())]
+    for stage in stream.stages:
+        function = f"{runtime}.farm" if stage.replicated else f"{runtime}.serial"
+        keywords = (*stage.arguments, *listed(state=stage.state, guards=stage.guarded))
+        parts.append(_call(function, [stage.function, quoted(stage.outputs)], keywords))
+    updates = listed(applies=(stream.updates,) if stream.updates else ())
+    parts.append(_call(f"{runtime}.last", [quoted(stream.last_inputs)], (*stream.last_arguments, *updates)))
+    keeps = (("keeps", f"lambda: [{', '.join(stream.kept)}]"),) if stream.kept else ()
+    parts += [f"{name}={value}" for name, value in (*stream.arguments, *keeps, *listed(reread=stream.reread))]
+    lines = "".join(f"    {part},\n" for part in parts)
+    return f"with {runtime}.pipe(\n{lines}) as {stream.variable}:"
+
+
+def _call(function: str, positional: Iterable[str], keywords: Arguments) -> str:
+    return f"{function}({', '.join([*positional, *(f'{name}={value}' for name, value in keywords)])})"
+
+
+def _mangled(name: str, owner: str | None) -> str:
+    private = name.startswith("__") and not name.endswith("__")
+    return f"_{owner.lstrip('_')}{name}" if private and owner and owner.strip("_") else name

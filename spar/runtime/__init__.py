@@ -1,0 +1,28 @@
+"""What generated code calls: streams of stages on threads, and launches of pure loops."""
+
+from spar.deferred import Deferred, selecting
+from spar.runtime.items import UNBOUND, Break, Continue, End, Return, variables
+from spar.runtime.launch import Launch, map, map_reduce, over, run_batch
+from spar.runtime.steps import farm, last, serial, source
+from spar.runtime.stream import pipe
+
+__all__ = [
+    "UNBOUND",
+    "Break",
+    "Continue",
+    "Deferred",
+    "End",
+    "Launch",
+    "Return",
+    "farm",
+    "last",
+    "map",
+    "map_reduce",
+    "over",
+    "pipe",
+    "run_batch",
+    "selecting",
+    "serial",
+    "source",
+    "variables",
+]

@@ -1,0 +1,96 @@
+"""The two measured policies of a stream: how many items to take at once, and how many to let in."""
+
+from __future__ import annotations
+
+import itertools
+import sys
+from collections import deque
+from types import CodeType
+from weakref import WeakKeyDictionary
+
+from spar.runtime.items import Item
+
+
+class BatchSize:
+    """Grows while batches are quick, and shrinks to fit when they are slow."""
+
+    LARGEST = 256
+    GROWTH = 4
+    LAUNCH_SECONDS = 0.05  # a launch has a high fixed cost, which only a long batch repays
+    PLAIN_SECONDS = 0.001  # without one, a batch need only outlast its locking
+
+    _learned: WeakKeyDictionary[CodeType, int] = WeakKeyDictionary()
+
+    def __init__(self, code: CodeType, given: int | None, replicas: int, launches: bool) -> None:
+        self._code, self._given, self._replicas, self._launches = code, given, replicas, launches
+        self._compiling = launches and code not in self._learned
+        self._confirmed = False
+        self.size = given or self._learned.get(code, 1)
+
+    def take(self, waiting: int) -> int:
+        """How many of the waiting items one replica should take."""
+        if self._launches and (self._given or self._confirmed):
+            return min(self.size, waiting)
+        return min(
+            self.size, -(-waiting // self._replicas)
+        )  # these items may be heavy: leave the others some
+
+    def record(self, count: int, seconds: float) -> None:
+        if self._given:
+            return
+        budget = self.LAUNCH_SECONDS if self._launches else self.PLAIN_SECONDS
+        if self._compiling and seconds > budget:
+            self._compiling = False
+            return
+        fitting = int(count * budget / max(seconds, 1e-9))
+        if seconds > budget:
+            self.size = max(1, fitting)
+        else:
+            # Time in a launch is mostly fixed cost until batches are large, so it says little about the next.
+            hoped = count * self.GROWTH if self._launches and seconds < budget / 2 else fitting
+            self.size = min(max(self.size, min(hoped, count * self.GROWTH)), self.LARGEST)
+        self._confirmed = True
+        if self._launches:
+            self._learned[self._code] = self.size
+
+
+class Window:
+    """How far a step may run ahead of the last stage, judged by the weight of what it gives."""
+
+    MOST_ITEMS = 4096
+    MOST_BYTES = 256 << 20
+
+    def __init__(self, fewest: int) -> None:
+        """`fewest` items keep every thread busy, so they are let in whatever they weigh."""
+        self.items = self._fewest = fewest
+        self._weight = 0.0
+
+    def record(self, item: Item) -> None:
+        if isinstance(item, tuple):
+            self._weight = max(sum(map(weight, item)), 0.9 * self._weight, 1)
+            self.items = max(self._fewest, min(self.MOST_ITEMS, int(self.MOST_BYTES / self._weight)))
+
+
+def weight(value: object, depth: int = 3) -> int:
+    """Roughly the bytes that a value keeps alive, from a sample of its parts. Runs none of the user's code."""
+    kind = type(value)
+    if kind in (int, float, str, bytes, bytearray):
+        return sys.getsizeof(value)
+    if kind is memoryview or hasattr(kind, "__dlpack__"):
+        size = getattr(value, "nbytes", 0)
+        return size if isinstance(size, int) else 0
+    if depth:
+        for container in (dict, list, tuple, deque, set):
+            if issubclass(kind, container):
+                parts = dict.values(value) if container is dict else value  # type: ignore[arg-type]
+                try:
+                    sample = list(
+                        itertools.islice(iter(parts) if container is dict else container.__iter__(parts), 8)
+                    )  # type: ignore
+                except RuntimeError:  # the next stage is already changing it
+                    return 64
+                each = sum(weight(part, depth - 1) + 8 for part in sample) // max(len(sample), 1)
+                return 64 + each * container.__len__(value)  # type: ignore
+        if kind.__dictoffset__:
+            return weight(object.__getattribute__(value, "__dict__"), depth)
+    return 64

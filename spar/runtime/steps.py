@@ -1,0 +1,76 @@
+"""How generated code describes the source and the stages of a stream."""
+
+from __future__ import annotations
+
+import operator
+import sys
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from spar.arguments import check_arguments
+from spar.settings import workers
+
+
+class Step:
+    """A generated function. It takes one item's values, and gives those that `gives` names."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        gives: str,
+        *,
+        replicate: int | bool | None = None,
+        batch: int | None = None,
+        name: str | None = None,
+        executor: object = "auto",
+        main_thread: bool = False,
+        state: str = "",
+        guards: str = "",
+    ) -> None:
+        self.function, self.code = function, function.__code__
+        self.place = self.code.co_filename, self.code.co_firstlineno
+        check_arguments(
+            *self.place,
+            replicate=replicate,
+            size=batch,
+            name=name,
+            executor=executor,
+            main_thread=main_thread,
+        )
+        self.takes = self.code.co_varnames[: self.code.co_argcount]
+        self.gives, self.state, self.guards = gives.split(), state.split(), guards.split()
+        self.replicated = bool(replicate)
+        self.replicas = workers() if replicate is True else operator.index(replicate or 1)
+        self.batch = None if batch is None else operator.index(batch)
+        self.name = name or function.__name__.lstrip("_")
+        self.main_thread = main_thread
+        self.iterable: list[Iterable[Any]] = []  # a `for` loop's, until the source takes it
+
+
+serial = farm = Step
+
+
+def source(function: Callable[..., Any], gives: str, *iterable: Iterable[Any]) -> Step:
+    step = Step(function, gives)
+    step.iterable += iterable
+    return step
+
+
+class Last:
+    """The stage that stays in the caller's loop. `applies` names the item's deferred updates."""
+
+    def __init__(
+        self,
+        takes: str,
+        *,
+        applies: str = "",
+        batch: int | None = None,
+        name: str | None = None,
+        **others: object,
+    ) -> None:
+        caller = sys._getframe(1)
+        check_arguments(caller.f_code.co_filename, caller.f_lineno, size=batch, name=name, **others)
+        self.takes, self.applies, self.name = takes.split(), applies, name or "last"
+
+
+last = Last

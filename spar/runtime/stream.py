@@ -1,0 +1,168 @@
+"""A running stream: the one owner of its threads, and the iterator that the last stage loops over."""
+
+from __future__ import annotations
+
+import contextvars
+import itertools
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from spar.arguments import check_arguments
+from spar.runtime.batching import BatchSize, Window
+from spar.runtime.channel import Channel
+from spar.runtime.items import End, Failure, Item, Return, Scope, bound
+from spar.runtime.steps import Last, Step
+from spar.runtime.workers import SourceWorker, StageWorker, Worker
+
+SOURCE_GRACE_SECONDS = 1.0  # then a source is taken to be stuck in a blocking call
+
+
+class Stream:
+    """`with Stream(source, *stages, last) as items: for values in items: ...`
+
+    Leaving the block stops every stage after the item that it is on, and waits for that.
+    """
+
+    def __init__(
+        self,
+        *steps: Any,
+        ordered: bool = True,
+        latency: float | None = None,
+        shared: Iterable[object] = (),
+        main_thread: bool = False,
+        keeps: Callable[[], object] = lambda: None,
+        reread: str = "",
+    ) -> None:
+        self._steps: list[Step] = list(steps[:-1])
+        self._last: Last = steps[-1]
+        source = self._steps[0]
+        check_arguments(
+            *source.place, ordered=ordered, latency=latency, shared=shared, main_thread=main_thread
+        )
+        source.main_thread = main_thread
+        self._scope, self._ordered = Scope(keeps), ordered
+        self.exhausted = self.returned = False
+        self.value: Any = None  # of a stage's `return`
+        self._lock = threading.RLock()  # the collector may close an abandoned generator on any thread
+        self._wakeup = threading.Condition(self._lock)
+        self._workers: list[Worker] = []
+        self._threads: list[tuple[threading.Thread, Worker]] = []
+        self._crash: BaseException | None = None
+
+    def __enter__(self) -> Stream:
+        steps = self._steps
+        readers = [self._wakeup if step.main_thread else threading.Condition(self._lock) for step in steps]
+        fewest = sum(step.replicas for step in steps) + 1
+        for step, own, following in zip(steps, readers, [*readers[1:], self._wakeup], strict=True):
+            output, window = Channel(following, self._ordered or step.replicas == 1), Window(fewest)
+            if self._workers:
+                self._workers.append(StageWorker(step, self._workers[:], output, window, self._scope))
+            else:
+                self._workers.append(SourceWorker(step, own, output, window, self._scope))
+        try:
+            for worker in reversed(
+                self._workers
+            ):  # the source last, or starting would wait on it for the GIL
+                for _ in range(0 if worker.step.main_thread else worker.step.replicas):
+                    self._start(worker)
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def _start(self, worker: Worker) -> None:
+        context = contextvars.copy_context()
+        name = f"spar {worker.step.name}"
+        thread = threading.Thread(target=context.run, args=(self._run, worker), name=name, daemon=True)
+        self._threads.append((thread, worker))
+        thread.start()
+
+    def _run(self, worker: Worker) -> None:
+        try:
+            worker.run()
+            worker.close()
+        except BaseException as error:  # not from the user's code, whose errors travel as items
+            with self._lock:
+                self._crash = error
+                self._wakeup.notify()
+
+    def __exit__(self, *exception: object) -> None:
+        if sys.is_finalizing():
+            return  # the threads are gone, and one may have taken the lock with it
+        with self._lock:
+            for worker in self._workers:
+                worker.cancel()
+        for thread, worker in self._threads:
+            if thread.is_alive() and thread is not threading.current_thread():
+                thread.join(SOURCE_GRACE_SECONDS if isinstance(worker, SourceWorker) else None)
+        with self._lock:
+            for worker in self._workers:
+                worker.output.clear()
+        for worker in self._workers:
+            if worker.step.main_thread:
+                worker.close()
+        self._workers, self._threads, self._steps = [], [], []
+
+    def __iter__(self) -> Iterator[tuple[Any, ...]]:
+        # An exception raised inside a generator would turn StopIteration into RuntimeError.
+        return itertools.chain(self._items(), iter(self._conclude, None))
+
+    def _items(self) -> Iterator[tuple[Any, ...]]:
+        channel, names, count = self._workers[-1].output, self._steps[-1].gives, len(self._last.takes)
+        items: list[Any] = []
+        while not channel.final:
+            items = self._next_items(len(items))
+            for item in items:
+                if type(item) is not tuple:
+                    self._land(item.values)
+                elif count == len(names):
+                    yield item
+                else:
+                    self._land(bound(names, item))
+                    yield item[:count]
+
+    def _conclude(self) -> None:
+        final = self._workers[-1].output.final
+        assert final is not None
+        self._land(final.values)
+        if isinstance(final, Failure):
+            raise final.value
+        self.exhausted, self.returned, self.value = (
+            isinstance(final, End),
+            isinstance(final, Return),
+            final.value,
+        )
+
+    def _land(self, values: dict[str, Any]) -> None:
+        """Does to the caller's variables what the earlier stages did for one item."""
+        self._scope.write(values)
+        if updates := values.get(self._last.applies):
+            updates.apply()
+
+    def _next_items(self, finished: int) -> list[Item]:
+        """Waits for items, meanwhile running the steps that belong on this thread."""
+        channel = self._workers[-1].output
+        with self._lock:
+            for worker in self._workers:
+                worker.deliver(finished)
+        while True:
+            with self._lock:
+                if self._crash:
+                    raise self._crash
+                most = min(BatchSize.LARGEST, *(worker.window.items // 4 + 1 for worker in self._workers))
+                if waiting := channel.waiting(most):
+                    return channel.take(min(waiting, most))
+                job = None
+                for worker in reversed(self._workers):
+                    if worker.step.main_thread and not worker.exhausted:
+                        if (job := worker.claim()) or worker.exhausted:
+                            break
+                else:
+                    self._wakeup.wait()
+            if job:
+                worker.work(job)
+
+
+pipe = Stream
