@@ -9,7 +9,10 @@ _NOTHING = nullcontext()
 
 
 def to_stream(
-    ordered: bool = True, latency: float | None = None, shared: Iterable[object] = (), main_thread: bool = False
+    ordered: bool = True,
+    latency: float | None = None,
+    shared: Iterable[object] = (),
+    main_thread: bool = False,
 ) -> nullcontext[None]:
     """Makes a stream of the one `for` or `while` loop inside: an item for each iteration."""
     return _NOTHING

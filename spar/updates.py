@@ -24,13 +24,14 @@ class Update(NamedTuple):
     operator: str
     operands: tuple[ast.expr, ...]
     target_first: bool = True  # False in `best = max(x, best)`
+    in_place: bool = False  # True in `total += x`
 
 
 def read_update(statement: ast.stmt) -> Update | None:
     """The update that a statement makes, or None if it is not one that can be reduced."""
     match statement:
         case ast.AugAssign(target=target, op=op, value=value) if type(op) in _OPERATORS:
-            return Update(target, _OPERATORS[type(op)], (value,))
+            return Update(target, _OPERATORS[type(op)], (value,), in_place=True)
         case ast.Assign(targets=[ast.Name() | ast.Attribute() | ast.Subscript() as target], value=value):
             operator, operands = _chain(value)
             places = [n for n, operand in enumerate(operands) if ast.unparse(operand) == ast.unparse(target)]

@@ -1,13 +1,19 @@
-"""Runs pure loops: alone, or a batch of them in one launch."""
+"""What transformed code calls to run a pure loop. The compiler is imported with the first launch."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from spar.kernel.spaces import in_kernels, over
+
+__all__ = ["Launch", "map", "map_reduce", "over", "run_batch"]
+
 
 class Launch:
-    """One run of a pure loop: `loop(items)` is what it means."""
+    """One run of a pure loop: `loop(items)` is what it means. The other arguments are the marker's."""
+
+    __slots__ = ("device", "items", "loop", "shared")
 
     def __init__(
         self,
@@ -15,28 +21,38 @@ class Launch:
         items: Iterable[Any],
         device: str | None = None,
         shared: Iterable[object] = (),
-        fastmath: bool = False,
+        fastmath: bool = False,  # these two only allow differences, and exact code has none
         float32: bool = False,
     ) -> None:
-        self.loop, self.items = loop, items
+        self.loop, self.items, self.device, self.shared = loop, items, device, shared
 
 
-def over(function: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
-    return function(*args, **keywords)
-
-
-def map(loop: Callable[[Any], None], items: Iterable[Any], *options: Any, **named: Any) -> None:
+def _as_plain_loop(
+    loop: Any, items: Any, device: Any = None, shared: Any = (), fastmath: Any = False, float32: Any = False
+) -> None:
     loop(items)
 
 
-map_reduce = map
+@in_kernels(_as_plain_loop)
+def map(loop: Callable[[Any], None], items: Iterable[Any], *options: Any, **named: Any) -> None:
+    """Runs a pure loop now."""
+    (error,) = run_batch([Launch(loop, items, *options, **named)], independent=True)
+    if error:
+        try:
+            raise error
+        finally:
+            del error  # or the traceback would keep itself alive through this frame
+
+
+map_reduce = map  # the kernel finds its reductions itself
 
 
 def run_batch(launches: Sequence[Launch], independent: bool) -> list[BaseException | None]:
-    """One outcome for each launch. Those after the first that fails may not have run, and share its error."""
-    for done, launch in enumerate(launches):
-        try:
-            launch.loop(launch.items)
-        except Exception as error:
-            return [*[None] * done, *[error] * (len(launches) - done)]
-    return [None] * len(launches)
+    """Runs launches together where it can, with one outcome for each.
+
+    Unless they are `independent`, they take effect in order. Those after the first that fails may
+    not have run, and share its error.
+    """
+    import spar.runtime.dispatch
+
+    return spar.runtime.dispatch.run(launches, independent)

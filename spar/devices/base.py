@@ -1,0 +1,109 @@
+"""What every device offers the runtime, and the table through which it passes a batch's arguments."""
+
+from __future__ import annotations
+
+import ctypes
+import itertools
+import struct
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from spar.kernel import ir
+from spar.kernel.independence import Use
+
+Array = np.ndarray[Any, Any]
+NO_FAILURE = 2**64 - 1
+GUARD_BITS = 12  # a failure is the outer index, then this many bits for the guard's number
+
+
+class Schedule(NamedTuple):
+    levels: int  # of the nest that run in parallel
+    lanes: int = 1
+    in_order: bool = False
+
+
+class Job(NamedTuple):
+    """One item's part of a launch."""
+
+    scalars: tuple[Any, ...]
+    arrays: tuple[Array, ...]
+    counts: tuple[int, ...]
+    uses: tuple[Use, ...]
+    item: int  # at which the uses' regions are to be taken
+
+
+class Failure(NamedTuple):
+    """Every iteration before `index` of the outermost loop has passed its guards."""
+
+    index: int
+    guard: ir.Guard
+
+
+class Result(NamedTuple):
+    failure: Failure | None
+    states: dict[ir.Reduction, Sequence[Any]]
+    partials: dict[ir.Buffer, Array]
+
+
+class Program(Protocol):
+    def run(self, jobs: list[Job]) -> list[Result]: ...
+
+
+class Device(Protocol):
+    writes_in_place: bool  # else a job that fails has not changed the host's arrays
+
+    def schedule(self, kernel: ir.Kernel, counts: tuple[int, ...]) -> Schedule:
+        """How to run a nest whose independent levels have these lengths."""
+
+    def compile(self, kernel: ir.Kernel, schedule: Schedule) -> Program: ...
+
+
+class Layout:
+    """A row of 8-byte slots for each job, and another for the states of its reductions.
+
+    A row holds the failure, two slots for the device's own use, the counts and the parameters. Then,
+    for each buffer: its address, one more address for the device's own use, and its strides.
+    """
+
+    FAILURE, OWN, COUNTS = 0, 1, 3
+
+    def __init__(self, kernel: ir.Kernel) -> None:
+        first_param = self.COUNTS + len(kernel.indices)
+        self.params = {param: first_param + n for n, param in enumerate(kernel.params)}
+        sizes = [2 + len(buffer.strides) for buffer in kernel.buffers]
+        starts = itertools.accumulate(sizes, initial=first_param + len(kernel.params))
+        self.buffers = dict(zip(kernel.buffers, starts, strict=False))
+        params = "".join(_slot(param.type) for param in kernel.params)
+        self.row = struct.Struct(f"=Q{first_param - 1}q{params}{sum(sizes)}q")
+        starts = itertools.accumulate((len(each.identity) for each in kernel.reductions), initial=0)
+        self.states = dict(zip(kernel.reductions, starts, strict=False))
+        self.state = struct.Struct(
+            "=" + "".join(_slot(v.type) for each in self.states for v in each.identity)
+        )
+        self.guards = [s for s in ir.walk(kernel.body) if isinstance(s, ir.Guard)]
+        self.guard_numbers = {guard: min(n, 2**GUARD_BITS - 1) for n, guard in enumerate(self.guards)}
+
+    def result(self, memory: Any, row: int, state: int, partials: dict[ir.Buffer, Array]) -> Result:
+        """Reads a finished job from its offsets in `memory`."""
+        if self.guards and (failure := struct.unpack_from("=Q", memory, row)[0]) != NO_FAILURE:
+            return Result(Failure(failure >> GUARD_BITS, self.guards[failure % 2**GUARD_BITS]), {}, {})
+        if not self.states:
+            return Result(None, {}, partials)
+        slots = self.state.unpack_from(memory, state)
+        return Result(None, {r: slots[at : at + len(r.identity)] for r, at in self.states.items()}, partials)
+
+
+def _slot(type: ir.Type) -> str:
+    code = {"b1": "?", "i1": "b", "u1": "B", "i2": "h", "u2": "H", "i4": "i", "u4": "I", "i8": "q", "u8": "Q"}
+    return f"{(code | {'f4': 'f', 'f8': 'd'})[type.str[1:]]}{8 - type.itemsize}x"
+
+
+def address(array: Array) -> int:
+    """`array.ctypes.data`, several times faster: the first field of NumPy's public C struct."""
+    pointer: int = _pointer_at(id(array) + object.__basicsize__).value or 0
+    return pointer
+
+
+_pointer_at = ctypes.c_void_p.from_address

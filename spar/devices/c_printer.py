@@ -1,0 +1,157 @@
+"""Prints a kernel's statements as C. A dialect lists what one GPU language spells its own way."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from spar.kernel import ir
+from spar.kernel.ir import BOOL, F32, Const, Value
+from spar.kernel.ops import OPS, spelling
+
+
+class Dialect(NamedTuple):
+    """Templates. The preamble defines `i8` to `u64`, `INFINITY`, `NAN` and the `*_fits` functions."""
+
+    read_only_load: str  # of an address
+    atomics: dict[tuple[str, str], str]  # by operator and type: of an address and a value
+    any_atomic: str  # of an address, and an expression in `old`
+
+
+def type_name(type: ir.Type) -> str:
+    return {"b1": "bool", "f4": "float", "f8": "double"}.get(
+        type.str[1:]
+    ) or f"{type.kind}{8 * type.itemsize}"
+
+
+def stored_type_name(type: ir.Type) -> str:
+    return "u8" if type == BOOL else type_name(type)
+
+
+class Printer:
+    """Names are numbered, so no text of the user's reaches the source."""
+
+    def __init__(self, dialect: Dialect) -> None:
+        self.dialect = dialect
+        self.lines: list[str] = []
+        self._depth = 0
+        self._names: dict[object, str] = {}
+
+    def line(self, text: str) -> None:
+        self.lines.append("  " * self._depth + text)
+
+    @contextmanager
+    def braces(self, head: str, tail: str = "") -> Iterator[None]:
+        self.line(f"{head} {{".lstrip())
+        self._depth += 1
+        yield
+        self._depth -= 1
+        self.line("}" + tail)
+
+    def name(self, thing: object) -> str:
+        if isinstance(thing, Const):
+            return _literal(thing)
+        prefix = {ir.Buffer: "array", ir.Block: "end", ir.Reduction: "state"}.get(type(thing), "v")
+        return self._names.setdefault(thing, f"{prefix}{len(self._names)}")
+
+    def declare(self, value: Value, text: str | None = None) -> None:
+        self.line(f"{type_name(value.type)} {self.name(value)}{f' = {text}' if text else ''};")
+
+    def compute(self, s: ir.Compute) -> None:
+        type = s.args[-1].type
+        template = spelling(OPS[s.op].c, type.kind)
+        assert template, f"{s.op} of {type}"
+        unsigned = "u64" if type.itemsize == 8 else "u32"
+        self.declare(
+            s.results[0], template.format(*map(self.name, s.args), f="f" * (type == F32), U=unsigned)
+        )
+
+    def cell(self, buffer: ir.Buffer, index: list[Value]) -> str:
+        """An array on a device is packed, so its last stride is one element."""
+        outer = [f"{self.name(part)} * {self.name(buffer)}_stride{n}" for n, part in enumerate(index[:-1])]
+        return " + ".join([*outer, self.name(index[-1])])
+
+    def statements(
+        self, body: list[ir.Statement], written: set[ir.Buffer], fail: Callable[[ir.Guard], str]
+    ) -> None:
+        name = self.name
+        for s in body:
+            if isinstance(s, ir.Compute):
+                self.compute(s)
+            elif isinstance(s, ir.Load):
+                address = f"{name(s.buffer)} + ({self.cell(s.buffer, s.args)})"
+                self.declare(
+                    s.results[0],
+                    f"*({address})" if s.buffer in written else self.dialect.read_only_load.format(address),
+                )
+            elif isinstance(s, ir.Store):
+                self._store(s)
+            elif isinstance(s, ir.Accumulate):
+                state = name(s.reduction)
+                self.line(f"{state} = join({state}, {state}_t{{{', '.join(map(name, s.args))}}});")
+            elif isinstance(s, ir.Guard):
+                self.line(f"if (!{name(s.args[0])}) {{ {fail(s)} }}")
+            elif isinstance(s, ir.Exit):
+                moves = "".join(
+                    f"{name(r)} = {name(a)}; " for r, a in zip(s.block.results, s.args[1:], strict=True)
+                )
+                test = "" if s.args[0] is ir.TRUE else f"if ({name(s.args[0])}) "
+                self.line(f"{test}{{ {moves}goto {name(s.block)}; }}")
+            elif isinstance(s, ir.Block):
+                for result in s.results:
+                    self.declare(result)
+                with self.braces("", f" {name(s)}:;"):
+                    self.statements(s.body, written, fail)
+            else:
+                assert isinstance(s, ir.Loop)
+                for variable, first in zip(s.results, s.args, strict=True):
+                    self.declare(variable, name(first))
+                with self.braces("for (;;)"):
+                    self.statements(s.body, written, fail)
+                    for variable, value in zip(s.results, s.following, strict=True):
+                        self.line(f"{type_name(value.type)} {name(variable)}_next = {name(value)};")
+                    self.line(" ".join(f"{name(v)} = {name(v)}_next;" for v in s.results))
+
+    def _store(self, s: ir.Store) -> None:
+        array, value, op = self.name(s.buffer), self.name(s.args[-1]), s.buffer.operator
+        cell, type = self.cell(s.buffer, s.args[:-1]), s.buffer.type
+        if op is None:
+            self.line(f"{array}[{cell}] = {value};")
+            self.line(f"if ({array}_tracked) {array}_written[{cell}] = 1;")
+        elif native := self.dialect.atomics.get((op, type_name(type))):
+            self.line(native.format(f"&{array}[{cell}]", value) + ";")
+        else:
+            picks = {"min": "{1} < {0} ? {1} : {0}", "max": "{0} < {1} ? {1} : {0}"}
+            template = picks.get(op) or spelling(OPS[op].c, type.kind) or ""
+            joined = template.format("old", value, U="u64" if type.itemsize == 8 else "u32")
+            self.line(self.dialect.any_atomic.format(f"&{array}[{cell}]", joined) + ";")
+
+    def reduction(self, reduction: ir.Reduction, qualifier: str) -> None:
+        """The state's type, and the function that joins two of them."""
+        state = f"{self.name(reduction)}_t"
+        fields = " ".join(f"alignas(8) {type_name(v.type)} f{n};" for n, v in enumerate(reduction.identity))
+        self.line(f"struct {state} {{ {fields} }};")
+        with self.braces(f"{qualifier} {state} join({state} left, {state} right)"):
+            for side, values in (("left", reduction.left), ("right", reduction.right)):
+                for n, value in enumerate(values):
+                    self.declare(value, f"{side}.f{n}")
+            for s in reduction.code:
+                assert isinstance(s, ir.Compute)
+                self.compute(s)
+            self.line(f"return {state}{{{', '.join(map(self.name, reduction.joined))}}};")
+
+
+def _literal(constant: Const) -> str:
+    type, value = constant.type, constant.value
+    if type == BOOL:
+        return str(value).lower()
+    if type.kind == "f":
+        text = repr(abs(value)) if math.isfinite(value) else "NAN" if math.isnan(value) else "INFINITY"
+        return f"({type_name(type)})({'-' * (math.copysign(1, value) < 0)}{text})"
+    if type == ir.I32 and abs(value) < 2**31:
+        return f"({value})" if value < 0 else str(value)
+    return (
+        f"({type_name(type)}){value}" if 0 <= value < 2**31 else f"({type_name(type)}){value % 2**64:#x}ull"
+    )

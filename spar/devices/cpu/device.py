@@ -1,0 +1,175 @@
+"""Runs compiled kernels on the calling thread and its helpers, without the GIL."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import time
+from contextlib import suppress
+from functools import partial
+from queue import Empty, SimpleQueue
+
+import numpy as np
+
+from spar import settings
+from spar.devices.base import NO_FAILURE, Array, Job, Layout, Result, Schedule, address
+from spar.devices.cpu import entry, target
+from spar.devices.cpu.pool import helpers
+from spar.kernel import ir
+from spar.kernel.outcomes import UFUNCS
+
+MIN_FOR_VECTORS = 64  # iterations; fewer are better spread over the cores one by one
+MIN_WIDTH = 12  # a shorter innermost level would leave too many lanes off
+MAX_CHUNKS = 1024  # of one job
+CHUNK_ITERATIONS = 2048  # at least, of a body without a loop
+WAKING_SECONDS = 60e-6  # what a helper costs
+SLICE_SECONDS = 0.1  # between the caller's looks at Ctrl-C
+MAX_PARTIAL_BYTES = 2**30  # over all threads
+
+_WORK = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
+_FINISH = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
+
+
+class CpuDevice:
+    writes_in_place = True
+
+    def __init__(self, machine: target.Target | None = None) -> None:
+        self.target = machine or target.host()
+
+    def schedule(self, kernel: ir.Kernel, counts: tuple[int, ...]) -> Schedule:
+        while len(counts) > 1 and counts[-1] < min(MIN_WIDTH, max(counts[:-1])):
+            counts = counts[:-1]
+        if math.prod(counts) < MIN_FOR_VECTORS:
+            return Schedule(len(counts))
+        # Several vectors at once hide the latency of a loop whose rounds depend on each other.
+        has_loop = any(isinstance(s, ir.Loop) for s in ir.walk(kernel.body))
+        return Schedule(len(counts), 32 if self.target.vector_bytes == 64 and has_loop else 16)
+
+    def compile(self, kernel: ir.Kernel, schedule: Schedule) -> CpuProgram:
+        return CpuProgram(kernel, schedule, self.target)
+
+
+class CpuProgram:
+    def __init__(self, kernel: ir.Kernel, schedule: Schedule, machine: target.Target) -> None:
+        self.layout, self.schedule = Layout(kernel), schedule
+        module = entry.module_for(kernel, schedule.lanes, machine)
+        self.source = module.text
+        self._engine = target.load(self.source, [*module.symbols], machine)
+        self._work = _WORK(self._engine.get_function_address("work"))
+        self._finish = _FINISH(self._engine.get_function_address("finish"))
+        has_loop = any(isinstance(s, ir.Loop) for s in ir.walk(kernel.body))
+        self._smallest_chunk = 1 if has_loop else CHUNK_ITERATIONS // schedule.lanes
+        self._reduced = {n: buffer for n, buffer in enumerate(kernel.buffers) if buffer.operator}
+        self._seconds_a_vector = 0.0
+
+    def run(self, jobs: list[Job]) -> list[Result]:
+        if self._reduced and len(jobs) > 1:  # a partial result for each job and thread would be too much
+            return [result for job in jobs for result in self.run([job])]
+        layout, (levels, lanes, _) = self.layout, self.schedule
+        partials = _Partials({buffer: jobs[0].arrays[n].shape for n, buffer in self._reduced.items()})
+        rows, chunks, all_vectors = [], 0, 0
+        for job in jobs:
+            counts = job.counts[:levels]
+            vectors = math.prod(counts[:-1]) * -(-counts[-1] // lanes)
+            size = max(self._smallest_chunk, -(-vectors // MAX_CHUNKS))
+            chunks, all_vectors = max(chunks, -(-vectors // size)), all_vectors + vectors
+            places: list[int] = []
+            for buffer, array in zip(layout.buffers, job.arrays, strict=True):
+                places += partials.place(buffer) if buffer.operator else (address(array), 0, *array.strides)
+            rows.append(layout.row.pack(NO_FAILURE, vectors, size, *counts, *job.scalars, *places))
+        tasks, states = chunks * len(jobs), entry.HEADER.size + layout.row.size * len(jobs)
+        memory = np.empty(states + tasks * layout.state.size, np.uint8)
+        memory.data[:states] = b"".join([entry.HEADER.pack(0, 0, tasks, chunks, states), *rows])
+        self._launch(memory, tasks, all_vectors, partials)
+        if layout.states and chunks > 1:
+            self._finish(address(memory), len(jobs))
+        joined = partials.joined()
+        return [
+            layout.result(
+                memory,
+                entry.HEADER.size + n * layout.row.size,
+                states + n * chunks * layout.state.size,
+                joined,
+            )
+            for n in range(len(jobs))
+        ]
+
+    def _launch(self, memory: Array, tasks: int, vectors: int, partials: _Partials) -> None:
+        """Works alone for as long as that is cheaper than waking helpers, by the last launch's measure."""
+        start, began, threads = address(memory), time.perf_counter(), 1
+        waking = WAKING_SECONDS + partials.seconds
+        state = entry.OUT_OF_TIME
+        if self._seconds_a_vector * vectors < 2 * waking and (self._seconds_a_vector or not self._is_uneven):
+            state = self._work(start, 0, int(2e9 * waking))
+        if state == entry.OUT_OF_TIME:
+            threads = 1 if self.schedule.in_order else min(settings.workers(), tasks, partials.most_threads)
+            if partials.seconds and self._seconds_a_vector:  # each thread's partial result must be joined
+                threads = min(
+                    threads, 2 + int(math.sqrt(self._seconds_a_vector * vectors / partials.seconds))
+                )
+            partials.add_threads(threads)
+            self._share(memory, tasks, threads, partials)
+        self._seconds_a_vector = (time.perf_counter() - began) * threads / vectors
+
+    @property
+    def _is_uneven(self) -> bool:
+        """With a loop in the body, even one chunk may take long."""
+        return self._smallest_chunk == 1
+
+    def _share(self, memory: Array, tasks: int, threads: int, partials: _Partials) -> None:
+        finished: SimpleQueue[None] = SimpleQueue()
+
+        def assist(thread: int, _keep_alive: object) -> None:
+            if self._work(address(memory), thread, 0) == entry.FINISHED:
+                finished.put(None)
+
+        try:
+            helpers.submit([partial(assist, thread, partials) for thread in range(1, threads)])
+            while self._work(address(memory), 0, int(SLICE_SECONDS * 1e9)) == entry.OUT_OF_TIME:
+                pass
+        finally:  # after Ctrl-C too, no helper may go on writing to the user's arrays
+            counters = memory[:16].view(np.int64)
+            counters[entry.NEXT // 8] = tasks
+            _wait_until_idle(counters, finished)
+
+
+def _wait_until_idle(counters: Array, finished: SimpleQueue[None]) -> None:
+    interrupt = None
+    while counters[entry.BUSY // 8]:
+        try:
+            with suppress(Empty):
+                finished.get(timeout=SLICE_SECONDS)
+        except KeyboardInterrupt as error:
+            interrupt = error
+    if interrupt:
+        raise interrupt
+
+
+class _Partials:
+    """Each thread's own copies of the arrays that are reduced into, so that no update needs a lock."""
+
+    def __init__(self, shapes: dict[ir.Buffer, tuple[int, ...]]) -> None:
+        self._shapes = shapes
+        size = sum(math.prod(shape) * buffer.type.itemsize for buffer, shape in shapes.items())
+        self.seconds, self.most_threads = size * 2e-10, max(MAX_PARTIAL_BYTES // (size or 1), 1)
+        self._copies: dict[ir.Buffer, list[Array]] = {buffer: [] for buffer in shapes}
+        self._addresses = {buffer: np.empty(settings.workers(), np.int64) for buffer in shapes}
+        self.add_threads(1)
+
+    def add_threads(self, threads: int) -> None:
+        for buffer, copies in self._copies.items():
+            assert buffer.identity
+            while len(copies) < threads:
+                padded = np.full(math.prod(self._shapes[buffer]) + 32, buffer.identity.value, buffer.type)
+                copies.append(padded[16:-16].reshape(self._shapes[buffer]))  # on cache lines of its own
+                self._addresses[buffer][len(copies) - 1] = address(copies[-1])
+
+    def place(self, buffer: ir.Buffer) -> tuple[int, ...]:
+        return address(self._addresses[buffer]), 0, *self._copies[buffer][0].strides
+
+    def joined(self) -> dict[ir.Buffer, Array]:
+        for buffer, (first, *others) in self._copies.items():
+            with np.errstate(all="ignore"):
+                for other in others:
+                    UFUNCS[str(buffer.operator)](first, other, out=first)
+        return {buffer: copies[0] for buffer, copies in self._copies.items()}

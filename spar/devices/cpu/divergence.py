@@ -1,0 +1,39 @@
+"""Which values differ between the lanes of a vector, and which blocks lanes may leave at different times."""
+
+from __future__ import annotations
+
+from spar.kernel import ir
+
+
+class Divergence:
+    def __init__(self, kernel: ir.Kernel, lanes: int) -> None:
+        self.varying: set[ir.Value] = {kernel.indices[-1], kernel.order} if lanes > 1 else set()
+        self.blocks: set[ir.Block] = set()
+        known = -1
+        while known < (known := len(self.varying) + len(self.blocks)):
+            self._visit(kernel.body, [])
+
+    def _visit(self, body: list[ir.Statement], around: list[ir.Block]) -> None:
+        varying = self.varying
+        for s in body:
+            if isinstance(s, ir.Compute | ir.Load):
+                if not varying.isdisjoint(s.args):
+                    varying.update(s.results)
+            elif isinstance(s, ir.Exit):
+                # Lanes that wait at the end of a block in between do not take this exit.
+                if s.args[0] in varying or not self.blocks.isdisjoint(around[around.index(s.block) :]):
+                    self.blocks.add(s.block)
+                pairs = zip(s.block.results, s.args[1:], strict=True)
+                varying.update([result for result, arg in pairs if arg in varying or s.block in self.blocks])
+            elif isinstance(s, ir.Block):
+                self._visit(s.body, [*around, s])
+            elif isinstance(s, ir.Loop):
+                # The lanes that are still in a loop have all gone round equally often.
+                varying.update(
+                    [
+                        r
+                        for r, *sources in zip(s.results, s.args, s.following, strict=True)
+                        if varying.intersection(sources)
+                    ]
+                )
+                self._visit(s.body, around)

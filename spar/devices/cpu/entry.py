@@ -1,0 +1,187 @@
+"""The functions around a kernel's body: one chunk of iterations, a thread's work loop, and the last join.
+
+A launch's memory is a header, the jobs' rows, and a state for each chunk. A chunk is a run of
+vectors; a vector never spans two rows of the innermost level.
+"""
+
+from __future__ import annotations
+
+import struct
+
+from spar.devices.base import GUARD_BITS, Layout
+from spar.devices.cpu.memory import Array, Index
+from spar.devices.cpu.simd import Iteration, Operations
+from spar.devices.cpu.target import Target
+from spar.devices.cpu.writer import POINTER, Module, Reg, Writer, literal, vector
+from spar.kernel import ir
+from spar.kernel.ir import I32, I64, U64
+
+# The next task and the busy threads, which all threads write, have a cache line to themselves.
+HEADER = struct.Struct("=2q48x3q40x")
+NEXT, BUSY, TASKS, CHUNKS, STATES = 0, 8, 64, 72, 80
+VECTORS, CHUNK_SIZE = Layout.OWN, Layout.OWN + 1
+OUT_OF_TIME, FINISHED, OTHERS_BUSY = range(3)
+SPINS = 40_000  # some tens of microseconds, which is what sleeping and waking would cost
+
+
+def module_for(kernel: ir.Kernel, lanes: int, target: Target) -> Module:
+    module, layout = Module(target), Layout(kernel)
+    _chunk(module, kernel, layout, lanes)
+    _work(module, layout)
+    _finish(module, layout)
+    return module
+
+
+def _chunk(module: Module, kernel: ir.Kernel, layout: Layout, lanes: int) -> None:
+    w = Writer(module, "internal void @chunk(ptr %row, i64 %chunk, ptr %state, i64 %thread) noinline")
+    row, state = Reg("%row", POINTER), Reg("%state", POINTER)
+
+    def field(slot: int, type: ir.Type = I64) -> Reg:
+        return w.load(w.offset(row, 8 * slot), type)
+
+    arrays = {}
+    for buffer, at in layout.buffers.items():
+        pointer = field(at, POINTER)
+        if buffer.operator:  # each thread has a partial result of its own
+            pointer = w.load(w.offset(pointer, w.op("mul", Reg("%thread", I64), 8)), POINTER)
+        strides = [
+            field(at + 2 + n) if size is None else literal(I64, size) for n, size in enumerate(buffer.strides)
+        ]
+        arrays[buffer] = Array(buffer, pointer, strides)
+    states = {r: [w.slot(v.type, lanes, literal(v.type, v.value)) for v in r.identity] for r in layout.states}
+    outermost = w.slot(I64)
+
+    def fail(guard: ir.Guard) -> None:
+        code = w.op("or_", w.op("shl", w.get(outermost), GUARD_BITS), layout.guard_numbers[guard])
+        w.line(f"atomicrmw umin {row}, {code} monotonic")
+        w.end("ret void")
+
+    body = Iteration(w, kernel, lanes, arrays, states, fail)
+    regs = body.ops.regs
+    regs.update({param: field(slot, param.type) for param, slot in layout.params.items()})
+    *outer_counts, width = [field(layout.COUNTS + n) for n in range(len(kernel.indices))]
+    per_row = w.op("quot", w.op("add", width, lanes - 1), lanes)
+    start = w.op("mul", Reg("%chunk", I64), field(CHUNK_SIZE))
+    stop = _smaller(w, w.op("add", start, field(CHUNK_SIZE)), field(VECTORS))
+    steps = vector(I64, [*range(lanes)]) if lanes > 1 else literal(I64, 0)
+
+    rows_stop = w.op("quot", w.op("add", stop, w.op("sub", per_row, 1)), per_row)
+    with w.counting(w.op("quot", start, per_row), rows_stop) as flat_row:
+        rest = flat_row
+        for index, count in zip(kernel.indices[-2:0:-1], outer_counts[:0:-1], strict=True):
+            regs[index], rest = w.op("rem", rest, count), w.op("quot", rest, count)
+        regs[kernel.indices[0]] = rest
+        row_start = w.op("mul", flat_row, per_row)
+        skipped = w.op("sub", start, _smaller(w, start, row_start))
+        left, right = (
+            w.op("mul", skipped, lanes),
+            _smaller(w, w.op("mul", w.op("sub", stop, row_start), lanes), width),
+        )
+        if layout.guards:  # nothing past a failure is needed
+            failure = w.let(f"load atomic i64, {row} monotonic, align 8", U64)
+            with w.when(
+                w.op("le", w.op("shr", failure, GUARD_BITS), w.cast(rest if outer_counts else left, U64))
+            ):
+                w.end("ret void")
+        with w.counting(left, right, lanes) as x:
+            w.set(outermost, rest if outer_counts else x)
+            regs[kernel.indices[-1]] = w.op("add", x, steps)
+            body.indices[kernel.indices[-1]] = Index(regs[kernel.indices[-1]], x, 1)
+            regs[kernel.order] = w.op("add", w.op("add", w.op("mul", flat_row, width), x), steps)
+            remaining = w.cast(_smaller(w, w.op("sub", right, x), literal(I64, lanes)), I32)
+            w.set(body.mask, w.op("lt", w.cast(steps, I32), remaining))
+            body.emit(kernel.body)
+
+    for reduction, slots in states.items():
+        # Joining even lanes with odd ones, again and again, brings all of them into the first.
+        with w.counting(literal(I64, 0), literal(I64, lanes.bit_length() - 1)):
+            values = [w.get(slot) for slot in slots]
+            even, odd = (
+                [
+                    w.shuffle(v, [(2 * n + k) % lanes for n in range(lanes)]) if lanes > 1 else v
+                    for v in values
+                ]
+                for k in (0, 1)
+            )
+            for slot, value in zip(slots, Operations(w).join(reduction, even, odd), strict=True):
+                w.set(slot, value)
+        for n, slot in enumerate(slots):
+            w.store(w.offset(state, 8 * (layout.states[reduction] + n)), w.lane(w.get(slot), 0))
+    w.line("ret void")
+    w.finish()
+
+
+def _smaller(w: Writer, a: Reg, b: Reg) -> Reg:
+    return w.select(w.op("lt", a, b), a, b)
+
+
+def _header(w: Writer, *offsets: int) -> list[Reg]:
+    return [w.load(w.offset(Reg("%launch", POINTER), offset), I64) for offset in offsets]
+
+
+def _row(w: Writer, layout: Layout, job: Reg) -> tuple[Reg, Reg]:
+    """A job's row, and how many chunks it has."""
+    row = w.offset(Reg("%launch", POINTER), w.op("add", w.op("mul", job, layout.row.size), HEADER.size))
+    vectors, size = (w.load(w.offset(row, 8 * slot), I64) for slot in (VECTORS, CHUNK_SIZE))
+    return row, w.op("quot", w.op("add", vectors, w.op("sub", size, 1)), size)
+
+
+def _state(w: Writer, layout: Layout, states: Reg, task: Reg) -> Reg:
+    return w.offset(Reg("%launch", POINTER), w.op("add", states, w.op("mul", task, layout.state.size)))
+
+
+def _work(module: Module, layout: Layout) -> None:
+    """Takes chunks until none is left. The calling thread, number 0, comes back when its time is up."""
+    w = Writer(module, "i64 @work(ptr %launch, i64 %thread, i64 %nanoseconds)")
+    launch, is_caller = Reg("%launch", POINTER), w.op("eq", Reg("%thread", I64), 0)
+    clock, busy = Reg(w.slot(I64, 2).name, POINTER), w.offset(launch, BUSY)
+
+    def now() -> Reg:
+        w.call("timespec_get", I32, 1, clock, "i32 1")
+        return w.op(
+            "add", w.op("mul", w.load(clock, I64), 10**9), w.cast(w.load(w.offset(clock, 8), I32), I64)
+        )
+
+    deadline = w.op("add", now(), Reg("%nanoseconds", I64))
+    tasks, chunks, states = _header(w, TASKS, CHUNKS, STATES)
+    w.line(f"atomicrmw add {busy}, i64 1 seq_cst")
+    head, done = w.name(), w.name()
+    w.place(head)
+    task = w.let(f"atomicrmw add {w.offset(launch, NEXT)}, i64 1 seq_cst", I64)
+    w.jump_if(w.op("le", tasks, task), done)
+    (row, own_chunks), chunk = _row(w, layout, w.op("quot", task, chunks)), w.op("rem", task, chunks)
+    w.jump_if(w.op("le", own_chunks, chunk), head)
+    w.line(f"call void @chunk({row}, {chunk}, {_state(w, layout, states, task)}, i64 %thread)")
+    with (
+        w.when(w.op("and_", is_caller, w.op("lt", w.op("add", task, 1), tasks))),
+        w.when(w.op("lt", deadline, now())),
+    ):
+        w.line(f"atomicrmw sub {busy}, i64 1 seq_cst")
+        w.end(f"ret i64 {OUT_OF_TIME}")
+    w.jump(head)
+    w.place(done)
+    w.line(f"atomicrmw sub {busy}, i64 1 seq_cst")
+    with w.counting(literal(I64, 0), w.select(is_caller, literal(I64, SPINS), literal(I64, 1))):
+        with w.when(w.op("eq", w.let(f"load atomic i64, {busy} seq_cst, align 8", I64), 0)):
+            w.end(f"ret i64 {FINISHED}")
+    w.line(f"ret i64 {OTHERS_BUSY}")
+    w.finish()
+
+
+def _finish(module: Module, layout: Layout) -> None:
+    """Joins each job's chunks into its first, in order, so a sum does not depend on the threads."""
+    w = Writer(module, "void @finish(ptr %launch, i64 %jobs)")
+    chunks, states = _header(w, CHUNKS, STATES)
+    with w.counting(literal(I64, 0), Reg("%jobs", I64)) as job:
+        first = w.op("mul", job, chunks)
+        with w.counting(literal(I64, 1), _row(w, layout, job)[1]) as chunk:
+            total, part = (_state(w, layout, states, task) for task in (first, w.op("add", first, chunk)))
+            for reduction, at in layout.states.items():
+                left, right = (
+                    [w.load(w.offset(state, 8 * (at + n)), v.type) for n, v in enumerate(reduction.identity)]
+                    for state in (total, part)
+                )
+                for n, value in enumerate(Operations(w).join(reduction, left, right)):
+                    w.store(w.offset(total, 8 * (at + n)), value)
+    w.line("ret void")
+    w.finish()

@@ -1,0 +1,176 @@
+"""Loads and stores under a mask: whole vectors where the index follows the lane, else lane by lane."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from spar.devices.cpu.writer import POINTER, Reg, Writer, literal, stored_type, type_name, vector
+from spar.kernel import ir
+from spar.kernel.ir import BOOL, I64
+
+PAGE = 4096
+MAX_STRIDE = 4  # elements between lanes, up to which one wide load beats a load for each lane
+
+
+class Index(NamedTuple):
+    """An integer of each lane. If `first` is known, lane n holds `first + n * step`."""
+
+    lanes: Reg
+    first: Reg | None
+    step: int = 0
+    may_follow: bool = False  # it often has a step of 1, as a clamped or wrapped index has
+
+
+class Array(NamedTuple):
+    buffer: ir.Buffer
+    pointer: Reg
+    strides: list[Reg]
+
+
+def _address(w: Writer, array: Array, index: list[Reg]) -> Reg:
+    """Scalars come first, so that they can be hoisted out of loops."""
+    pointer = array.pointer
+    for part, stride in sorted(zip(index, array.strides, strict=True), key=lambda pair: pair[0].lanes):
+        pointer = w.offset(pointer, w.op("mul", w.cast(part, I64), stride))
+    return pointer
+
+
+def _step(array: Array, index: list[Index]) -> int | None:
+    """How many elements lie between two lanes, if that is a constant."""
+    pairs = list(zip(index, array.buffer.strides, strict=True))
+    if any(part.first is None or (part.step and stride is None) for part, stride in pairs):
+        return None
+    step, rest = divmod(sum(part.step * (stride or 0) for part, stride in pairs), array.buffer.type.itemsize)
+    return None if rest else step
+
+
+def load(w: Writer, array: Array, index: list[Index], mask: Reg) -> Reg:
+    type, step = array.buffer.type, _step(array, index)
+    if all(part.lanes.lanes == 1 for part in index):
+        return w.load(_address(w, array, [part.lanes for part in index]), type)
+    if step and abs(step) <= MAX_STRIDE:
+        return _load_run(
+            w, _address(w, array, [part.first for part in index if part.first]), type, step, mask
+        )
+    wandering = [n for n, part in enumerate(index) if part.first is None]
+    if len(wandering) == 1 and (part := index[wandering[0]]).may_follow:
+        guess = Index(part.lanes, w.lane(part.lanes, 0), 1)
+        guessed = [guess if each is part else each for each in index]
+        if (step := _step(array, guessed)) and abs(step) <= MAX_STRIDE:
+            expected = w.op("add", w.lane(part.lanes, 0), vector(part.lanes.type, [*range(mask.lanes)]))
+            follows = w.not_(w.any(w.op("and_", mask, w.op("ne", part.lanes, expected))))
+            return w.either(
+                follows, lambda: load(w, array, guessed, mask), lambda: _gather(w, array, index, mask, True)
+            )
+    return _gather(w, array, index, mask, False)
+
+
+def _gather(w: Writer, array: Array, index: list[Index], mask: Reg, is_rare: bool) -> Reg:
+    """Lanes that are switched off read index 0, which exists since some lane is on."""
+    safe = [
+        p.lanes if p.lanes.lanes == 1 else w.select(mask, p.lanes, literal(p.lanes.type, 0)) for p in index
+    ]
+    pointers, type = _address(w, array, safe), array.buffer.type
+    return _gather_apart(w, pointers, w.spread(literal(BOOL, 1), mask.lanes), type, is_rare)
+
+
+def _gather_apart(w: Writer, pointers: Reg, mask: Reg, type: ir.Type, out_of_line: bool) -> Reg:
+    held, lanes = stored_type(type), mask.lanes
+    name = f"v{lanes}{'f' if held.kind == 'f' else 'i'}{8 * held.itemsize}"
+    if out_of_line:  # long and seldom run, so one copy serves a whole kernel
+        result = type_name(held, lanes)
+        apart = Writer(
+            w.module,
+            f"internal {result} @gather.{name}({pointers.llvm_type} %at, {mask.llvm_type} %on) noinline cold",
+        )
+        value = _gather_apart(apart, Reg("%at", POINTER, lanes), Reg("%on", BOOL, lanes), held, False)
+        apart.line(f"ret {value}")
+        apart.finish()
+        return w.from_stored(w.let(f"call {result} @gather.{name}({pointers}, {mask})", held, lanes), type)
+    zero = w.spread(literal(held, 0), lanes)
+    return w.from_stored(
+        w.call(f"llvm.masked.gather.{name}.v{lanes}p0", held, lanes, pointers, mask, zero), type
+    )
+
+
+def _load_run(w: Writer, first: Reg, type: ir.Type, step: int, mask: Reg) -> Reg:
+    """Reading past the lanes that are on is harmless as long as it stays on their page."""
+    lanes, size = mask.lanes, type.itemsize
+    count, back = abs(step) * (lanes - 1) + 1, max(-step, 0) * (lanes - 1)
+    start = w.offset(first, -back * size)
+    within_page = w.op(
+        "le", w.op("and_", w.let(f"ptrtoint {start} to i64", I64), PAGE - 1), PAGE - count * size
+    )
+
+    def whole() -> Reg:
+        return w.shuffle(w.load(start, type, count), [back + n * step for n in range(lanes)])
+
+    def apart() -> Reg:
+        pointers = w.offset(first, vector(I64, [n * step * size for n in range(lanes)]))
+        return _gather_apart(w, pointers, mask, type, True)
+
+    return w.either(w.op("or_", w.all(mask), within_page), whole, apart)
+
+
+def store(w: Writer, array: Array, index: list[Index], value: Reg, mask: Reg) -> None:
+    lanes, operator = mask.lanes, array.buffer.operator
+    if lanes > 1 and not operator and _step(array, index) == 1:
+        pointer = _address(w, array, [part.first for part in index if part.first])
+        held = w.cast(w.spread(value, lanes), stored_type(value.type))
+        after, name = w.name(), f"v{lanes}{'f' if held.type.kind == 'f' else 'i'}{8 * held.type.itemsize}"
+        with w.when(w.all(mask)):
+            w.store(pointer, held)
+            w.jump(after)
+        w.module.parts[
+            f"declare void @llvm.masked.store.{name}.p0({held.llvm_type}, ptr, {mask.llvm_type})"
+        ] = None
+        w.line(f"call void @llvm.masked.store.{name}.p0({held}, {pointer}, {mask})")
+        w.place(after)
+        return
+    parts = [part.first or part.lanes for part in index]
+    spilled = [_spill(w, each) for each in (*parts, value)]
+    with _each_lane(w, mask) as lane:
+        *own, one = (
+            _lane_of(w, each, slot, lane) for each, slot in zip((*parts, value), spilled, strict=True)
+        )
+        own = [
+            w.op("add", w.cast(at, I64), w.op("mul", lane, part.step))
+            for at, part in zip(own, index, strict=True)
+        ]
+        pointer = _address(w, array, own)
+        if operator in ("min", "max"):
+            old = w.load(pointer, one.type)
+            one = w.select(w.op("lt", *((one, old) if operator == "min" else (old, one))), one, old)
+        elif operator:
+            one = w.op(operator, w.load(pointer, one.type), one)
+        w.store(pointer, one)
+
+
+def _spill(w: Writer, value: Reg) -> Reg | None:
+    return (
+        None
+        if value.lanes == 1
+        else w.slot(stored_type(value.type), value.lanes, w.cast(value, stored_type(value.type)))
+    )
+
+
+def _lane_of(w: Writer, value: Reg, slot: Reg | None, lane: Reg) -> Reg:
+    if slot is None:
+        return value
+    return w.load(w.offset(Reg(slot.name, POINTER), w.op("mul", lane, value.type.itemsize)), value.type)
+
+
+@contextmanager
+def _each_lane(w: Writer, mask: Reg) -> Iterator[Reg]:
+    if mask.lanes == 1:
+        yield literal(I64, 0)
+        return
+    remaining, head = w.slot(I64, first=w.bits(mask)), w.name()
+    w.place(head)
+    bits = w.get(remaining)
+    yield w.call("llvm.cttz.i64", I64, 1, bits, "i1 true")
+    rest = w.op("and_", bits, w.op("sub", bits, 1))
+    w.set(remaining, rest)
+    w.jump_if(w.op("ne", rest, 0), head)

@@ -1,0 +1,258 @@
+"""Emits a kernel's statements with one iteration in each lane. With one lane it is the scalar emitter.
+
+A value that all lanes share stays a scalar, and a condition that they share stays a branch. Other
+conditions switch lanes off in a mask. Code runs only while at least one lane is on.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from spar.devices.cpu import memory
+from spar.devices.cpu.divergence import Divergence
+from spar.devices.cpu.memory import Array, Index
+from spar.devices.cpu.writer import Reg, Writer, literal
+from spar.kernel import ir
+from spar.kernel.ir import BOOL, F64, I32, I64, Const, Value
+
+MAX_STEP = 1024  # between lanes; `ranges.SMALL` leaves room for this many
+
+
+class _Open(NamedTuple):
+    block: ir.Block
+    end: str
+    results: list[Reg]
+    waiting: Reg | None  # the lanes that have left, if they may do so at different times
+    loops: int  # around it
+
+
+class Operations:
+    """Straight-line code."""
+
+    def __init__(self, w: Writer, mask: Callable[[], Reg] | None = None) -> None:
+        self.w, self._mask = w, mask
+        self.regs: dict[Value, Reg] = {}
+
+    def reg(self, value: Value) -> Reg:
+        return literal(value.type, value.value) if isinstance(value, Const) else self.regs[value]
+
+    def join(self, reduction: ir.Reduction, left: list[Reg], right: list[Reg]) -> list[Reg]:
+        self.regs.update(zip([*reduction.left, *reduction.right], [*left, *right], strict=True))
+        for s in reduction.code:
+            assert isinstance(s, ir.Compute)
+            self.regs[s.results[0]] = self.compute(s)
+        return [self.reg(value) for value in reduction.joined]
+
+    def compute(self, s: ir.Compute) -> Reg:
+        w, args, type = self.w, [self.reg(arg) for arg in s.args], s.results[0].type
+        if s.op == "select":
+            return w.select(*args)
+        is_vector, given = any(arg.lanes > 1 for arg in args), args[0].type
+        if s.op in ("cast", "resize"):
+            if (
+                is_vector
+                and w.module.target.vector_bytes < 64
+                and I64 in (given, type)
+                and "f" in given.kind + type.kind
+            ):
+                return self._if_small(args, lambda x: w.cast(x, type), lambda: w.cast(args[0], type))
+            return w.cast(args[0], type)
+        if is_vector and s.op == "mul_fits":
+            return self._if_small(
+                args,
+                lambda *_: w.spread(literal(BOOL, 1), max(a.lanes for a in args)),
+                lambda: w.op(s.op, *args),
+            )
+        if is_vector and s.op in ("quot", "rem") and not isinstance(s.args[1], Const):
+            return self._divide(s.op, *args)
+        return w.op(s.op, *args)
+
+    def _divide(self, op: str, x: Reg, y: Reg) -> Reg:
+        """No vector unit divides integers, but a double holds the quotient of two small ones exactly."""
+        w = self.w
+
+        def through_floats(a: Reg, b: Reg) -> Reg:
+            quotient = w.cast(w.op("div", w.cast(a, F64), w.cast(b, F64)), I32)
+            return w.cast(
+                quotient
+                if op == "quot"
+                else w.op("sub", w.cast(a, I32), w.op("mul", quotient, w.cast(b, I32))),
+                x.type,
+            )
+
+        def lane_by_lane() -> Reg:
+            return w.op(op, x, w.select(self._mask(), y, literal(y.type, 1)) if self._mask else y)
+
+        if x.type == I32 or x.type.itemsize < 4:
+            return through_floats(x, y)
+        return self._if_small([x, y], through_floats, lane_by_lane)
+
+    def _if_small(self, args: list[Reg], fast: Callable[..., Reg], slow: Callable[[], Reg]) -> Reg:
+        """For operations that a vector unit has in 32 bits only: takes that way when the values allow it."""
+        w, large = self.w, literal(BOOL, 0)
+        for arg in args:
+            if arg.type.kind == "f":
+                fits = w.op("lt", w.op("fabs", arg), 2.0**31)
+            else:
+                fits = w.op(
+                    "within",
+                    w.cast(w.op("add", arg, 2**31 * (arg.type.kind == "i")), I64),
+                    2**32 if arg.type.kind == "i" else 2**31,
+                )
+            large = w.op("or_", large, w.not_(fits))
+        large = w.op("and_", large, self._mask()) if self._mask else large
+        return w.either(w.not_(w.any(large)), lambda: fast(*[w.cast(arg, I32) for arg in args]), slow)
+
+
+class Iteration:
+    """The kernel's body, for one vector of iterations."""
+
+    def __init__(
+        self,
+        w: Writer,
+        kernel: ir.Kernel,
+        lanes: int,
+        arrays: dict[ir.Buffer, Array],
+        states: dict[ir.Reduction, list[Reg]],
+        fail: Callable[[ir.Guard], None],
+    ) -> None:
+        self.w, self.lanes, self.arrays, self.states, self.fail = w, lanes, arrays, states, fail
+        self.divergence = Divergence(kernel, lanes)
+        self.mask = w.slot(BOOL, lanes)
+        self.ops = Operations(w, lambda: w.get(self.mask))
+        self.indices: dict[Value, Index] = {}
+        self._open: list[_Open] = []
+        self._left: set[ir.Block] = set()
+        self._loops = 0
+
+    def emit(self, body: list[ir.Statement]) -> None:
+        w, ops = self.w, self.ops
+        for s in body:
+            if isinstance(s, ir.Compute):
+                ops.regs[s.results[0]] = ops.compute(s)
+                self._follow(s)
+            elif isinstance(s, ir.Load):
+                index = [self._index(arg) for arg in s.args]
+                ops.regs[s.results[0]] = memory.load(w, self.arrays[s.buffer], index, w.get(self.mask))
+            elif isinstance(s, ir.Store):
+                index = [self._index(arg) for arg in s.args[:-1]]
+                memory.store(w, self.arrays[s.buffer], index, ops.reg(s.args[-1]), w.get(self.mask))
+            elif isinstance(s, ir.Accumulate):
+                slots = self.states[s.reduction]
+                old = [w.get(slot) for slot in slots]
+                for slot, before, after in zip(
+                    slots, old, ops.join(s.reduction, old, [*map(ops.reg, s.args)]), strict=True
+                ):
+                    w.set(slot, self._masked(w.get(self.mask), after, before))
+            elif isinstance(s, ir.Guard):
+                with w.when(w.any(self._among_active(w.not_(ops.reg(s.args[0])))), rare=True):
+                    self.fail(s)
+            elif isinstance(s, ir.Exit):
+                self._exit(s)
+            elif isinstance(s, ir.Block):
+                self._block(s)
+            else:
+                assert isinstance(s, ir.Loop)
+                self._loop(s)
+
+    def _masked(self, mask: Reg, new: Reg, old: Reg) -> Reg:
+        return new if self.lanes == 1 else self.w.select(mask, new, old)
+
+    def _among_active(self, condition: Reg) -> Reg:
+        return condition if condition.lanes == 1 else self.w.op("and_", condition, self.w.get(self.mask))
+
+    def _lanes_of(self, value: Value) -> int:
+        return self.lanes if value in self.divergence.varying else 1
+
+    def _index(self, value: Value) -> Index:
+        reg = self.ops.reg(value)
+        return Index(reg, reg) if reg.lanes == 1 else self.indices.get(value) or Index(reg, None)
+
+    def _follow(self, s: ir.Compute) -> None:
+        """Notes an integer that steps evenly from lane to lane, or that often will."""
+        result = s.results[0]
+        reg, parts = self.ops.regs[result], [self._index(arg) for arg in s.args]
+        if reg.lanes == 1 or result.type not in (I32, I64):
+            return
+        op, step = s.op.removeprefix("exact_"), None
+        factor = next((arg.value for arg in s.args if isinstance(arg, Const)), None)
+        # A wrapping int32 could break the step between two lanes.
+        if all(part.first for part in parts) and (op != s.op or result.type == I64 or op == "resize"):
+            a, b = parts[0].step, parts[-1].step
+            step = {"add": a + b, "sub": a - b, "resize": a, "mul": factor and (a + b) * factor}.get(op)
+        if step is not None and abs(step) <= MAX_STEP:
+            firsts = [part.first for part in parts if part.first]
+            first = self.w.cast(firsts[0], result.type) if op == "resize" else self.w.op(op, *firsts)
+            self.indices[result] = Index(reg, first, step)
+        elif op in ("add", "sub", "select", "rem", "resize", "and_"):
+            self.indices[result] = Index(reg, None, 0, any(p.may_follow or p.step == 1 for p in parts))
+
+    def _skip_if_all_left(self, always: bool = False) -> None:
+        """With no lane on, goes to the nearest place where some are waiting."""
+        end = next(each.end for each in reversed(self._open) if each.waiting)
+        if always:
+            self.w.jump(end)
+        else:
+            self.w.jump_if(self.w.not_(self.w.any(self.w.get(self.mask))), end)
+
+    def _exit(self, s: ir.Exit) -> None:
+        w, condition = self.w, self.ops.reg(s.args[0])
+        target = next(each for each in self._open if each.block is s.block)
+        is_first = s.block not in self._left and target.loops == self._loops
+        self._left.add(s.block)
+        leaving = self._among_active(condition) if condition.lanes > 1 else w.get(self.mask)
+
+        def leave() -> None:
+            for slot, arg in zip(target.results, map(self.ops.reg, s.args[1:]), strict=True):
+                w.set(slot, arg if is_first or not target.waiting else w.select(leaving, arg, w.get(slot)))
+            if not target.waiting:
+                w.jump(target.end)
+                return
+            w.set(target.waiting, w.op("or_", w.get(target.waiting), leaving))
+            if condition.lanes > 1:
+                w.set(self.mask, w.op("and_", w.get(self.mask), w.not_(condition)))
+            self._skip_if_all_left(always=condition.lanes == 1)
+
+        if condition.lanes == 1:
+            with w.when(condition):
+                leave()
+        elif target.loops < self._loops:  # most rounds of a loop lose no lane, and then need no blending
+            with w.when(w.any(leaving), rare=True):
+                leave()
+        else:
+            leave()
+
+    def _block(self, s: ir.Block) -> None:
+        w = self.w
+        results = [w.slot(v.type, self._lanes_of(v), literal(v.type, 0)) for v in s.results]
+        waiting = w.slot(BOOL, self.lanes, literal(BOOL, 0)) if s in self.divergence.blocks else None
+        before, own = w.get(self.mask), _Open(s, w.name(), results, waiting, self._loops)
+        self._open.append(own)
+        self.emit(s.body)
+        w.end("unreachable")
+        self._open.pop()
+        w.place(own.end)
+        outer = {each.block for each in self._open}
+        loses_lanes = any(isinstance(each, ir.Exit) and each.block in outer for each in ir.walk(s.body))
+        if not loses_lanes:
+            w.set(self.mask, before)
+        elif waiting:
+            w.set(self.mask, w.get(waiting))
+            self._skip_if_all_left()
+        self.ops.regs.update(zip(s.results, map(w.get, results), strict=True))
+
+    def _loop(self, s: ir.Loop) -> None:
+        """A lane that has left has taken its results along, so the variables need no mask."""
+        w, head = self.w, self.w.name()
+        slots = [
+            w.slot(v.type, self._lanes_of(v), self.ops.reg(a)) for v, a in zip(s.results, s.args, strict=True)
+        ]
+        w.place(head)
+        self.ops.regs.update(zip(s.results, map(w.get, slots), strict=True))
+        self._loops += 1
+        self.emit(s.body)
+        self._loops -= 1
+        for slot, value in zip(slots, s.following, strict=True):
+            w.set(slot, self.ops.reg(value))
+        w.jump(head)

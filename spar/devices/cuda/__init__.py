@@ -1,0 +1,1 @@
+"""The CUDA back end: NVRTC compiles, and CuPy copies and launches."""

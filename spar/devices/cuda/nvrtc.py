@@ -1,0 +1,56 @@
+"""CUDA source to a binary. It needs no GPU.
+
+CuPy's own compiler is not used, since it always flushes float32 denormals to zero.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from cuda.bindings import nvrtc
+
+from spar.cache import cached
+from spar.errors import DeviceError
+
+
+def _checked(reply: tuple[Any, ...]) -> Any:
+    status, *values = reply
+    if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
+        raise DeviceError(f"NVRTC failed: {status.name}")
+    return values[0] if len(values) == 1 else values
+
+
+def version() -> list[int]:
+    return list(_checked(nvrtc.nvrtcVersion()))
+
+
+def compile_source(source: str, architecture: int) -> bytes:
+    """A cubin, or, for a GPU that this NVRTC does not know, PTX for the driver to finish."""
+    known = [each for each in _checked(nvrtc.nvrtcGetSupportedArchs()) if each <= architecture]
+    if not known:
+        raise DeviceError(
+            f"NVRTC {version()[0]} no longer supports this GPU (sm_{architecture}): use the cuda12 extra"
+        )
+    is_known = max(known) == architecture
+    options = [
+        f"--gpu-architecture={'sm' if is_known else 'compute'}_{max(known)}",
+        "--fmad=false",
+        "--std=c++17",
+    ]
+
+    def fetch(program: Any, what: str) -> bytes:
+        data = bytearray(_checked(getattr(nvrtc, f"nvrtcGet{what}Size")(program)))
+        _checked(getattr(nvrtc, f"nvrtcGet{what}")(program, data))
+        return bytes(data)
+
+    def build() -> bytes:
+        program = _checked(nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], []))
+        try:
+            (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [each.encode() for each in options])
+            if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
+                raise DeviceError(f"NVRTC rejected spar's source: {fetch(program, 'ProgramLog').decode()}")
+            return fetch(program, "CUBIN" if is_known else "PTX")
+        finally:
+            nvrtc.nvrtcDestroyProgram(program)
+
+    return cached("cuda", (source, *options, str(version())), build)

@@ -1,0 +1,171 @@
+"""The CUDA source around a kernel's body. A row of the grid is one job of the batch."""
+
+from __future__ import annotations
+
+from spar.devices.base import GUARD_BITS, Layout
+from spar.devices.c_printer import Dialect, Printer, stored_type_name
+from spar.kernel import ir
+
+THREADS = 128  # of a block. A block holds its place until its slowest warp is done, so small is good.
+BLOCKS, FINISHED_BLOCKS = Layout.OWN, Layout.OWN + 1
+
+_WORD_ATOMICS = {"add": "Add", "and_": "And", "or_": "Or", "xor": "Xor", "min": "Min", "max": "Max"}
+CUDA = Dialect(
+    read_only_load="__ldg({0})",
+    atomics={
+        **{
+            (op, t): f"atomic{name}({{0}}, {{1}})"
+            for op, name in _WORD_ATOMICS.items()
+            for t in ("i32", "u32", "u64")
+        },
+        **{
+            (op, "i64"): f"atomic{_WORD_ATOMICS[op]}((u64*){{0}}, (u64){{1}})"
+            for op in ("add", "and_", "or_", "xor")
+        },
+        ("add", "double"): "atomicAdd({0}, {1})",  # the one for floats flushes tiny values to zero
+    },
+    any_atomic="update({0}, [&](auto old) {{ return {1}; }})",
+)
+
+PREAMBLE = f"""\
+typedef signed char i8; typedef short i16; typedef int i32; typedef long long i64;
+typedef unsigned char u8; typedef unsigned short u16; typedef unsigned u32; typedef unsigned long long u64;
+#define INFINITY __longlong_as_double(0x7ff0000000000000)
+#define NAN __longlong_as_double(0x7ff8000000000000)
+#define INLINE __device__ __forceinline__
+
+INLINE bool add_fits(i64 a, i64 b) {{ i64 r = (u64)a + (u64)b; return ((a ^ r) & (b ^ r)) >= 0; }}
+INLINE bool sub_fits(i64 a, i64 b) {{ i64 r = (u64)a - (u64)b; return ((a ^ b) & (a ^ r)) >= 0; }}
+INLINE bool mul_fits(i64 a, i64 b) {{ return __mul64hi(a, b) == (i64)((u64)a * (u64)b) >> 63; }}
+
+template <int size> struct Word {{ typedef u32 type; }};
+template <> struct Word<8> {{ typedef u64 type; }};
+
+template <class T, class F> INLINE void update(T* cell, F change) {{
+  typedef typename Word<sizeof(T)>::type W;
+  union {{ T value; W bits; }} seen, wanted;
+  seen.value = *(volatile T*)cell;
+  for (;;) {{
+    wanted.value = change(seen.value);
+    if (wanted.bits == seen.bits) return;
+    W found = atomicCAS((W*)cell, seen.bits, wanted.bits);
+    if (found == seen.bits) return;
+    seen.bits = found;
+  }}
+}}
+
+// Joins the states of a block's threads in a fixed order. Thread 0 gets the result.
+template <class S> INLINE S join_block(S own) {{
+  __shared__ S warps[{THREADS // 32}];
+  for (int distance = 1; distance < 32; distance *= 2) {{
+    union {{ S state; u64 words[sizeof(S) / 8]; }} other = {{own}};
+    #pragma unroll
+    for (int n = 0; n < sizeof(S) / 8; n++) other.words[n] = __shfl_xor_sync(~0u, other.words[n], distance);
+    own = join(own, other.state);
+  }}
+  __syncthreads();
+  if (threadIdx.x % 32 == 0) warps[threadIdx.x / 32] = own;
+  __syncthreads();
+  if (threadIdx.x == 0)
+    for (int n = 1; n < {THREADS // 32}; n++) own = join(own, warps[n]);
+  return own;
+}}
+
+// What another block has written is not in this one's cache.
+template <class S> INLINE S load_fresh(const char* at) {{
+  union {{ u64 words[sizeof(S) / 8]; S state; }} loaded;
+  #pragma unroll
+  for (int n = 0; n < sizeof(S) / 8; n++) loaded.words[n] = __ldcg((const u64*)at + n);
+  return loaded.state;
+}}
+"""
+
+
+def source_of(kernel: ir.Kernel) -> str:
+    """Every address is an offset into `memory`: the rows, each job's result, and each block's."""
+    p, layout = Printer(CUDA), Layout(kernel)
+    for reduction in kernel.reductions:
+        p.reduction(reduction, "INLINE")
+    head = f'extern "C" __global__ void __launch_bounds__({THREADS}) run(char* memory, i64 rows, i64 results, i64 parts)'
+    with p.braces(head):
+        p.line(f"i64* row = (i64*)(memory + rows + blockIdx.y * {layout.row.size}ll);")
+        p.line(f"const u32 blocks = __ldg(row + {BLOCKS});")
+        p.line("if (blockIdx.x >= blocks) return;")
+        written = ir.buffers_of(ir.Store, kernel.body)
+        _arguments(p, layout, written)
+        for reduction in kernel.reductions:
+            p.line(f"{p.name(reduction)}_t {p.name(reduction)} = {_identity(p, reduction)};")
+        _iterations(p, kernel, layout, written)
+        p.line("done:;")
+        if kernel.reductions:
+            _join_blocks(p, layout)
+    return PREAMBLE + "\n" + "\n".join(p.lines) + "\n"
+
+
+def _identity(p: Printer, reduction: ir.Reduction) -> str:
+    return f"{{{', '.join(map(p.name, reduction.identity))}}}"
+
+
+def _arguments(p: Printer, layout: Layout, written: set[ir.Buffer]) -> None:
+    for param, slot in layout.params.items():
+        p.declare(param, f"__ldg((const {stored_type_name(param.type)}*)(row + {slot}))")
+    for buffer, slot in layout.buffers.items():
+        array, type = p.name(buffer), stored_type_name(buffer.type)
+        p.line(f"{type}* {array} = ({type}*)(memory + __ldg(row + {slot}));")
+        for axis in range(len(buffer.strides) - 1):
+            p.line(f"const i64 {array}_stride{axis} = __ldg(row + {slot + 2 + axis});")
+        if buffer in written and not buffer.operator:  # the last stride's slot is free for the flag
+            p.line(f"const bool {array}_tracked = __ldg(row + {slot + 1 + len(buffer.strides)});")
+            p.line(f"char* {array}_written = memory + __ldg(row + {slot + 1});")
+
+
+def _iterations(p: Printer, kernel: ir.Kernel, layout: Layout, written: set[ir.Buffer]) -> None:
+    counts = [f"count{n}" for n in range(len(kernel.indices))]
+    for n, count in enumerate(counts):
+        p.line(f"const i64 {count} = __ldg(row + {layout.COUNTS + n});")
+    p.line(f"const i64 total = {' * '.join(counts)};")
+    order, outermost = p.name(kernel.order), p.name(kernel.indices[0])
+    start = f"blockIdx.x * {THREADS}ll + threadIdx.x"
+    with p.braces(f"for (i64 {order} = {start}; {order} < total; {order} += blocks * {THREADS}ll)"):
+        rest = order
+        for index, count in zip(kernel.indices[:0:-1], counts[:0:-1], strict=True):
+            outer = f"{p.name(index)}_outer"
+            p.line(f"const i64 {outer} = total >> 32 ? {rest} / {count} : (u32){rest} / (u32){count};")
+            p.declare(index, f"{rest} - {outer} * {count}")
+            rest = outer
+        p.declare(kernel.indices[0], rest)
+
+        def fail(guard: ir.Guard) -> str:
+            return f"atomicMin((u64*)row, (u64){outermost} << {GUARD_BITS} | {layout.guard_numbers[guard]}); goto done;"
+
+        p.statements(kernel.body, written, fail)
+
+
+def _join_blocks(p: Printer, layout: Layout) -> None:
+    """Each block leaves its state behind, and the one that finishes last joins them all."""
+    size = layout.state.size
+    p.line(f"char* first_part = memory + parts + blockIdx.y * (i64)gridDim.x * {size};")
+    for reduction, slot in layout.states.items():
+        state = p.name(reduction)
+        p.line(f"{state} = join_block({state});")
+        p.line(
+            f"if (threadIdx.x == 0) *({state}_t*)(first_part + blockIdx.x * {size}ll + {8 * slot}) = {state};"
+        )
+    p.line("__shared__ bool is_last;")
+    with p.braces("if (threadIdx.x == 0)"):
+        p.line("__threadfence();")
+        p.line(f"is_last = atomicAdd((u64*)row + {FINISHED_BLOCKS}, 1ull) == blocks - 1;")
+        p.line("__threadfence();")
+    p.line("__syncthreads();")
+    p.line("if (!is_last) return;")
+    for reduction, slot in layout.states.items():
+        state = p.name(reduction)
+        p.line(f"{state} = {_identity(p, reduction)};")
+        with p.braces(f"for (i64 part = threadIdx.x; part < blocks; part += {THREADS})"):
+            p.line(
+                f"{state} = join({state}, load_fresh<{state}_t>(first_part + part * {size} + {8 * slot}));"
+            )
+        p.line(f"{state} = join_block({state});")
+        p.line(
+            f"if (threadIdx.x == 0) *({state}_t*)(memory + results + blockIdx.y * {size}ll + {8 * slot}) = {state};"
+        )

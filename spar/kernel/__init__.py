@@ -1,0 +1,1 @@
+"""A Python function and sample values become typed IR. Nothing here knows a device."""

@@ -1,0 +1,209 @@
+"""Evaluates expressions over types and constants."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Generator
+from functools import partial
+
+from spar.kernel import arrays, operators, sequences
+from spar.kernel.context import Context
+from spar.kernel.flow import Label, Unsupported, options_of
+from spar.kernel.frames import Function
+from spar.kernel.values import (
+    NONE,
+    UNBOUND,
+    Closure,
+    Iterator,
+    Known,
+    Number,
+    Slice,
+    Tuple,
+    Union,
+    literal,
+)
+
+OPERATORS: dict[type[ast.AST], str] = {
+    ast.Add: "add",
+    ast.Sub: "sub",
+    ast.Mult: "mul",
+    ast.Div: "truediv",
+    ast.FloorDiv: "floordiv",
+    ast.Mod: "mod",
+    ast.Pow: "pow",
+    ast.MatMult: "matmul",
+    ast.LShift: "lshift",
+    ast.RShift: "rshift",
+    ast.BitAnd: "and_",
+    ast.BitOr: "or_",
+    ast.BitXor: "xor",
+    ast.Lt: "lt",
+    ast.LtE: "le",
+    ast.Gt: "gt",
+    ast.GtE: "ge",
+    ast.Eq: "eq",
+    ast.NotEq: "ne",
+    ast.USub: "neg",
+    ast.UAdd: "pos",
+    ast.Invert: "invert",
+}
+
+
+def not_compiled(node: ast.AST) -> Unsupported:
+    text = ast.unparse(node).splitlines()[0]
+    return Unsupported(
+        f"`{text if len(text) < 60 else text[:57] + '...'}` is not among the forms that compile"
+    )
+
+
+def evaluate(cx: Context, node: ast.expr) -> Known:
+    flow = cx.flow
+    match node:
+        case ast.Constant(value):
+            return literal(value)
+        case ast.Name(name):
+            return _read_name(cx, name)
+        case ast.NamedExpr(ast.Name(name), value):
+            return bind_name(cx, name, evaluate(cx, value))
+        case ast.Tuple(items):
+            return Tuple(tuple(_spread(cx, items)))
+        case ast.Slice(start, stop, step):
+            return Slice(*[evaluate(cx, part) if part else NONE for part in (start, stop, step)])
+        case ast.BinOp():
+            return _operator_chain(cx, node)
+        case ast.UnaryOp(ast.Not(), operand):
+            return Number(cx.ir.not_(operators.truth(cx, evaluate(cx, operand))), bool)
+        case ast.UnaryOp(op, operand):
+            return operators.unary(cx, OPERATORS[type(op)], evaluate(cx, operand))
+        case ast.Compare() | ast.BoolOp():
+            return flow.block(partial(_short_circuit, cx, node))
+        case ast.IfExp(test, yes, no):
+            return flow.branch(
+                partial(leave_unless, cx, test), lambda: evaluate(cx, yes), lambda: evaluate(cx, no)
+            )
+        case ast.Attribute(owner, name):
+            return flow.dispatch(
+                lambda o: operators.attribute(cx, o, cx.frame.mangled(name)), evaluate(cx, owner)
+            )
+        case ast.Subscript(target, key):
+            return flow.dispatch(partial(arrays.subscript, cx), evaluate(cx, target), evaluate(cx, key))
+        case ast.Call(function, args, keywords) if all(keyword.arg for keyword in keywords):
+            callee, given = evaluate(cx, function), _spread(cx, args)
+            return cx.call(callee, *given, **{str(each.arg): evaluate(cx, each.value) for each in keywords})
+        case ast.Lambda():
+            return make_closure(cx, node)
+    raise not_compiled(node)
+
+
+def _operator_chain(cx: Context, node: ast.BinOp) -> Known:
+    """A long sum leans left, and is walked without recursion."""
+    chain = [node]
+    while isinstance(chain[-1].left, ast.BinOp):
+        chain.append(chain[-1].left)
+    result = evaluate(cx, chain[-1].left)
+    for link in reversed(chain):
+        result = operators.binary(cx, OPERATORS[type(link.op)], result, evaluate(cx, link.right))
+    return result
+
+
+def _spread(cx: Context, nodes: list[ast.expr]) -> list[Known]:
+    values = []
+    for node in nodes:
+        starred = isinstance(node, ast.Starred)
+        value = evaluate(cx, node.value if isinstance(node, ast.Starred) else node)
+        values += sequences.unpack(cx, value) if starred else [value]
+    return values
+
+
+def _comparison(cx: Context, op: ast.cmpop, left: Known, right: Known) -> Known:
+    if type(op) in OPERATORS:
+        return operators.binary(cx, OPERATORS[type(op)], left, right)
+    if isinstance(op, ast.Is | ast.IsNot):
+        result = operators.identical(cx, left, right)
+    else:
+        result = cx.flow.dispatch(partial(operators.contains, cx), right, left)
+    return (
+        result if isinstance(op, ast.Is | ast.In) else Number(cx.ir.not_(operators.truth(cx, result)), bool)
+    )
+
+
+def _links(cx: Context, node: ast.Compare | ast.BoolOp) -> Generator[Known]:
+    """The operands of `and` or `or`, or the parts of a chained comparison, each evaluated when asked for."""
+    if isinstance(node, ast.BoolOp):
+        yield from (evaluate(cx, value) for value in node.values)
+        return
+    left = evaluate(cx, node.left)
+    for op, operand in zip(node.ops, node.comparators, strict=True):
+        right = evaluate(cx, operand)
+        yield _comparison(cx, op, left, right)
+        left = right
+
+
+def _short_circuit(cx: Context, node: ast.Compare | ast.BoolOp, done: Label) -> Known:
+    stops_when_true = isinstance(node, ast.BoolOp) and isinstance(node.op, ast.Or)
+    links = _links(cx, node)
+    for _ in range(len(node.values if isinstance(node, ast.BoolOp) else node.ops) - 1):
+        true = operators.truth(cx, value := next(links))
+        cx.flow.leave_if(true if stops_when_true else cx.ir.not_(true), done, value)
+    return next(links)
+
+
+def leave_unless(cx: Context, test: ast.expr, label: Label, wanted: bool = True) -> None:
+    """A condition as jumps, so that range analysis learns from each of its parts."""
+    match test:
+        case ast.UnaryOp(ast.Not(), operand):
+            leave_unless(cx, operand, label, not wanted)
+        case ast.BoolOp(op, values) if isinstance(op, ast.And) == wanted:
+            for value in values:
+                leave_unless(cx, value, label, wanted)
+        case ast.Compare(ops=[_, _, *_]) if wanted:
+            for link in _links(cx, test):
+                cx.flow.leave_if(cx.ir.not_(operators.truth(cx, link)), label)
+        case ast.BoolOp() | ast.Compare(ops=[_, _, *_]):
+
+            def unless_opposite(passed: Label) -> None:
+                leave_unless(cx, test, passed, not wanted)
+                cx.flow.leave(label)
+
+            cx.flow.block(unless_opposite)
+        case _:
+            true = operators.truth(cx, evaluate(cx, test))
+            cx.flow.leave_if(cx.ir.not_(true) if wanted else true, label)
+
+
+def _read_name(cx: Context, name: str) -> Known:
+    frame = cx.frame
+    if (variable := frame.variable(name)) is None:
+        value = cx.host.read_name(frame.function, frame.mangled(name))
+    else:
+        value = cx.flow.variables.get(variable, UNBOUND)
+    reason = f"`{name}` is read before this iteration has assigned it"
+    if isinstance(value, Union) and UNBOUND in value.options:
+        cx.guard(cx.ir.not_(cx.flow.holds(value, UNBOUND)), reason)
+        others = tuple(option for option in value.options if option is not UNBOUND)
+        return others[0] if len(others) == 1 else Union(value.tag, others)
+    return cx.fail(reason) if value is UNBOUND else value
+
+
+def require_reusable(value: Known) -> Known:
+    if any(isinstance(option, Iterator) for option in options_of(value)):
+        raise Unsupported("an iterator such as `zip(...)` is compiled only where it is looped over at once")
+    return value
+
+
+def bind_name(cx: Context, name: str, value: Known) -> Known:
+    variable = cx.frame.variable(name)
+    if variable is None:
+        raise Unsupported(f"`{name}` lives outside the loop, and assigning it would link the iterations")
+    cx.flow.variables[variable] = require_reusable(value)
+    return value
+
+
+def make_closure(cx: Context, node: Function) -> Closure:
+    spec = node.args
+    pairs = [*zip(reversed([*spec.posonlyargs, *spec.args]), reversed(spec.defaults), strict=False)][::-1]
+    pairs += [(arg, value) for arg, value in zip(spec.kwonlyargs, spec.kw_defaults, strict=True) if value]
+    for inner in ast.walk(node):
+        if isinstance(inner, ast.Nonlocal):
+            cx.rebound += [v for v in map(cx.frame.variable, inner.names) if v and v not in cx.rebound]
+    return Closure(node, cx.frame, tuple((arg.arg, evaluate(cx, value)) for arg, value in pairs))

@@ -1,0 +1,221 @@
+"""Compiles a pure loop's function for the types of one launch."""
+
+from __future__ import annotations
+
+import ast
+import itertools
+from functools import partial
+from types import FunctionType
+from typing import Any, NamedTuple
+
+from spar.kernel import calls, frames, ir, passes, sequences, statements
+from spar.kernel.context import Context
+from spar.kernel.expressions import evaluate
+from spar.kernel.flow import Label, Unreachable, Unsupported
+from spar.kernel.host import Binder, HostReads, Place
+from spar.kernel.outcomes import ArrayTarget, Target
+from spar.kernel.reductions import Reductions
+from spar.kernel.spaces import Space
+from spar.kernel.values import Iterator, Known, Static, Tuple, Union
+from spar.updates import read_update
+
+MAX_LEVELS = 4  # of directly nested loops that are joined
+
+
+class Compiled(NamedTuple):
+    bind: Binder
+    kernel: ir.Kernel
+    targets: list[Target]
+    array_targets: list[ArrayTarget]
+    copies_rows: bool  # NumPy would buffer overlapping rows, so arrays that overlap need the interpreter
+    uses_numpy: bool  # in arithmetic, so that `np.errstate` applies
+    item_levels: int  # how many spans one item of the loop's header takes: several for `np.ndindex`
+
+
+class Refused(NamedTuple):
+    bind: Binder  # recognises the launches that would be refused for the same reason
+    reason: str
+
+
+def compile_loop(loop: FunctionType, items: Any, bake_constants: bool = True) -> Compiled | Refused:
+    """`loop` takes the items, and its body is one `for` over them."""
+    host = HostReads(loop, items, bake_constants)
+    cx = Context(host, ir.Position(loop.__code__.co_filename, loop.__code__.co_firstlineno), calls.call)
+    try:
+        return _Nest(cx).compile()
+    except (Unsupported, RecursionError) as error:
+        reason = "the code nests too deeply" if isinstance(error, RecursionError) else str(error)
+        chain = "".join(f", called from {site}" for site in reversed(cx.call_sites))
+        return Refused(host.binder([], []), f"{reason} ({cx.position}{chain})")
+
+
+class _Nest:
+    """The pure loop, and the loops directly inside it that may run in parallel with it."""
+
+    def __init__(self, cx: Context) -> None:
+        self.cx = cx
+        self.exported: dict[str, Place] = {}
+        self.levels = 0
+        self.item_levels = 1
+
+    def compile(self) -> Compiled:
+        cx, host = self.cx, self.cx.host
+        frame = calls.frame_of(cx, "loop")
+        assert isinstance(frame.node, ast.FunctionDef)
+        loop = frame.node.body[-1]
+        assert isinstance(loop, ast.For)
+        outside = _assigned_plainly(loop) - frame.locals
+        self.exported = {name: host.place("loop", frame.mangled(name)) for name in sorted(outside)}
+        frame.exported, frame.locals = frozenset(outside), frame.locals | outside
+        cx.frames.append(frame)
+        cx.move_to(loop)
+        cx.reductions = Reductions(cx, ir.Value(ir.I64, everywhere=True))
+        try:
+            self._spans(loop, self._space("items"), limit=host.param("limit"))
+        except Unreachable:
+            pass
+        kernel = ir.Kernel(
+            frame.node.name, [*host.params], [*host.buffers], [], cx.reductions.order, cx.ir.body
+        )
+        kernel = passes.tidy(kernel)
+        self._check_sharing(kernel)
+        targets = [*cx.reductions.targets.values()]
+        array_targets = [
+            each for each in cx.reductions.array_targets.values() if each.buffer in kernel.buffers
+        ]
+        bind = host.binder(kernel.params, kernel.buffers)
+        return Compiled(bind, kernel, targets, array_targets, cx.copies_rows, cx.uses_numpy, self.item_levels)
+
+    def _space(self, path: str) -> Known:
+        host = self.cx.host
+        if host.fix(f"type({path})") is not Space:
+            return host.read(path, "the loop's items")
+        function = Static(host.fix(f"{path}.call.function"))
+        count, names = host.fix(f"len({path}.call.args)", "=="), host.fix(f"[*{path}.call.keywords]", "==")
+        args = [self._space(host.path(f"{path}.call.args[{n}]")) for n in range(count)]
+        keywords = {
+            name: host.read(host.path(f"{path}.call.keywords[{name!r}]"), name.upper()) for name in names
+        }
+        return self.cx.call(function, *args, **keywords)
+
+    def _spans(self, loop: ast.For, sequence: Known, limit: ir.Value | None = None) -> None:
+        """One span for the loop, or one for each factor of a product."""
+        cx = self.cx
+        is_product = (
+            isinstance(sequence, Iterator) and sequence.function is itertools.product and sequence.sources
+        )
+        factors = sequence.sources if isinstance(sequence, Iterator) and is_product else (sequence,)
+        counts = [sequences.count_of(cx, factor) for factor in factors]
+        if limit:
+            counts[0], self.item_levels = cx.ir.minimum(counts[0], limit), len(factors)
+
+        def nest(items: tuple[Known, ...], is_last: ir.Value) -> None:
+            if len(items) == len(factors):
+                statements.assign(cx, loop.target, Tuple(items) if is_product else items[0])
+                self._iteration(loop, is_last)
+                return
+            count, index = counts[len(items)], ir.Value(ir.I64)
+            cx.ir.emit(span := ir.Span([count], [index], []))
+            self.levels += 1
+            with cx.ir.inside(span.body):
+                try:
+                    is_last = cx.ir.and_(is_last, cx.ir.eq(cx.ir.exact_add(index, 1), count))
+                    nest((*items, sequences.item(cx, factors[len(items)], index)), is_last)
+                except Unreachable:
+                    pass
+
+        nest((), ir.TRUE)
+
+    def _iteration(self, loop: ast.For, is_last: ir.Value) -> None:
+        cx, flow = self.cx, self.cx.flow
+        *before, last = loop.body
+        effects = cx.effects
+        before_loop = set(flow.variables) - {cx.frame.variable(name) for name in frames.bound([loop])}
+
+        plain_path = True  # there is no `continue` before a loop that is joined
+
+        def export() -> None:
+            own = {n: p for n, p in self.exported.items() if cx.frame.variable(n) not in before_loop}
+            cx.reductions.export(own, is_last if plain_path else None)
+
+        def until_continue(done: Label, skip: Label) -> None:
+            nonlocal plain_path
+            with cx.frame.in_loop(None, skip):
+                statements.run(cx, before)
+                if not isinstance(last, ast.For):
+                    statements.run(cx, [last])
+                    return
+                cx.move_to(last)
+                sequence = evaluate(cx, last.iter)
+                if cx.effects != effects or not self._joins(last, sequence):
+                    flow.dispatch(partial(statements.run_for, cx, last), sequence)
+                    return
+                plain_path = not skip.edges
+                export()
+                self._spans(last, sequence)
+                flow.leave(done)
+
+        def whole(done: Label) -> None:
+            flow.block(partial(until_continue, done))
+            export()
+
+        flow.block(whole)
+
+    def _joins(self, loop: ast.For, sequence: Known) -> bool:
+        """Whether the inner loop's iterations share no variable."""
+        cx = self.cx
+        own = frames.bound([loop]) & cx.frame.locals
+        carries = own & frames.read_early(loop) or any((cx.frame, name) in cx.flow.variables for name in own)
+        return (
+            self.levels < MAX_LEVELS
+            and not isinstance(sequence, Tuple | Union)
+            and not sequences.unrolls(cx, sequences.count_of(cx, sequence))
+            and not (loop.orelse or _breaks(loop.body) or carries or cx.rebound)
+        )
+
+    def _check_sharing(self, kernel: ir.Kernel) -> None:
+        """Refuses what no proof about indices could make right, and has the binder keep it so."""
+        cx, host = self.cx, self.cx.host
+        loaded, stored = ir.buffers_of(ir.Load, kernel.body), ir.buffers_of(ir.Store, kernel.body)
+        for buffer in sorted(cx.read_late & stored, key=lambda buffer: buffer.name):
+            raise Unsupported(f"an array computed from `{buffer.name}` is kept while the loop writes to that")
+        for buffer in cx.reductions.array_targets:
+            if buffer in loaded | stored:
+                raise Unsupported(f"`{buffer.name}` is reduced, and also read or assigned in the loop")
+        for written in (buffer for buffer in kernel.buffers if buffer in stored):
+            for other in kernel.buffers:
+                if other is not written:
+                    host.ask(f"{host.source_of(written)} is {host.source_of(other)}")
+        changed = {*self.exported.values(), *itertools.chain(*cx.reductions.targets)}
+        for place, other in itertools.product(sorted(changed), sorted(changed.union(host.places_read))):
+            read_itself = place == other and place in host.places_read
+            if read_itself or (
+                place != other and place.key == other.key and host.ask(f"{place.holder} is {other.holder}")
+            ):
+                name = "a variable" if place.key == "cell_contents" else f"`{place.key}`"
+                raise Unsupported(f"{name} that the loop changes is also read from outside its iteration")
+
+
+def _assigned_plainly(loop: ast.For) -> set[str]:
+    """The names that the loop assigns other than in the updates of a `with` block."""
+    updates = {
+        update.target
+        for node in frames.own_nodes([loop])
+        if isinstance(node, ast.With)
+        for update in map(read_update, node.body)
+        if update
+    }
+    return {
+        name
+        for node in frames.own_nodes([loop])
+        if isinstance(node, ast.Name | ast.FunctionDef) and node not in updates
+        for name in frames.bound([node])
+    }
+
+
+def _breaks(body: list[ast.stmt]) -> bool:
+    def breaks(node: ast.stmt) -> bool:
+        parts = ["orelse"] if isinstance(node, ast.For | ast.While) else ["body", "orelse"]
+        return isinstance(node, ast.Break) or any(_breaks(getattr(node, part, [])) for part in parts)
+
+    return any(map(breaks, body))

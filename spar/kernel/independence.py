@@ -1,0 +1,133 @@
+"""From a launch's accesses: which levels of the nest may run in parallel, and what part of each array is used."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from spar.kernel import bounds, ir
+from spar.kernel.bounds import Bounds
+from spar.kernel.ranges import Access, Findings
+
+
+class Region(NamedTuple):
+    """A box of an array: for each axis, where it starts and stops, and how far it moves with each item."""
+
+    axes: tuple[tuple[int, int, int], ...]
+
+    @property
+    def moves(self) -> bool:
+        return any(move for _, _, move in self.axes)
+
+    def at(self, item: int) -> tuple[slice, ...]:
+        return tuple(
+            [
+                slice(max(start + item * move, 0), max(stop + item * move, 0))
+                for start, stop, move in self.axes
+            ]
+        )
+
+
+class Use(NamedTuple):
+    touched: Region
+    written: Region | None
+    is_read: bool
+    is_filled: bool  # every cell of `written` is certain to be written
+
+
+def parallel_levels(found: Findings, vouched: Collection[ir.Buffer]) -> tuple[int, ir.Buffer | None]:
+    """How many outer levels are independent, and the array that stands in the way of one more."""
+    levels, obstacle = len(found.counts) - 1, None
+    for write in found.accesses:
+        if write.writes and not write.buffer.operator and write.buffer not in vouched:
+            for other in found.accesses:
+                if (
+                    other.buffer is write.buffer
+                    and (apart := _levels_apart(write, other, found.counts)) < levels
+                ):
+                    levels, obstacle = apart, write.buffer
+    return levels, obstacle
+
+
+def _levels_apart(a: Access, b: Access, counts: Sequence[int]) -> int:
+    """Supposes that two iterations meet in a cell. How many outer indices must they then share?"""
+    equations = []
+    for x, y in zip(a.index, b.index, strict=True):
+        if x.high < y.low or y.high < x.low:
+            return len(counts)
+        # The sum of steps[k] * (the difference in index k), and a number in low..high, is zero.
+        shared = {k: abs(x.step(k)) for k in range(1, len(counts)) if x.step(k) == y.step(k) != 0}
+        (x_down, x_up), (y_down, y_up) = (
+            bounds.reach([0 if x.step(k) == y.step(k) else own.step(k) for k in range(len(counts))], counts)
+            for own in (x, y)
+        )
+        low, high = x.rest[0] + x_down - y.rest[1] - y_up, x.rest[1] + x_up - y.rest[0] - y_down
+        reach = sum(step * (counts[k] - 1) for k, step in shared.items())
+        if low > reach or high < -reach or (shared and low == high and low % math.gcd(*shared.values())):
+            return len(counts)
+        equations.append((shared, max(-low, high)))
+    same = {k for k, count in enumerate(counts) if count == 1}
+    for _ in counts:
+        for steps, slack in equations:
+            for k, step in steps.items():
+                if step > slack + sum(
+                    s * (counts[j] - 1) for j, s in steps.items() if j != k and j not in same
+                ):
+                    same.add(k)
+    return next((k - 1 for k in range(1, len(counts)) if k not in same), len(counts))
+
+
+def use_of(buffer: ir.Buffer, found: Findings) -> Use:
+    accesses = [access for access in found.accesses if access.buffer is buffer]
+    writes = [access for access in accesses if access.writes]
+    touched = _region(accesses, found.counts)
+    if not writes:
+        return Use(touched, None, True, False)
+    written = _region(writes, found.counts)
+    boxes = {_region([w], found.counts) for w in writes if w in found.certain and _is_dense(w, found.counts)}
+    filled = sum(map(_volume, boxes)) == _volume(written) and all(
+        itertools.starmap(_apart, itertools.combinations(boxes, 2))
+    )
+    return Use(touched, written, len(writes) < len(accesses), filled)
+
+
+def _region(accesses: list[Access], counts: Sequence[int]) -> Region:
+    def axis(indices: Sequence[Bounds]) -> tuple[int, int, int]:
+        move = indices[0].step(0)
+        if not move or any(index.step(0) != move for index in indices):
+            return min(index.low for index in indices), max(index.high for index in indices) + 1, 0
+        reaches = [bounds.reach((0, *index.steps[1:]), counts) for index in indices]
+        start = min(index.rest[0] + down for index, (down, _) in zip(indices, reaches, strict=True))
+        return (
+            start,
+            max(index.rest[1] + up for index, (_, up) in zip(indices, reaches, strict=True)) + 1,
+            move,
+        )
+
+    return Region(tuple(map(axis, zip(*[access.index for access in accesses], strict=True))))
+
+
+def _is_dense(write: Access, counts: Sequence[int]) -> bool:
+    """Whether the iterations between them reach every cell of the access's box."""
+    levels = [k for index in write.index for k in range(1, len(counts)) if index.step(k)]
+    for index in write.index:
+        covered = 1
+        for step, count in sorted(
+            (abs(s), c) for s, c in zip(index.steps[1:], counts[1:], strict=False) if s
+        ):
+            if step != covered and count > 1:
+                return False
+            covered *= count
+        if index.rest[0] != index.rest[1]:
+            return False
+    return len(levels) == len(set(levels))
+
+
+def _volume(region: Region) -> int:
+    return math.prod(stop - start for start, stop, _ in region.axes)
+
+
+def _apart(a: Region, b: Region) -> bool:
+    return any(x[2] == y[2] and (x[1] <= y[0] or y[1] <= x[0]) for x, y in zip(a.axes, b.axes, strict=True))

@@ -1,0 +1,228 @@
+"""The typed IR: scalars in single assignment, under structured control flow.
+
+A `Block` is left only through an `Exit`, which hands it its results, and a `Loop` only through an
+`Exit` of a block around it. `if`, `break`, `continue` and `return` are all exits.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+Type = np.dtype[Any]
+BOOL: Type = np.dtype(np.bool_)
+I32: Type = np.dtype(np.int32)
+I64: Type = np.dtype(np.int64)
+U64: Type = np.dtype(np.uint64)
+F32: Type = np.dtype(np.float32)
+F64: Type = np.dtype(np.float64)
+
+serials = itertools.count(1)
+
+
+@cache
+def limits(type: Type) -> tuple[int, int]:
+    return (0, 1) if type == BOOL else (int(np.iinfo(type).min), int(np.iinfo(type).max))
+
+
+class Value:
+    """A scalar. One made after a block began is local to it; serial 0 is visible everywhere."""
+
+    __slots__ = ("serial", "type")
+
+    def __init__(self, type: Type, everywhere: bool = False) -> None:
+        self.type = type
+        self.serial = 0 if everywhere else next(serials)
+
+
+class Const(Value):
+    __slots__ = ("value",)
+    value: Any
+
+
+_constants: dict[tuple[Type, str], Const] = {}
+
+
+def const(type: Type, number: Any) -> Const:
+    """The one constant of this type and value. Integers wrap, and floats round."""
+    if type.kind == "f":
+        with np.errstate(all="ignore"):
+            number = float(type.type(number))
+    elif type == BOOL:
+        number = bool(number)
+    else:
+        low, high = limits(type)
+        number = (int(number) - low) % (high - low + 1) + low
+    made = Const(type, everywhere=True)
+    made.value = number
+    return _constants.setdefault((type, repr(number)), made)
+
+
+TRUE, FALSE = const(BOOL, True), const(BOOL, False)
+
+
+class Position(NamedTuple):
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+@dataclass(eq=False)
+class Buffer:
+    """An array of the host, or, with an `operator`, a launch's own partial result for one."""
+
+    name: str
+    type: Type
+    strides: tuple[int | None, ...]  # in bytes, where they are known
+    operator: str | None = None  # an op, "min" or "max"
+    identity: Const | None = None
+
+
+@dataclass(eq=False)
+class Reduction:
+    """A state of scalars, and straight-line code that joins two states in any order."""
+
+    identity: list[Const]
+    left: list[Value]
+    right: list[Value]
+    code: list[Statement]
+    joined: list[Value]
+
+
+@dataclass(eq=False)
+class Statement:
+    """Reads `args` and defines `results`."""
+
+    args: list[Value]
+    results: list[Value]
+
+
+@dataclass(eq=False)
+class Compute(Statement):
+    op: str
+
+
+@dataclass(eq=False)
+class Load(Statement):
+    """args: the index, known to be in bounds."""
+
+    buffer: Buffer
+
+
+@dataclass(eq=False)
+class Store(Statement):
+    """args: the index, then the value. A buffer's operator, if it has one, joins the value in."""
+
+    buffer: Buffer
+
+
+@dataclass(eq=False)
+class Accumulate(Statement):
+    """args: a state to join into the reduction."""
+
+    reduction: Reduction
+
+
+@dataclass(eq=False)
+class Guard(Statement):
+    """args: a condition. Where it is false, the interpreter takes over from this iteration."""
+
+    reason: str
+    position: Position
+
+
+@dataclass(eq=False)
+class Assume(Statement):
+    """args: a condition that is known to hold. Only range analysis reads it."""
+
+
+@dataclass(eq=False)
+class Nest(Statement):
+    body: list[Statement]
+
+
+@dataclass(eq=False)
+class Block(Nest):
+    """Its body never runs off the end."""
+
+
+@dataclass(eq=False)
+class Exit(Statement):
+    """args: a condition, then the block's results should it hold."""
+
+    block: Block
+
+
+@dataclass(eq=False)
+class Loop(Nest):
+    """Repeats its body. `results` are visible inside it: first `args`, then `following`."""
+
+    following: list[Value]
+
+
+@dataclass(eq=False)
+class Span(Nest):
+    """A level of the pure loop's nest. args: its length; results: the index, visible inside it."""
+
+
+@dataclass(eq=False)
+class Kernel:
+    """One iteration of a pure loop. `indices` are those of the spans that were made parallel."""
+
+    name: str
+    params: list[Value]
+    buffers: list[Buffer]
+    reductions: list[Reduction]
+    order: Value  # ranks the parallel iterations as the sequential loop would
+    body: list[Statement]
+    indices: list[Value] = field(default_factory=list)
+
+
+def walk(body: list[Statement]) -> Iterator[Statement]:
+    for statement in body:
+        yield statement
+        if isinstance(statement, Nest):
+            yield from walk(statement.body)
+
+
+def buffers_of(kind: type[Load | Store], body: list[Statement]) -> set[Buffer]:
+    return {statement.buffer for statement in walk(body) if isinstance(statement, kind)}
+
+
+def verify(kernel: Kernel, after: str) -> None:
+    """Checks that values are defined where they are used, and that exits and loops agree on types."""
+    visible: set[object] = {*kernel.params, *kernel.indices, kernel.order}
+
+    def require(holds: bool, what: str) -> None:
+        if not holds:
+            raise AssertionError(f"a bug in spar: {what} in {kernel.name} after {after}")
+
+    def check_uses(values: list[Value], like: list[Value] | None = None) -> None:
+        require(all(v in visible or isinstance(v, Const) for v in values), "a value is used out of scope")
+        require(like is None or [v.type for v in values] == [v.type for v in like], "types disagree")
+
+    def check(body: list[Statement], owner: Statement | None) -> None:
+        for statement in body:
+            check_uses(statement.args, statement.results if isinstance(statement, Loop) else None)
+            if isinstance(statement, Exit):
+                require(statement.block in visible, "an exit is outside its block")
+                check_uses(statement.args[1:], statement.block.results)
+            if isinstance(statement, Nest):
+                inside = [statement] if isinstance(statement, Block) else statement.results
+                visible.update(inside)
+                check(statement.body, statement)
+                visible.difference_update(inside)
+            if not isinstance(statement, Loop | Span):
+                visible.update(statement.results)
+        if isinstance(owner, Loop):
+            check_uses(owner.following, owner.results)
+        visible.difference_update(value for statement in body for value in statement.results)
+
+    check(kernel.body, None)

@@ -1,0 +1,269 @@
+"""Passes over the IR. Each gives a new kernel, which shares the values that it leaves alone."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from copy import copy
+from dataclasses import replace
+from functools import partial
+
+from spar.kernel import ir
+from spar.kernel.builder import Builder
+from spar.kernel.ir import I32, I64, Const, Kernel, Statement, Value, const
+from spar.kernel.ranges import SMALL
+
+Facts = frozenset[Hashable]
+Pass = Callable[[Kernel], Kernel]
+
+
+def tidy(kernel: Kernel) -> Kernel:
+    """What the front end hands on: the parameters and buffers that are used, and no others."""
+    kernel = _run(kernel, drop_unused, merge_exits)
+    statements = list(ir.walk(kernel.body))
+    used = {arg for s in statements for arg in (*s.args, *getattr(s, "following", ()))}
+    accessed = {s.buffer for s in statements if isinstance(s, ir.Load | ir.Store)}
+    return replace(
+        kernel,
+        params=[param for param in kernel.params if param in used],
+        buffers=[buffer for buffer in kernel.buffers if buffer in accessed],
+        reductions=[*dict.fromkeys(s.reduction for s in statements if isinstance(s, ir.Accumulate))],
+    )
+
+
+def specialise(kernel: Kernel, facts: Facts, levels: int) -> Kernel:
+    """What a back end is given: right only for launches in which the facts hold."""
+    return _run(
+        kernel,
+        partial(apply_facts, facts),
+        partial(lower_spans, levels),
+        partial(narrow_integers, facts),
+        lower_division,
+        drop_unused,
+        merge_exits,
+    )
+
+
+def _run(kernel: Kernel, *steps: Pass) -> Kernel:
+    for step in steps:
+        kernel = step(kernel)
+        ir.verify(kernel, after=getattr(step, "func", step).__name__)
+    return kernel
+
+
+class Rewriter:
+    """Copies a kernel. `change` sees each copied statement first, and returns True if it has dealt with it."""
+
+    def __init__(self, change: Callable[[Rewriter, Statement], bool | None]) -> None:
+        self.ir = Builder()
+        self.replaced: dict[Value, Value] = {}
+        self.original: Statement = Statement([], [])
+        self._change = change
+        self._blocks: dict[Statement, ir.Block] = {}
+
+    def run(self, kernel: Kernel) -> Kernel:
+        self.statements(kernel.body)
+        return replace(kernel, body=self.ir.body)
+
+    def values(self, values: list[Value]) -> list[Value]:
+        return [self.replaced.get(value, value) for value in values]
+
+    def statements(self, body: list[Statement]) -> None:
+        for self.original in body:
+            statement = copy(self.original)
+            statement.args = self.values(statement.args)
+            if isinstance(statement, ir.Block):
+                self._blocks[self.original] = statement
+            elif isinstance(statement, ir.Exit):
+                statement.block = self._blocks[statement.block]
+            if not self._change(self, statement):
+                self.keep(statement)
+
+    def keep(self, statement: Statement) -> None:
+        self.ir.emit(statement)
+        if isinstance(statement, ir.Nest):
+            body, statement.body = statement.body, []
+            with self.ir.inside(statement.body):
+                self.statements(body)
+            if isinstance(statement, ir.Loop):
+                statement.following = self.values(statement.following)
+
+
+def drop_unused(kernel: Kernel) -> Kernel:
+    """Drops values that nothing needs, and blocks that then do nothing."""
+    while True:
+        needs: dict[Value, list[Value]] = {}
+        pending: list[Value] = []
+        idle = {s for s in ir.walk(kernel.body) if isinstance(s, ir.Block) and _is_idle(s)}
+        for s in ir.walk(kernel.body):
+            if isinstance(s, ir.Compute | ir.Load):
+                needs[s.results[0]] = s.args
+            elif isinstance(s, ir.Loop):
+                needs.update({r: [a, f] for r, a, f in zip(s.results, s.args, s.following, strict=True)})
+            elif isinstance(s, ir.Exit):
+                pending.append(s.args[0])
+                for result, arg in zip(s.block.results, s.args[1:], strict=True):
+                    needs.setdefault(result, []).append(arg)
+            else:
+                pending += s.args
+        live: set[Value] = set()
+        while pending:
+            if (value := pending.pop()) not in live:
+                live.add(value)
+                pending += needs.get(value, ())
+        if not idle and live >= needs.keys():
+            return kernel
+        kernel = Rewriter(partial(_drop, live, idle)).run(kernel)
+
+
+def _is_idle(block: ir.Block) -> bool:
+    return not block.results and all(
+        isinstance(s, ir.Compute | ir.Load | ir.Assume) or (isinstance(s, ir.Exit) and s.block is block)
+        for s in block.body
+    )
+
+
+def _drop(live: set[Value], idle: set[ir.Block], rewriter: Rewriter, s: Statement) -> bool:
+    def kept(values: list[Value], results: list[Value]) -> list[Value]:
+        return [value for value, result in zip(values, results, strict=True) if result in live]
+
+    if isinstance(rewriter.original, ir.Exit):
+        s.args = [s.args[0], *kept(s.args[1:], rewriter.original.block.results)]
+    elif isinstance(s, ir.Loop):
+        s.args, s.following = kept(s.args, s.results), kept(s.following, s.results)
+    if isinstance(s, ir.Block | ir.Loop):
+        s.results = kept(s.results, s.results)
+    return rewriter.original in idle or (isinstance(s, ir.Compute | ir.Load) and s.results[0] not in live)
+
+
+def merge_exits(kernel: Kernel) -> Kernel:
+    """`if done: break` is a block that is skipped, or else left further out. That is one exit."""
+
+    def change(rewriter: Rewriter, s: Statement) -> bool:
+        block = rewriter.original
+        if not isinstance(block, ir.Block) or block.results or not block.body:
+            return False
+        exits = [each for each in ir.walk(block.body) if isinstance(each, ir.Exit) and each.block is block]
+        *before, last = block.body
+        if not isinstance(last, ir.Exit) or last.args[0] is not ir.TRUE or len(exits) != 1:
+            return False
+        if last is exits[0]:
+            rewriter.statements(before)
+        elif before and before[-1] is exits[0]:
+            rewriter.statements(before[:-1])
+            leaves = rewriter.ir.not_(rewriter.values(exits[0].args)[0])
+            rewriter.statements([replace(last, args=[leaves, *last.args[1:]])])
+        else:
+            return False
+        return True
+
+    return Rewriter(change).run(kernel)
+
+
+def apply_facts(facts: Facts, kernel: Kernel) -> Kernel:
+    """Drops the guards that hold, and the sign handling of values that are never negative."""
+
+    def change(rewriter: Rewriter, s: Statement) -> bool:
+        if isinstance(s, ir.Compute):
+            if (s.results[0], "natural") in facts:
+                s.op = "quot" if s.op == "floordiv" else "rem"
+            for outcome, arm in ((True, 1), (False, 2)):
+                if (s.results[0], outcome) in facts:
+                    rewriter.replaced[s.results[0]] = s.args[arm]
+                    return True
+        return isinstance(s, ir.Assume) or rewriter.original in facts
+
+    return Rewriter(change).run(kernel)
+
+
+def lower_spans(levels: int, kernel: Kernel) -> Kernel:
+    """The outer spans become the kernel's indices; the others become loops."""
+    indices: list[Value] = []
+
+    def change(rewriter: Rewriter, s: Statement) -> bool:
+        if not isinstance(s, ir.Span):
+            return False
+        b, index = rewriter.ir, s.results[0]
+        if len(indices) < levels:
+            indices.append(index)
+            rewriter.statements(s.body)
+            return True
+        loop = ir.Loop([const(I64, 0)], [index], [], [])
+        b.emit(block := ir.Block([], [], [loop]))
+        with b.inside(loop.body):
+            b.emit(ir.Exit([b.le(s.args[0], index)], [], block))
+            rewriter.statements(s.body)
+            loop.following.append(b.exact_add(index, 1))
+        return True
+
+    return replace(Rewriter(change).run(kernel), indices=indices)
+
+
+_NARROWS = {"add", "sub", "mul", "exact_add", "exact_sub", "exact_mul", "floordiv", "mod", "quot", "rem"}
+_NARROWS |= {"and_", "or_", "xor", "lt", "le", "eq", "ne", "within", "select", "cast"}
+
+
+def narrow_integers(facts: Facts, kernel: Kernel) -> Kernel:
+    """Computes small integers in 32 bits: twice the lanes on a CPU, and half the work on a GPU."""
+
+    def is_small(value: Value) -> bool:
+        return value.type != I64 or (abs(value.value) < SMALL if isinstance(value, Const) else value in facts)
+
+    def change(rewriter: Rewriter, s: Statement) -> bool:
+        b, old = rewriter.ir, rewriter.original
+
+        def sized(values: list[Value], like: list[Value]) -> list[Value]:
+            pairs = zip(values, like, strict=True)
+            return [v if v.type == w.type else b.compute("resize", v, type=w.type) for v, w in pairs]
+
+        def narrowed(values: list[Value]) -> list[Value]:
+            return [Value(I32) if value.type == I64 and is_small(value) else value for value in values]
+
+        if isinstance(s, ir.Block | ir.Loop):
+            s.results = narrowed(s.results)
+            rewriter.replaced.update(zip(old.results, s.results, strict=True))
+        if isinstance(s, ir.Loop):
+            s.args = sized(s.args, s.results)
+            rewriter.keep(s)
+            with b.inside(s.body):
+                s.following = sized(s.following, s.results)
+            return True
+        if isinstance(s, ir.Exit):
+            s.args[1:] = sized(s.args[1:], s.block.results)
+        elif isinstance(s, ir.Store):
+            s.args[-1:] = sized(s.args[-1:], old.args[-1:])
+        elif isinstance(s, ir.Compute) and _narrows(s) and all(map(is_small, (*old.args, *old.results))):
+            s.args, s.results = sized(s.args, narrowed(old.args)), narrowed(s.results)
+            rewriter.replaced[old.results[0]] = s.results[0]
+        elif not isinstance(s, ir.Load):
+            s.args = sized(s.args, old.args)
+        return False
+
+    return Rewriter(change).run(kernel)
+
+
+def _narrows(s: ir.Compute) -> bool:
+    return s.op in _NARROWS or (s.op == "shr" and isinstance(s.args[1], Const) and s.args[1].value < 32)
+
+
+def lower_division(kernel: Kernel) -> Kernel:
+    """Floor division and modulo, from the truncating ones, with divisors on which no machine traps."""
+
+    def change(rewriter: Rewriter, s: Statement) -> bool:
+        if not isinstance(s, ir.Compute) or s.op not in ("floordiv", "mod"):
+            return False
+        b, (x, y) = rewriter.ir, s.args
+        signed, zero = x.type.kind == "i", b.eq(y, 0)
+        minus_one = b.eq(y, -1) if signed else ir.FALSE
+        divisor = b.select(b.or_(zero, minus_one), 1, y)
+        quotient = b.quot(x, divisor)
+        rest = b.sub(x, b.mul(quotient, divisor))
+        rounded_up = b.and_(b.ne(rest, 0), b.lt(b.xor(rest, divisor), 0)) if signed else ir.FALSE
+        if s.op == "mod":
+            result = b.select(rounded_up, b.add(rest, divisor), rest)
+        else:
+            result = b.select(rounded_up, b.sub(quotient, 1), quotient)
+            result = b.select(zero, 0, b.select(minus_one, b.sub(0, x), result))
+        rewriter.replaced[s.results[0]] = result
+        return True
+
+    return Rewriter(change).run(kernel)

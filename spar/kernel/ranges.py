@@ -1,0 +1,297 @@
+"""Range analysis: runs a kernel over bounds, with the real sizes and integers of a launch.
+
+It finds facts that make checks needless, and the indices that each access may use.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import NamedTuple
+
+from spar.kernel import bounds, ir
+from spar.kernel.bounds import UNDECIDED, Bounds
+from spar.kernel.ir import BOOL, I64, Const, Value
+from spar.kernel.ops import OPS
+
+# Short of int32's ends, so that a vector's lanes that are switched off stay in range too.
+SMALL = 2**31 - 2**16
+# No run lasts the 2**54 steps of at most 16 that a counter would need to get this far.
+MAX_COUNTER_STEP, COUNTER_REACH = 16, 2**58
+
+Narrowed = dict[Value, tuple[int, int]]  # by the conditions on the way here
+
+
+class Access(NamedTuple):
+    buffer: ir.Buffer
+    writes: bool
+    index: tuple[Bounds, ...]
+
+
+class Findings(NamedTuple):
+    """A fact is a `Guard` that always holds, a `Value` that is small, or a value's `(result, property)`."""
+
+    facts: frozenset[Hashable]
+    counts: tuple[int, ...]  # the batch's items, then the levels whose length is fixed and not zero
+    accesses: list[Access]
+    certain: frozenset[Access]  # the writes that every iteration makes
+
+
+class _Path(NamedTuple):
+    narrowed: Narrowed
+    written: frozenset[Access]
+    results: list[Bounds | None]
+
+
+class Analyser:
+    """What does not depend on a launch is worked out once."""
+
+    def __init__(self, kernel: ir.Kernel) -> None:
+        self.kernel = kernel
+        statements = list(ir.walk(kernel.body))
+        self.definitions = {s.results[0]: s for s in statements if isinstance(s, ir.Compute)}
+        self.sources: dict[Value, list[Value]] = {}  # of block results and loop variables
+        self.loop_variables: set[Value] = set()
+        for s in statements:
+            if isinstance(s, ir.Exit):
+                for result, arg in zip(s.block.results, s.args[1:], strict=True):
+                    self.sources.setdefault(result, []).append(arg)
+            elif isinstance(s, ir.Loop):
+                self.sources.update(
+                    {r: [a, f] for r, a, f in zip(s.results, s.args, s.following, strict=True)}
+                )
+                self.loop_variables.update(s.results)
+        self.directions = {v: self._moves(self.sources[v][1], v, {}) for v in self.loop_variables}
+        loops = [s for s in statements if isinstance(s, ir.Loop)]
+        self.innermost = {s for s in loops if not any(isinstance(t, ir.Loop) for t in ir.walk(s.body))}
+        self.shaping = self._shaping(statements)
+
+    def _moves(self, value: Value, counter: Value, seen: dict[Value, set[bool] | None]) -> set[bool] | None:
+        """Whether `value` is the counter plus small steps up (True) and down; None if it is anything else."""
+        if value is counter or value in seen:
+            return seen.get(value, set())
+        seen[value] = set()
+        made, moves, parts = self.definitions.get(value), set(), self.sources.get(value)
+        if made and made.op == "select":
+            parts = made.args[1:]
+        elif made and made.op in ("exact_add", "exact_sub"):
+            step = made.args[1]
+            if isinstance(step, Const) and abs(step.value) <= MAX_COUNTER_STEP:
+                parts, moves = made.args[:1], {(step.value > 0) == (made.op == "exact_add")}
+        found = [self._moves(part, counter, seen) for part in parts] if parts else [None]
+        seen[value] = None if None in found else moves.union(*filter(None, found))
+        return seen[value]
+
+    def _shaping(self, statements: list[ir.Statement]) -> set[Value]:
+        """The values that indices and lengths depend on. Of other parameters, the size is enough to know."""
+        related = {v: list(parts) for v, parts in self.sources.items()}
+        for result, made in self.definitions.items():
+            related[result] = related.get(result, []) + [a for a in made.args if a.type.kind != "f"]
+            if made.op in ("lt", "le", "within") and made.args[0].type.kind != "f":
+                for a, b in (made.args, made.args[::-1]):
+                    related.setdefault(a, []).append(b)
+        pending = [arg for s in statements if isinstance(s, ir.Load | ir.Span) for arg in s.args]
+        pending += [arg for s in statements if isinstance(s, ir.Store) for arg in s.args[:-1]]
+        found: set[Value] = set()
+        while pending:
+            if (value := pending.pop()) not in found and not isinstance(value, Const):
+                found.add(value)
+                pending += related.get(value, ())
+        return found
+
+    def analyse(self, params: dict[Value, Bounds], items: int) -> Findings:
+        run = _Run(self, params, items)
+        run.body(self.kernel.body)
+        small = (v for v, b in run.known.items() if v.type == I64 and -SMALL < b.low and b.high < SMALL)
+        facts = frozenset([*filter(None, run.facts.values()), *small])
+        return Findings(facts, tuple(run.counts), [*dict.fromkeys(run.accesses.values())], run.written)
+
+
+class _Run:
+    def __init__(self, analyser: Analyser, params: dict[Value, Bounds], items: int) -> None:
+        self.analyser = analyser
+        self.known = dict(params)
+        self.narrowed: Narrowed = {}
+        self.written: frozenset[Access] = frozenset()
+        self.counts = [items]
+        self.level = 0
+        self.facts: dict[ir.Statement, Hashable | None] = {}  # a loop's last pass has the last word
+        self.accesses: dict[ir.Statement, Access] = {}
+        self.paths: dict[ir.Block, list[_Path]] = {}
+
+    def get(self, value: Value) -> Bounds:
+        if isinstance(value, Const):
+            return bounds.point(int(value.value))
+        known = self.known.get(value) or Bounds(*ir.limits(value.type))
+        if value not in self.narrowed:
+            return known
+        low, high = self.narrowed[value]
+        return Bounds(low, high, *known[2:])
+
+    def test(self, condition: Value) -> Bounds:
+        """A comparison that is reused may be settled by what has been learnt since it was made."""
+        known, made = self.get(condition), self.analyser.definitions.get(condition)
+        return self.compute(made) if made and OPS[made.op].test and known.low != known.high else known
+
+    def get_if_whole(self, value: Value) -> Bounds | None:
+        return None if value.type.kind == "f" else self.get(value)
+
+    def body(self, body: list[ir.Statement]) -> None:
+        for s in body:
+            if isinstance(s, ir.Compute):
+                if s.results[0].type.kind != "f":
+                    self.known[s.results[0]] = self.compute(s)
+            elif isinstance(s, ir.Guard | ir.Assume):
+                self.facts[s] = s if isinstance(s, ir.Guard) and self.test(s.args[0]).low else None
+                self.learn(s.args[0], True)
+            elif isinstance(s, ir.Load | ir.Store):
+                writes = isinstance(s, ir.Store)
+                access = Access(s.buffer, writes, tuple(map(self.get, s.args[:-1] if writes else s.args)))
+                self.accesses[s] = access
+                if writes:
+                    self.written |= {access}
+            elif isinstance(s, ir.Exit):
+                self.exit(s)
+            elif isinstance(s, ir.Block):
+                self.block(s)
+            elif isinstance(s, ir.Loop):
+                self.loop(s)
+            elif isinstance(s, ir.Span):
+                self.span(s)
+
+    def compute(self, s: ir.Compute) -> Bounds:
+        result, whole = s.results[0], Bounds(*ir.limits(s.results[0].type))
+        if s.args[-1].type.kind == "f":
+            return whole
+        if s.op == "select":
+            return self.select(s)
+        a, b = self.get(s.args[0]), self.get(s.args[-1])
+        op = s.op.removeprefix("exact_").removesuffix("_fits")
+        if op in ("add", "sub"):
+            exact: Bounds | None = bounds.add(a, b if op == "add" else bounds.scale(b, -1), self.counts)
+        else:
+            exact = a if op == "cast" else bounds.RULES[op](a, b)
+        if op in ("floordiv", "mod"):
+            self.facts[s] = (result, "natural") if a.low >= 0 and b.low > 0 else None
+        if exact is None or exact.low > exact.high:
+            return whole
+        if s.op.endswith("_fits"):
+            return bounds.point(1) if -(2**63) <= exact.low and exact.high < 2**63 else UNDECIDED
+        if whole.low <= exact.low and exact.high <= whole.high:
+            return exact
+        if s.op.startswith("exact_") and exact.low <= whole.high and whole.low <= exact.high:
+            return Bounds(max(exact.low, whole.low), min(exact.high, whole.high), *exact[2:])
+        return whole
+
+    def select(self, s: ir.Compute) -> Bounds:
+        test = self.test(s.args[0])
+        self.facts[s] = (s.results[0], bool(test.low)) if test.low == test.high else None
+        if test.low == test.high:
+            return self.get(s.args[1 if test.low else 2])
+        arms, outer = [], self.narrowed
+        for outcome, arg in zip((True, False), s.args[1:], strict=True):
+            self.narrowed = dict(outer)
+            self.learn(s.args[0], outcome)
+            made = self.analyser.definitions.get(arg)  # `i + n if i < 0 else i` adds before it asks
+            arms.append(
+                self.compute(made) if made and made.op in ("exact_add", "exact_sub") else self.get(arg)
+            )
+        self.narrowed = outer
+        return bounds.hull(*arms)
+
+    def learn(self, condition: Value, holds: bool) -> None:
+        self.narrow(condition, holds, holds)
+        made = self.analyser.definitions.get(condition)
+        if made is None or made.args[-1].type.kind == "f" or made.op in ("select", "cast"):
+            return
+        op, (x, y) = made.op, made.args
+        if op == "xor" and y is ir.TRUE:
+            self.learn(x, not holds)
+        elif op == ("and_" if holds else "or_") and x.type == BOOL:
+            self.learn(x, holds)
+            self.learn(y, holds)
+        elif op in ("lt", "le") or (op == "within" and holds):
+            if not holds:
+                x, y = y, x
+            gap, a, b = int((op != "le") == holds), self.get(x), self.get(y)
+            self.narrow(x, 0 if op == "within" else a.low, b.high - gap)
+            self.narrow(y, a.low + gap, b.high)
+        elif op in ("eq", "ne"):
+            for value, other in ((x, self.get(y)), (y, self.get(x))):
+                own = self.get(value)
+                if (op == "eq") == holds:
+                    self.narrow(value, other.low, other.high)
+                elif other.low == other.high:
+                    self.narrow(value, own.low + (own.low == other.low), own.high - (own.high == other.low))
+
+    def narrow(self, value: Value, low: int, high: int) -> None:
+        known = self.get(value)
+        tighter = max(low, known.low), min(high, known.high)
+        if tighter[0] <= tighter[1] and tighter != known[:2]:  # an impossible path learns nothing
+            self.narrowed[value] = tighter
+
+    def exit(self, s: ir.Exit) -> None:
+        staying = self.narrowed
+        if self.test(s.args[0]).high:
+            self.narrowed = dict(staying)
+            self.learn(s.args[0], True)
+            self.paths[s.block].append(
+                _Path(self.narrowed, self.written, [*map(self.get_if_whole, s.args[1:])])
+            )
+        self.narrowed = staying
+        self.learn(s.args[0], False)
+
+    def block(self, s: ir.Block) -> None:
+        before, self.paths[s] = dict(self.narrowed), []
+        self.body(s.body)
+        paths = self.paths.pop(s) or [_Path(before, self.written, [None] * len(s.results))]
+        self.narrowed, self.written, results = paths[0]
+        for path in paths[1:]:
+            self.written &= path.written
+            self.narrowed = {
+                value: (min(low, other[0]), max(high, other[1]))
+                for value, (low, high) in self.narrowed.items()
+                if (other := path.narrowed.get(value))
+            }
+            results = [a and b and bounds.hull(a, b) for a, b in zip(results, path.results, strict=True)]
+        for result, found in zip(s.results, results, strict=True):
+            if result.type.kind != "f":
+                self.known[result] = found or Bounds(*ir.limits(result.type))
+
+    def loop(self, s: ir.Loop) -> None:
+        """One pass from safe guesses tightens them. An innermost loop is cheap enough for a second."""
+        whole = [
+            (r, self.get(a), f)
+            for r, a, f in zip(s.results, s.args, s.following, strict=True)
+            if r.type.kind != "f"
+        ]
+        for variable, first, _ in whole:
+            moves, (low, high) = self.analyser.directions[variable], ir.limits(variable.type)
+            if moves is not None:
+                low = max(low, first.low - COUNTER_REACH * (False in moves))
+                high = min(high, first.high + COUNTER_REACH * (True in moves))
+            self.known[variable] = Bounds(low, high)
+        narrowed, written = self.narrowed, self.written
+        earlier = {block: len(paths) for block, paths in self.paths.items()}
+        for _ in range(2 if s in self.analyser.innermost else 1):
+            for block, count in earlier.items():
+                del self.paths[block][count:]
+            self.narrowed, self.written = dict(narrowed), written
+            self.body(s.body)
+            found = [
+                (variable, bounds.hull(first, self.get(following))) for variable, first, following in whole
+            ]
+            for variable, reached in found:
+                guess = self.known[variable]
+                self.known[variable] = Bounds(max(guess.low, reached.low), min(guess.high, reached.high))
+
+    def span(self, s: ir.Span) -> None:
+        count, narrowed, written = self.get(s.args[0]), dict(self.narrowed), self.written
+        self.level += 1
+        fixed = count.low == count.high > 0 and self.level == len(self.counts)
+        if fixed:
+            self.counts.append(count.low)
+        self.known[s.results[0]] = (
+            bounds.index_of(self.level, count.low) if fixed else Bounds(0, max(count.high - 1, 0))
+        )
+        self.body(s.body)
+        self.narrowed, self.written = narrowed, self.written if fixed else written

@@ -1,0 +1,189 @@
+"""A pure loop's compiled forms: one for each set of types, and under it one program for each set of facts."""
+
+from __future__ import annotations
+
+import itertools
+import threading
+from collections.abc import Hashable, Iterator, Sequence
+from types import CodeType
+from typing import Any, NamedTuple
+
+from spar.devices.base import Device, Program, Schedule
+from spar.kernel import bounds, independence, ir, passes
+from spar.kernel.bounds import Bounds
+from spar.kernel.frontend import Compiled, Refused, compile_loop
+from spar.kernel.host import Bound
+from spar.kernel.independence import Use
+from spar.kernel.ranges import Analyser
+
+MAX_FORMS = 32  # kept for one loop
+MAX_BAKED_FORMS = 4  # after these, a "constant" that keeps changing becomes a parameter
+MAX_PROGRAMS = 3  # for one schedule; later ones assume only what all before them did
+MAX_PROOFS = 4096
+MIN_RUN = 4  # items whose integers step evenly, from which they are analysed as one
+
+_compiling = threading.RLock()
+
+
+class Proof(NamedTuple):
+    """What range analysis has shown for a launch."""
+
+    facts: passes.Facts
+    counts: tuple[int, ...]  # of the levels with a fixed length; none if there is nothing to do
+    levels: int  # how many of them are independent
+    obstacle: ir.Buffer | None
+    uses: tuple[Use, ...]
+    schedules: dict[Device, Schedule]
+
+
+class Variant(NamedTuple):
+    facts: passes.Facts
+    program: Program
+    has_guards: bool
+
+
+class Form:
+    """A loop compiled for one set of types."""
+
+    def __init__(self, compiled: Compiled) -> None:
+        self.compiled, self.kernel, self.bind = compiled, compiled.kernel, compiled.bind
+        self._analyser = Analyser(self.kernel)
+        whole = [n for n, param in enumerate(self.kernel.params) if param.type.kind != "f"]
+        self._exact = [n for n in whole if self.kernel.params[n] in self._analyser.shaping]
+        self._rough = [n for n in whole if n not in self._exact]
+        self._proofs: dict[Hashable, Proof] = {}
+        self._variants: dict[tuple[Device, Schedule], list[Variant]] = {}
+        self._chosen: dict[tuple[Device, Schedule, passes.Facts], Variant] = {}
+        loaded, stored = (ir.buffers_of(kind, self.kernel.body) for kind in (ir.Load, ir.Store))
+        self.written = [n for n, buffer in enumerate(self.kernel.buffers) if buffer in stored]
+        self.updated = [n for n in self.written if self.kernel.buffers[n] in loaded]
+        self.spans = sum(isinstance(s, ir.Span) for s in ir.walk(self.kernel.body))
+        self.may_be_inconclusive = any(
+            part.form == "checked" or (part.form == "picked" and len(target.parts) > 1)
+            for target in compiled.targets
+            for part in target.parts
+        )
+
+    def prove(self, batch: Sequence[Bound], vouched: tuple[int, ...]) -> Iterator[tuple[Proof, int]]:
+        """For each item, a proof and the item's number within it. One proof serves as many as it can."""
+        rough = tuple([_size_class([each[0][n] for each in batch]) for n in self._rough])
+        keys = [tuple([each[0][n] for n in self._exact]) for each in batch]
+        start = 0
+        while start < len(keys):
+            count, steps = _even_run(keys, start)
+            if not any(steps):
+                yield from itertools.repeat((self._proof(keys[start], (), 1, rough, vouched), 0), count)
+            elif (
+                count >= MIN_RUN
+                and (proof := self._proof(keys[start], steps, count, rough, vouched)).levels == self.spans
+            ):
+                yield from zip(itertools.repeat(proof), range(count))
+            else:
+                count = count if count >= MIN_RUN else 1
+                yield from (
+                    (self._proof(key, (), 1, rough, vouched), 0) for key in keys[start : start + count]
+                )
+            start += count
+
+    def _proof(
+        self,
+        exact: tuple[Any, ...],
+        steps: tuple[int, ...],
+        items: int,
+        rough: tuple[Bounds, ...],
+        vouched: tuple[int, ...],
+    ) -> Proof:
+        key = (exact, steps, items, rough, vouched)
+        if proof := self._proofs.get(key):
+            return proof
+        params, buffers = self.kernel.params, self.kernel.buffers
+        known = {params[n]: size for n, size in zip(self._rough, rough, strict=True)}
+        for n, value, step in itertools.zip_longest(self._exact, map(int, exact), steps):
+            known[params[n]] = bounds.index_of(0, items, value, step) if step else bounds.point(value)
+        found = self._analyser.analyse(known, items)
+        levels, obstacle = independence.parallel_levels(found, [buffers[n] for n in vouched])
+        uses = tuple(independence.use_of(buffer, found) for buffer in buffers)
+        if len(self._proofs) >= MAX_PROOFS:
+            self._proofs.clear()
+            self._chosen.clear()
+        proof = self._proofs[key] = Proof(found.facts, found.counts[1:], levels, obstacle, uses, {})
+        return proof
+
+    def variant(self, device: Device, schedule: Schedule, facts: passes.Facts) -> Variant:
+        """A program that assumes nothing but these facts."""
+        if chosen := self._chosen.get((device, schedule, facts)):
+            return chosen
+        with _compiling:
+            known = self._variants.setdefault((device, schedule), [])
+            chosen = max((v for v in known if v.facts <= facts), key=lambda v: len(v.facts), default=None)
+            if chosen is None:
+                assumed = (
+                    facts.intersection(*[v.facts for v in known]) if len(known) >= MAX_PROGRAMS else facts
+                )
+                kernel = passes.specialise(self.kernel, assumed, schedule.levels)
+                has_guards = any(isinstance(s, ir.Guard) for s in ir.walk(kernel.body))
+                known.append(chosen := Variant(assumed, device.compile(kernel, schedule), has_guards))
+            self._chosen[device, schedule, facts] = chosen
+            return chosen
+
+
+def _size_class(values: list[Any]) -> Bounds:
+    low, high = int(min(values)), int(max(values))
+    size = 1 << max(high, ~low).bit_length()
+    return Bounds(min(low, 1) if low >= 0 else -size, size - 1)
+
+
+def _even_run(keys: list[tuple[Any, ...]], start: int) -> tuple[int, tuple[int, ...]]:
+    """How many keys from `start` on differ from each to the next by the same steps."""
+
+    def steps_at(n: int) -> tuple[int, ...]:
+        return (
+            ()
+            if keys[n] == keys[n - 1]
+            else tuple([int(b) - int(a) for a, b in zip(keys[n - 1], keys[n], strict=True)])
+        )
+
+    stop = start + 1
+    steps = steps_at(stop) if stop < len(keys) else ()
+    while stop < len(keys) and steps_at(stop) == steps:
+        stop += 1
+    return stop - start, steps
+
+
+class _Loop:
+    def __init__(self, code: CodeType) -> None:
+        self.code = code  # keeps its identity from being reused
+        self.forms: list[Form | Refused] = []  # the newest first
+        self.has_warned = False
+
+
+_loops: dict[int, _Loop] = {}  # by the code's identity, since equal code may come from different files
+
+
+def _loop_of(code: CodeType) -> _Loop:
+    return _loops.get(id(code)) or _loops.setdefault(id(code), _Loop(code))
+
+
+def first_warning(code: CodeType) -> bool:
+    with _compiling:
+        loop = _loop_of(code)
+        is_first, loop.has_warned = not loop.has_warned, True
+        return is_first
+
+
+def bind(loop: Any, items: Any, limit: int, memo: dict[int, Any]) -> tuple[Form | Refused, Bound]:
+    """The loop's form for the current values, compiled if need be, and its arguments."""
+    known = _loop_of(loop.__code__)
+    for form in known.forms:
+        if bound := form.bind(loop, items, limit, memo):
+            return form, bound
+    with _compiling:
+        for form in known.forms:  # another thread may have compiled it meanwhile
+            if bound := form.bind(loop, items, limit, memo):
+                return form, bound
+        compiled = compile_loop(loop, items, bake_constants=len(known.forms) < MAX_BAKED_FORMS)
+        form = compiled if isinstance(compiled, Refused) else Form(compiled)
+        if not (bound := form.bind(loop, items, limit, memo)):
+            return Refused(form.bind, "a value that it reads changes each time it is read"), ((), (), ())
+        known.forms = [form, *known.forms[: MAX_FORMS - 1]]
+        return form, bound

@@ -1,0 +1,58 @@
+"""Whether arrays that a kernel knows as different share memory in this launch."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+from spar.devices.base import Array, Job
+
+MAX_WORK = 10_000  # for NumPy's exact test, which can take exponential time
+
+
+def overlapping(arrays: Sequence[Array], written: Sequence[int]) -> tuple[int, int] | None:
+    """A written array that overlaps itself or another, and that other."""
+    for n in written:
+        array = arrays[n]
+        if array.base is not None and _overlaps_itself(array):
+            return n, n
+        for m, other in enumerate(arrays):
+            apart = other.base is None and array.base is None and other is not array
+            if m != n and not apart and np.may_share_memory(array, other, max_work=MAX_WORK):
+                return n, m
+    return None
+
+
+def _overlaps_itself(array: Array) -> bool:
+    if array.flags.forc:
+        return False
+    extent = array.itemsize
+    for stride, size in sorted(
+        (abs(stride), size) for stride, size in zip(array.strides, array.shape, strict=True)
+    ):
+        if size > 1 and stride < extent:
+            return True
+        extent += stride * (size - 1)
+    return False
+
+
+def jobs_interfere(jobs: Sequence[Job]) -> bool:
+    """Whether one job may write where another reads or writes."""
+    spans = []
+    for n, job in enumerate(jobs):
+        for array, use in zip(job.arrays, job.uses, strict=True):
+            for region, writes in ((use.touched, False), (use.written, True)):
+                if region and (part := array[region.at(job.item)]).size:
+                    spans.append((*byte_bounds(part), n, writes))
+    # For reads and for writes: where the spans so far end, for the two jobs that reach furthest.
+    ends: tuple[dict[int, int], dict[int, int]] = {}, {}
+    for start, end, n, writes in sorted(spans):
+        if any(start < other_end for other, other_end in ends[not writes].items() if other != n):
+            return True
+        own = ends[writes]
+        own[n] = max(end, own.get(n, 0))
+        if len(own) > 2:
+            del own[min(own, key=own.__getitem__)]
+    return False

@@ -1,0 +1,144 @@
+"""Plain Python is the oracle: a test runs one function both ways, and compares everything."""
+
+import copy
+import importlib.util
+import traceback
+import warnings
+from functools import cache
+
+import numpy as np
+import pytest
+
+import spar
+from spar import devices
+from spar.devices.cpu.device import CpuDevice
+from spar.devices.cuda.source import source_of
+from spar.runtime import dispatch
+
+
+@cache
+def has_gpu():
+    try:
+        return bool(devices.get("cuda", 0))
+    except spar.DeviceError:
+        return False
+
+
+def describe(value):
+    """Equal only for the same types and the same bits, every NaN counting as one."""
+    if isinstance(value, np.ndarray):
+        return "array", value.dtype.str, value.shape, repr(value.tolist())
+    if isinstance(value, tuple | list):
+        return type(value).__name__, [describe(item) for item in value]
+    if isinstance(value, dict):
+        return {key: describe(item) for key, item in value.items()}
+    if hasattr(value, "__dict__") and not callable(value):
+        return type(value).__name__, describe(vars(value))
+    return type(value).__name__, repr(value) if not callable(value) else None
+
+
+def assert_close(got, want, tolerance):
+    assert type(got) is type(want)
+    if isinstance(want, tuple | list):
+        for pair in zip(got, want, strict=True):
+            assert_close(*pair, tolerance)
+    elif want is not None:
+        assert np.asarray(got).dtype == np.asarray(want).dtype
+        np.testing.assert_allclose(got, want, rtol=tolerance, atol=tolerance)
+
+
+class Oracle:
+    def __init__(self, monkeypatch):
+        self.launches = []  # each as (device, schedule, jobs, has_guards)
+        self.interpreted = 0
+        variant, interpret = dispatch.Form.variant, dispatch._interpret
+
+        def spy_on_variant(form, device, schedule, facts):
+            found = variant(form, device, schedule, facts)
+
+            class Spy:
+                def run(_, jobs):
+                    self.launches.append((device, schedule, len(jobs), found.has_guards))
+                    return found.program.run(jobs)
+
+            return found._replace(program=Spy())
+
+        def spy_on_interpreter(item, start):
+            self.interpreted += 1
+            interpret(item, start)
+
+        monkeypatch.setattr(dispatch.Form, "variant", spy_on_variant)
+        monkeypatch.setattr(dispatch, "_interpret", spy_on_interpreter)
+
+    def both(self, function, *args, compiled=None):
+        """For plain Python and for spar: what was returned or raised, and the arguments afterwards."""
+        outcomes = []
+        self.launches.clear()
+        self.interpreted = 0
+        for version in (function, compiled or spar.parallel(function)):
+            own = copy.deepcopy(args)
+            with warnings.catch_warnings(record=True) as caught:
+                warnings.simplefilter("always")
+                try:
+                    outcomes.append((version(*own), own))
+                except Exception as error:
+                    outcomes.append((error, own))
+        self.warnings = [str(each.message) for each in caught if each.category is spar.PerformanceWarning]
+        return outcomes
+
+    def same(self, function, *args, tolerance=0, warns=None):
+        """Asserts the same result and effects; and, unless it `warns`, that all of it ran compiled."""
+        want, got = self.both(function, *args)
+        for value, _ in (want, got):
+            if isinstance(value, Exception):
+                raise value
+        if warns:
+            assert len(self.warnings) == 1 and warns in self.warnings[0], self.warnings
+        else:
+            assert not self.warnings and not self.interpreted
+            assert self.launches and not any(schedule.in_order for _, schedule, *_ in self.launches)
+        if tolerance:
+            assert_close(got, want, tolerance)
+        else:
+            assert describe(got) == describe(want)
+        return got[0]
+
+    def raises(self, kind, function, *args):
+        """Asserts the same error from the same line, found by compiled code."""
+        (want, _), (got, _) = self.both(function, *args)
+        assert type(want) is kind, repr(want)
+        assert (type(got), str(got)) == (kind, str(want))
+        assert len({traceback.extract_tb(error.__traceback__)[-1][:2] for error in (want, got)}) == 1
+        assert self.launches and not self.warnings
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request, monkeypatch):
+    """With no GPU, "cuda" runs on the CPU, but each kernel must also get through NVRTC."""
+    if request.param == "cuda" and not has_gpu():
+        if not importlib.util.find_spec("cuda"):
+            pytest.skip("neither a GPU nor NVRTC")
+        from spar.devices.cuda.nvrtc import compile_source
+
+        on_cpu = CpuDevice.compile
+
+        def compile_both(self, kernel, schedule):
+            assert compile_source(source_of(kernel), 90).startswith(b"\x7fELF")
+            return on_cpu(self, kernel, schedule)
+
+        monkeypatch.setattr(CpuDevice, "compile", compile_both)
+        monkeypatch.setenv("SPAR_DEVICE", "cpu")
+    else:
+        monkeypatch.setenv("SPAR_DEVICE", request.param)
+    return request.param
+
+
+@pytest.fixture
+def oracle(device, monkeypatch):
+    return Oracle(monkeypatch)
+
+
+@pytest.fixture
+def cpu_oracle(monkeypatch):
+    monkeypatch.setenv("SPAR_DEVICE", "cpu")
+    return Oracle(monkeypatch)
