@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import sys
+import warnings
 from collections.abc import Callable
+from functools import update_wrapper
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, TypeVar, cast
 
@@ -13,35 +15,25 @@ from spar.errors import PerformanceWarning
 Function = TypeVar("Function", bound=Callable[..., Any])
 RUNTIME_GLOBAL = "_spar_runtime"  # where a transformed function finds `spar.runtime`
 
+_twins: dict[int, tuple[CodeType, CodeType | None]] = {}  # a nested `def` is decorated at every call
+
 
 def parallel(function: Function) -> Function:
     """Gives the markers in a function or method their parallel meaning. Goes directly above the `def`."""
-    import linecache
-    import warnings
-    from functools import update_wrapper
-
     from spar import runtime, sources
     from spar.excerpts import refusal
-    from spar.loader import compile_parallel
 
     if not isinstance(function, FunctionType) or hasattr(function, "__wrapped__"):
         caller = sys._getframe(1)
-        problem = (
-            "`spar.parallel` needs a plain function, and this is another decorator's result or no function"
-        )
+        problem = "`spar.parallel` needs a plain function, not another decorator's result"
         raise refusal(caller.f_code.co_filename, caller.f_lineno, problem, "Put it directly above the `def`.")
     code = function.__code__
     if sources.is_generated(code) or code.co_name == "<lambda>":
         return function
-    if not (definition := sources.definition(function)):
-        reason = "it is asynchronous, or its source is missing or has changed"
-        warnings.warn(f"`{code.co_name}` runs sequentially: {reason}", PerformanceWarning, stacklevel=2)
+    if id(code) not in _twins:
+        _twins[id(code)] = code, _twin(function)
+    if not (twin := _twins[id(code)][1]):
         return function
-    text = "".join(linecache.getlines(code.co_filename, function.__globals__))
-    module = compile_parallel(text, code.co_filename, definition.node.lineno, _spar_names(function))
-    if not sources.is_generated(module):
-        return function
-    twin = next(each for each in sources.nested_code(module) if _start(each) == _start(code))
     cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
     function.__globals__[RUNTIME_GLOBAL] = runtime
     closure = tuple(cells[name] for name in twin.co_freevars)
@@ -51,8 +43,28 @@ def parallel(function: Function) -> Function:
     return cast(Function, result)
 
 
-def _start(code: CodeType) -> tuple[str, int]:
-    return code.co_qualname, code.co_firstlineno
+def _twin(function: FunctionType) -> CodeType | None:
+    """The function's parallel code, if it has any."""
+    import linecache
+
+    from spar import sources
+    from spar.loader import compile_parallel
+
+    code = function.__code__
+    if not sources.module_tree(function):
+        message = (
+            f"`{code.co_name}` runs sequentially: its source is missing, or has changed since it was loaded"
+        )
+        warnings.warn(message, PerformanceWarning, stacklevel=3)
+        return None
+    text = "".join(linecache.getlines(code.co_filename, function.__globals__))
+    module = compile_parallel(text, code.co_filename, code.co_firstlineno, _spar_names(function))
+    if not sources.is_generated(module):
+        return None
+    start = code.co_qualname, code.co_firstlineno
+    return next(
+        each for each in sources.nested_code(module) if (each.co_qualname, each.co_firstlineno) == start
+    )
 
 
 def _spar_names(function: FunctionType) -> dict[str, str]:

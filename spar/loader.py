@@ -17,6 +17,17 @@ from spar.positions import located_tree
 _NOT_THE_PROJECT = tuple(os.path.dirname(file) + os.sep for file in (os.__file__, __file__))
 
 
+def compile_plain(source: bytes | str, file: str) -> CodeType:
+    """Python's own word on any syntax error."""
+    try:
+        return compile(source, file, "exec", dont_inherit=True)
+    except SyntaxError as error:
+        error.filename = error.filename or file  # a null byte comes with none
+        raise
+    except (RecursionError, MemoryError):
+        raise SyntaxError("the code is nested too deeply for Python to compile", (file, 1, 0, "")) from None
+
+
 def compile_parallel(
     source: bytes | str, file: str, function_line: int | None = None, known: Mapping[str, str] = {}
 ) -> CodeType:
@@ -25,7 +36,7 @@ def compile_parallel(
     def build() -> bytes:
         from spar.rules import transform
 
-        code = compile(source, file, "exec", dont_inherit=True)  # Python's own word on any syntax error
+        code = compile_plain(source, file)
         text = source if isinstance(source, str) else decode_source(source)
         if generated := transform(text, file, function_line, known):
             from warnings import catch_warnings

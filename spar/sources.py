@@ -18,6 +18,12 @@ class Definition(NamedTuple):
     owner: str | None  # the enclosing class, which mangles private names
 
 
+def mangled(name: str, owner: str | None) -> str:
+    """A name as it is stored when the class `owner` uses it."""
+    private = name.startswith("__") and not name.endswith("__")
+    return f"_{owner.lstrip('_')}{name}" if private and owner and owner.strip("_") else name
+
+
 def register(code: CodeType, load_tree: Callable[[], ast.Module]) -> None:
     """Says that `code` was compiled from a generated tree, not from the file that it names."""
     load_once = cache(load_tree)

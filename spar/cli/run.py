@@ -18,11 +18,7 @@ def run_script(script: str, *arguments: str) -> int:
     path = os.path.join(os.getcwd(), script)
     with open(script, "rb") as file:
         source = file.read()
-    try:
-        code = compile_parallel(source, path)
-    except SyntaxError as error:
-        error.filename = error.filename or path  # a null byte or a bad coding line comes with none
-        raise
+    code = compile_parallel(source, path)
     module = ModuleType("__main__")
     loader = ParallelLoader("__main__", path)
     vars(module).update(__file__=path, __cached__=None, __loader__=loader, __builtins__=builtins)
@@ -39,7 +35,7 @@ def run_script(script: str, *arguments: str) -> int:
         report(error)
         return 1
     except BaseException as error:
-        trace = _users_frames(error.__traceback__)
+        trace = _users_frames(error)
         sys.excepthook(type(error), error.with_traceback(trace), trace)
         if not isinstance(error, KeyboardInterrupt):
             return 1
@@ -48,12 +44,16 @@ def run_script(script: str, *arguments: str) -> int:
     return 0
 
 
-def _users_frames(trace: TracebackType | None) -> TracebackType | None:
-    entries = []
+def _users_frames(error: BaseException) -> TracebackType | None:
+    """Without spar's frames on the way to the user's. Any beyond them stay, to show a fault of spar's own."""
+    entries, trace = [], error.__traceback__
     while trace:
-        if not trace.tb_frame.f_code.co_filename.startswith(_OWN_FRAMES):
-            entries.append(trace)
+        entries.append(trace)
         trace = trace.tb_next
+    passed_users = isinstance(error, SyntaxError | KeyboardInterrupt)
     for entry in reversed(entries):
-        trace = TracebackType(trace, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
+        own = entry.tb_frame.f_code.co_filename.startswith(_OWN_FRAMES)
+        passed_users |= not own
+        if not (own and passed_users):
+            trace = TracebackType(trace, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
     return trace

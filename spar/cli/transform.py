@@ -7,21 +7,20 @@ import tokenize
 from pathlib import Path
 
 from spar.errors import SparError
+from spar.loader import compile_plain
 from spar.rules import transform
 
 
 def transform_file(script: str, output: str | None) -> None:
-    try:
-        compile(Path(script).read_bytes(), script, "exec", dont_inherit=True)
-    except SyntaxError as error:
-        error.filename = error.filename or script
-        raise
+    compile_plain(Path(script).read_bytes(), script)
     if output and Path(output).exists() and Path(output).samefile(script):
         raise SparError(f"{output} is the script itself: name another file to write to")
     with tokenize.open(script) as file:
         text, encoding = file.read(), file.encoding
     generated = transform(text, script)
-    data = (generated[0] if generated else text).encode(encoding)  # any coding line is still there
+    data = (generated[0] if generated else text).encode(
+        encoding, "backslashreplace"
+    )  # any coding line is still there
     if output:
         Path(output).write_bytes(data)
     else:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import itertools
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
@@ -32,15 +33,16 @@ class Context:
 
 
 def analyse(text: str, file: str, function_line: int | None = None, known: Mapping[str, str] = {}) -> Plan:
-    """The plan for a file, or for only the function whose `def` is on `function_line`."""
+    """The plan for a file, or for only the function that starts on `function_line`."""
     tree = ast.parse(text, file)
     if any(line.startswith("from spar import") and line.endswith(SIGNATURE) for line in text.split("\n")):
         return Plan()
     root: ast.AST = tree
     if function_line is not None:
-        root = next(
-            node for node in ast.walk(tree) if isinstance(node, Function) and node.lineno == function_line
+        functions = (
+            node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)
         )
+        root = next(node for node in functions if [*node.decorator_list, node][0].lineno == function_line)
     deep_line = _too_deep(tree)
     try:
         marks = Marks(Program(tree, file, known), root)
@@ -55,7 +57,7 @@ def analyse(text: str, file: str, function_line: int | None = None, known: Mappi
         return Plan()
     if function_line is None:
         starred = any(isinstance(node, ast.alias) and node.name == "*" for node in ast.walk(tree))
-        plan = Plan(marks.program.fresh("_runtime" if starred else "runtime"), _import_line(tree))
+        plan = Plan(marks.program.fresh("_runtime" if starred else "runtime"), _import_line(marks))
     else:
         plan = Plan(RUNTIME_GLOBAL)
     _Planner(marks, plan).visit([root], Context())
@@ -69,10 +71,16 @@ def _too_deep(tree: ast.Module) -> int | None:
     return next((node.lineno for node in level if isinstance(node, ast.expr | ast.stmt)), None)
 
 
-def _import_line(tree: ast.Module) -> int:
-    body = tree.body[ast.get_docstring(tree) is not None :]
-    first = next(node for node in body if getattr(node, "module", None) != "__future__")
-    return first.lineno
+def _import_line(marks: Marks) -> int:
+    """The last line before the runtime's import: that of spar's own, or else the last before any marker."""
+    line = 0
+    for node in marks.program.tree.body:
+        if any(map(marks.on, ast.walk(node))):
+            break
+        line = node.end_lineno or node.lineno
+        if isinstance(node, ast.Import | ast.ImportFrom) and "spar" in ast.unparse(node).split()[1:2]:
+            break
+    return line
 
 
 class _Planner:
@@ -119,11 +127,10 @@ class _Planner:
                 self.plan.bare.add((each.lineno, name))
         own = context.own
         if own is not None:
-            stage = [each for each in program.enclosing(node) if "stage" in self.marks.on(each)][:1]
-            before = [
-                each for with_ in stage for each in getattr(with_, "body", []) if each.lineno < node.lineno
-            ]
-            own = own | Flow(before, without_targets(context.deferred)).bound
+            siblings = ast.iter_child_nodes(program.parents[node])
+            before = itertools.takewhile(lambda each: each is not node, siblings)
+            if "stage" in self.marks.on(program.parents[node]):
+                own = own | Flow(before, without_targets(context.deferred)).bound
         self.plan.loops.append(
             PureLoop(
                 line=node.lineno,

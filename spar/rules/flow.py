@@ -44,6 +44,10 @@ def iteration(loop: Loop, body: Sequence[ast.AST]) -> list[ast.AST]:
     return [loop.test if isinstance(loop, ast.While) else loop.target, *body]
 
 
+def ignoring(nodes: Iterable[ast.AST]) -> Replacements:
+    return dict.fromkeys(nodes, ())
+
+
 class Flow(ast.NodeVisitor):
     """Follows `nodes` once. Each dictionary maps a name to the line where it first qualifies."""
 

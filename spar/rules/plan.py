@@ -100,7 +100,7 @@ class Stream:
 @dataclass
 class Plan:
     runtime: str = "runtime"  # what generated code calls `spar.runtime`
-    import_line: int | None = None  # the statement that its import goes before
+    import_line: int | None = None  # the line that its import follows
     streams: list[Stream] = field(default_factory=list)
     loops: list[PureLoop] = field(default_factory=list)
     dropped_markers: dict[int, tuple[int, ...]] = field(default_factory=dict)  # places among a `with`'s items

@@ -132,7 +132,8 @@ class Program:
             if isinstance(parent, Loop):
                 yield from (run, iteration(parent, parent.body), parent.orelse)
             elif isinstance(parent, ast.Try | ast.TryStar):
-                yield from (run, parent.orelse, parent.finalbody, *([each] for each in parent.handlers))
+                yield from (run, parent.orelse, parent.finalbody)
+                yield from ([handler] for handler in parent.handlers)
             elif isinstance(parent, ast.With | ast.AsyncWith | Scope):
                 yield run
             else:

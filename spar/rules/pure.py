@@ -16,6 +16,7 @@ _TRANSPARENT = {"enumerate", "zip", "reversed", "ndindex", "product"}
 _DRAW = re.compile(
     r"(numpy\.)?random\.((Random|RandomState|default_rng|Generator)\(\)\.)?(?!default_rng)[a-z]\w*"
 )
+_LAYOUT_ONLY = -1  # in place of a dimension, for a use that reads no element
 _PLAIN_LOOP = "or remove `spar.pure()`."
 
 
@@ -42,7 +43,7 @@ def check_independence(marks: Marks, loop: ast.For, sites: list[Site]) -> None:
             raise program.refuse(
                 line,
                 f"`{name}` is carried from one iteration of a pure loop to the next",
-                f"Put its update under `with spar.reduce():`, assign it first in each iteration, {_PLAIN_LOOP}",
+                f"Update it under `with spar.reduce():`, assign it first in each iteration, {_PLAIN_LOOP}",
                 *([(flow.assigned[name], "it is assigned here")] if flow.assigned[name] != line else []),
             )
     _check_neighbours(program, loop, flow)
@@ -60,7 +61,7 @@ def _check_reductions(program: Program, loop: ast.For, sites: list[Site]) -> Non
         if len({each.update.operator.replace("-", "+") for each in (earlier, site)}) > 1:
             raise program.refuse(
                 site.statement.lineno,
-                f"`{site.path}` is reduced with `{site.update.operator}`, so the order of its updates matters",
+                f"`{site.path}` is reduced with `{site.update.operator}` too, so the order matters",
                 f"Use one variable for each operator, {_PLAIN_LOOP}",
                 (earlier.statement.lineno, f"it is reduced with `{earlier.update.operator}` here"),
             )
@@ -139,22 +140,19 @@ def writes_own_slots(marks: Marks, outer: ast.For, inner: ast.For) -> bool:
         return False
     uses = [node for node in walk_scope([inner]) if isinstance(node, ast.Name) and node.id in written]
     for name in written:
-        slots = {_slot(marks.program, use, outer.target) for use in uses if use.id == name} - {LAYOUT_ONLY}
+        slots = {_slot(marks.program, use, outer.target) for use in uses if use.id == name} - {_LAYOUT_ONLY}
         if len(slots) != 1 or None in slots:
             return False
     return True
-
-
-LAYOUT_ONLY = -1
 
 
 def _slot(program: Program, use: ast.Name, variable: ast.expr) -> int | None:
     """Which dimension of an array's use is indexed by the variable."""
     match program.parents[use]:
         case ast.Attribute(attr=attribute) if attribute in LAYOUT:
-            return LAYOUT_ONLY
+            return _LAYOUT_ONLY
         case ast.Call(func=ast.Name(id="len")):
-            return LAYOUT_ONLY
+            return _LAYOUT_ONLY
         case ast.Subscript(slice=index) if _mentions(index, variable):
             return [ast.unparse(each) for each in _dimensions(index)].index(ast.unparse(variable))
     return None

@@ -72,7 +72,7 @@ def find_sites(marks: Marks, body: list[ast.stmt]) -> list[Site]:
                 raise marks.program.refuse(
                     statement.lineno,
                     "this is not an update that `reduce()` can combine",
-                    "Write `x += v` with one of + - * & | ^, or `x = max(x, v)` with one of min, max, and, or."
+                    "Write `x += v` with one of + - * & | ^, or `x = max(x, v)` with min, max, and, or."
                     " Move anything else out of the block.",
                 )
             sites.append(Site(marker, statement, update))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import itertools
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -107,10 +108,8 @@ class _Rewriter(cst.CSTTransformer):
             return updated_node
         alias = "" if self.runtime == "runtime" else f" as {self.runtime}"
         body = list(updated_node.body)
-        ends = [self.positions[node].end.line for node in original_node.body]
-        place = bisect.bisect_left(ends, line)
-        place += self._line(original_node.body[place]) == line and _must_lead(body[place], place)
-        body[place:place] = self._new(line, f"from spar import runtime{alias}  {SIGNATURE}")
+        place = sum(self._line(node) <= line for node in original_node.body)
+        body[place:place] = self._new(max(line, 1), f"from spar import runtime{alias}  {SIGNATURE}")
         return updated_node.with_changes(body=body)
 
     def leave_Call(self, original_node: cst.Call, updated_node: cst.Call) -> cst.BaseExpression:
@@ -162,7 +161,8 @@ class _Rewriter(cst.CSTTransformer):
             body[place : place + 1] = [*self._leading(line, loop), *made]
         dropped = self.plan.dropped_markers[line]
         items = [item for n, item in enumerate(node.items) if n not in dropped]
-        comments = self._comments(line, node.lpar, node.rpar, *(node.items[n] for n in dropped))
+        removed = [items[-1].comma] if items else [node.lpar, node.rpar]
+        comments = self._comments(line, *removed, *(node.items[n] for n in dropped))
         if items:
             items[-1] = items[-1].with_changes(comma=cst.MaybeSentinel.DEFAULT)
             changed = node.with_changes(items=items, body=self._block(line, body), leading_lines=[])
@@ -233,11 +233,15 @@ class _Rewriter(cst.CSTTransformer):
             definitions.append(self._compound(stage.line, templates.stage_header(plan, stage), body))
         header = f"for {templates.as_tuple(plan.last_inputs)} in {plan.variable}:"
         collector = self._compound(self.lines[loop], header, _trimmed(parts[-1]))
+        pipe = self._compound(line, templates.pipe_header(runtime, plan), [collector])
+        places = itertools.chain([plan.source.line], starts, itertools.repeat(line))
+        for argument, place in zip(pipe.items[0].item.args, places, strict=False):
+            self.generated.add(self._at(place, argument))
         result = [
             self._at(line, cst.EmptyLine(comment=cst.Comment(f"# {plan.pattern.replace('□', '_')}"))),
             *self._new(line, *templates.empty_bindings(plan.unbound)),
             *(node for definition in definitions for node in (definition, self._gap(line))),
-            self._compound(line, templates.pipe_header(runtime, plan), [collector]),
+            pipe,
         ]
         if plan.returns:
             value = f"{runtime}.Return({plan.variable}.value)" if plan.in_stage else f"{plan.variable}.value"
@@ -274,11 +278,3 @@ def _trimmed(block: Iterable[Any]) -> Block:
     while block and isinstance(block[0], cst.EmptyLine) and not block[0].comment:
         del block[0]
     return block
-
-
-def _must_lead(statement: cst.CSTNode, place: int) -> bool:
-    """Whether a line starts with the docstring or a `__future__` import, as in `"Doc."; import spar`."""
-    docstring = matchers.Expr(matchers.SimpleString())
-    future = matchers.ImportFrom(module=matchers.Name("__future__"))
-    first = docstring | future if place == 0 else future
-    return matchers.matches(statement, matchers.SimpleStatementLine([first, matchers.ZeroOrMore()]))

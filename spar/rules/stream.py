@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from spar.rules import closures
-from spar.rules.flow import Flow, iteration, jumps_out, walk_scope
+from spar.rules.flow import Flow, ignoring, iteration, jumps_out, walk_scope
 from spar.rules.marks import Marks
 from spar.rules.plan import Names, Stage, Stream
 from spar.rules.program import looks_up_names
@@ -116,7 +116,7 @@ class StreamFlow:
             self.bound_on_exit[segment] = bound = (bound - _unbinds(segment)) | flow.bound
         self.live = self.program.live_after(self.node, self.loop) & self.variables
         if self.scope is self.program.tree:  # an importer may read any of them
-            pure = {each: [] for each in self.marks.within(self.loop.body, "pure")}  # type: ignore[var-annotated]
+            pure = ignoring(self.marks.within(self.loop.body, "pure"))
             self.live |= Flow(iteration(self.loop, self.loop.body), {**skipped, **pure}).assigned.keys()
         if self.last:  # a closure made there reads the variables themselves, whenever it is called
             self.live |= self.variables & set().union(*self.flows[self.last].closures.values())
@@ -197,9 +197,9 @@ class StreamFlow:
         reread = set()
         for run in self.program.continuations(self.node):
             attributes = [node for node in walk_scope(run) if isinstance(node, ast.Attribute)]
-            harmless = {node: [] for node in attributes if node.attr in _HARMLESS_AFTER_BREAK}  # type: ignore[var-annotated]
+            harmless = ignoring(node for node in attributes if node.attr in _HARMLESS_AFTER_BREAK)
             rewound = {ast.unparse(node.value) for node in attributes if node.attr == "seek"}
-            reread |= (Flow(run, {**harmless}).exposed.keys() & used) - rewound
+            reread |= (Flow(run, harmless).exposed.keys() & used) - rewound
         return reread & self.program.variables(self.scope)
 
     def describe(self, rule: str, pattern: str) -> Stream:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from spar.rules.plan import Arguments, Bindings, Names, PureLoop, Stage, Stream
+from spar.sources import mangled
 
 
 def as_tuple(names: Names) -> str:
@@ -44,7 +45,7 @@ def outputs(runtime: str, stage: Stage) -> str:
 
 def pipe_header(runtime: str, stream: Stream) -> str:
     def quoted(names: Names) -> str:
-        return f'"{" ".join(_mangled(name, stream.owner) for name in names)}"'
+        return f'"{" ".join(mangled(name, stream.owner) for name in names)}"'
 
     def listed(**groups: Names) -> Arguments:
         return tuple((keyword, quoted(names)) for keyword, names in groups.items() if names)
@@ -66,8 +67,3 @@ def pipe_header(runtime: str, stream: Stream) -> str:
 
 def _call(function: str, positional: Iterable[str], keywords: Arguments) -> str:
     return f"{function}({', '.join([*positional, *(f'{name}={value}' for name, value in keywords)])})"
-
-
-def _mangled(name: str, owner: str | None) -> str:
-    private = name.startswith("__") and not name.endswith("__")
-    return f"_{owner.lstrip('_')}{name}" if private and owner and owner.strip("_") else name

@@ -5,10 +5,14 @@ from __future__ import annotations
 import itertools
 import sys
 from collections import deque
+from contextlib import suppress
 from types import CodeType
+from typing import Any
 from weakref import WeakKeyDictionary
 
 from spar.runtime.items import Item
+
+_SMALL = 64
 
 
 class BatchSize:
@@ -71,26 +75,21 @@ class Window:
             self.items = max(self._fewest, min(self.MOST_ITEMS, int(self.MOST_BYTES / self._weight)))
 
 
-def weight(value: object, depth: int = 3) -> int:
-    """Roughly the bytes that a value keeps alive, from a sample of its parts. Runs none of the user's code."""
+def weight(value: Any, depth: int = 3) -> int:
+    """Roughly the bytes that a value keeps alive, judged by a sample of its parts."""
     kind = type(value)
     if kind in (int, float, str, bytes, bytearray):
         return sys.getsizeof(value)
     if kind is memoryview or hasattr(kind, "__dlpack__"):
         size = getattr(value, "nbytes", 0)
         return size if isinstance(size, int) else 0
-    if depth:
-        for container in (dict, list, tuple, deque, set):
-            if issubclass(kind, container):
-                parts = dict.values(value) if container is dict else value  # type: ignore[arg-type]
-                try:
-                    sample = list(
-                        itertools.islice(iter(parts) if container is dict else container.__iter__(parts), 8)
-                    )  # type: ignore
-                except RuntimeError:  # the next stage is already changing it
-                    return 64
-                each = sum(weight(part, depth - 1) + 8 for part in sample) // max(len(sample), 1)
-                return 64 + each * container.__len__(value)  # type: ignore
-        if kind.__dictoffset__:
+    container: Any = next((each for each in kind.__mro__ if each in (dict, list, tuple, deque, set)), None)
+    if depth and container:
+        with suppress(RuntimeError):  # the next stage may be changing it already
+            parts = dict.values(value) if container is dict else container.__iter__(value)
+            sample = [weight(part, depth - 1) + 8 for part in list(itertools.islice(parts, 8))]
+            return _SMALL + sum(sample) * int(container.__len__(value)) // max(len(sample), 1)
+    elif depth and kind.__dictoffset__:
+        with suppress(AttributeError):
             return weight(object.__getattribute__(value, "__dict__"), depth)
-    return 64
+    return _SMALL

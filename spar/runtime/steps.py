@@ -5,7 +5,8 @@ from __future__ import annotations
 import operator
 import sys
 from collections.abc import Callable, Iterable
-from typing import Any
+from types import FunctionType
+from typing import Any, cast
 
 from spar.arguments import check_arguments
 from spar.settings import workers
@@ -27,7 +28,7 @@ class Step:
         state: str = "",
         guards: str = "",
     ) -> None:
-        self.function, self.code = function, function.__code__
+        self.function, self.code = cast(FunctionType, function), function.__code__
         self.place = self.code.co_filename, self.code.co_firstlineno
         check_arguments(
             *self.place,

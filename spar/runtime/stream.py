@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextvars
-import itertools
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -35,6 +34,8 @@ class Stream:
         keeps: Callable[[], object] = lambda: None,
         reread: str = "",
     ) -> None:
+        from spar.runtime.hazards import check_hazards, check_reread  # a lone pure loop starts without them
+
         self._steps: list[Step] = list(steps[:-1])
         self._last: Last = steps[-1]
         source = self._steps[0]
@@ -43,13 +44,16 @@ class Stream:
         )
         source.main_thread = main_thread
         self._scope, self._ordered = Scope(keeps), ordered
+        check_reread(reread.split(), source, sys._getframe(1))
+        check_hazards(self._steps, self._scope, sys._getframe(1), shared)
         self.exhausted = self.returned = False
         self.value: Any = None  # of a stage's `return`
         self._lock = threading.RLock()  # the collector may close an abandoned generator on any thread
         self._wakeup = threading.Condition(self._lock)
         self._workers: list[Worker] = []
         self._threads: list[tuple[threading.Thread, Worker]] = []
-        self._crash: BaseException | None = None
+        self._failure: BaseException | None = None  # of the user's code
+        self._crash: BaseException | None = None  # of anything else
 
     def __enter__(self) -> Stream:
         steps = self._steps
@@ -80,6 +84,8 @@ class Stream:
         thread.start()
 
     def _run(self, worker: Worker) -> None:
+        # At exit Python closes a `sys.stdin` that nothing holds, and aborts if a stuck source is reading it.
+        _held = sys.stdin
         try:
             worker.run()
             worker.close()
@@ -104,36 +110,30 @@ class Stream:
             if worker.step.main_thread:
                 worker.close()
         self._workers, self._threads, self._steps = [], [], []
+        if self._failure is not None:  # raised here, since the caller's `for` would swallow a StopIteration
+            try:
+                raise self._failure
+            finally:
+                self._failure = None
 
     def __iter__(self) -> Iterator[tuple[Any, ...]]:
-        # An exception raised inside a generator would turn StopIteration into RuntimeError.
-        return itertools.chain(self._items(), iter(self._conclude, None))
-
-    def _items(self) -> Iterator[tuple[Any, ...]]:
         channel, names, count = self._workers[-1].output, self._steps[-1].gives, len(self._last.takes)
         items: list[Any] = []
         while not channel.final:
             items = self._next_items(len(items))
             for item in items:
                 if type(item) is not tuple:
-                    self._land(item.values)
+                    self._land(bound(names, item))
                 elif count == len(names):
                     yield item
                 else:
                     self._land(bound(names, item))
                     yield item[:count]
-
-    def _conclude(self) -> None:
-        final = self._workers[-1].output.final
-        assert final is not None
+        final = channel.final
         self._land(final.values)
-        if isinstance(final, Failure):
-            raise final.value
-        self.exhausted, self.returned, self.value = (
-            isinstance(final, End),
-            isinstance(final, Return),
-            final.value,
-        )
+        self._failure = final.value if isinstance(final, Failure) else None
+        self.exhausted, self.returned = isinstance(final, End), isinstance(final, Return)
+        self.value = final.value if self.returned else None
 
     def _land(self, values: dict[str, Any]) -> None:
         """Does to the caller's variables what the earlier stages did for one item."""

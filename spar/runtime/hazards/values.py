@@ -1,0 +1,129 @@
+"""What the hazard check knows of a value. It looks at live objects but never runs their code."""
+
+from __future__ import annotations
+
+import ast
+from collections import deque
+from collections.abc import Hashable
+from types import FunctionType, MemberDescriptorType
+from typing import Any, NamedTuple
+
+MISSING: Any = object()
+IMMUTABLE = (int, float, complex, str, bytes, type(None), frozenset, range)
+CONTAINERS = (list, dict, set, deque, bytearray, memoryview)
+
+
+class Counted(NamedTuple):
+    """An index that differs for each item: `value` where it is known, moving by `step` an item."""
+
+    value: int | None = None
+    step: int = 1
+
+
+class Fixed(NamedTuple):
+    value: Hashable
+
+
+SOME = "some"  # an index that comes from the item's data
+SIZE = "size"  # no element, only how many there are
+Key = Counted | Fixed | str | None  # None: any part, or all of them
+
+
+def overlap(first: Key, second: Key) -> bool:
+    """Whether one item's index and the next item's visibly reach the same part."""
+    match first, second:
+        case (None, _) | (_, None):
+            return True
+        case Counted(int(a), step), Counted(int(b), _):
+            return (a - b) % step == 0 and 0 <= (a - b) // step < 8  # `x[i - 2]` meets an item further back
+        case Fixed(a), Fixed(b):
+            return a == b
+    return False
+
+
+class Value:
+    """An object. Two values with equal `identity` are the same object, or views of it."""
+
+    __slots__ = ("call", "identity", "index", "key", "kind", "live", "parts")
+
+    def __init__(
+        self,
+        kind: type | None = None,
+        *,
+        identity: Hashable = None,
+        live: Any = MISSING,
+        key: Key = None,
+        index: Key = SOME,
+        parts: dict[Any, Value] | None = None,
+        call: Closure | tuple[Value, Value] | None = None,
+    ) -> None:
+        self.kind, self.live = kind, live
+        self.identity = self if identity is None else identity
+        self.key = key  # which part of the object this view or element is
+        self.index = index  # what it selects when used as an index
+        self.parts = parts or {}  # of a container made in the stream
+        self.call = call  # a function defined in the stream, or a function with its `self`
+
+    def is_a(self, *kinds: type) -> bool:
+        return self.kind is not None and issubclass(self.kind, kinds)
+
+    def comes_from(self, package: str, *names: str) -> bool:
+        """Whether its class is one of a package's, which need not have been imported."""
+        classes = self.kind.__mro__ if self.kind else ()
+        return any(c.__name__ in names and str(c.__module__).split(".")[0] == package for c in classes)
+
+    @property
+    def is_array(self) -> bool:
+        return self.is_a(memoryview) or self.comes_from("numpy", "ndarray")
+
+    @property
+    def is_container(self) -> bool:
+        return self.is_a(*CONTAINERS) or self.is_array
+
+    @property
+    def is_random_generator(self) -> bool:
+        seeded = self.comes_from("_random", "Random") and not self.comes_from("random", "SystemRandom")
+        return seeded or self.comes_from("numpy", "RandomState", "Generator")
+
+    @property
+    def is_lock(self) -> bool:
+        guards = ("Condition", "Semaphore", "_RLock")
+        return self.comes_from("_thread", "lock", "RLock") or self.comes_from("threading", *guards)
+
+    def view(self, key: Key = None, kind: type | None = None) -> Value:
+        return Value(kind or self.kind, identity=self.identity, key=self.key or key)
+
+
+class Frame:
+    """The variables of one call."""
+
+    def __init__(self, function: FunctionType, owner: str | None, parent: Frame | None = None) -> None:
+        self.function, self.owner, self.parent = function, owner, parent
+        self.file = function.__code__.co_filename
+        self.cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+        self.locals = frozenset((*function.__code__.co_varnames, *function.__code__.co_cellvars))
+        self.variables: dict[str, Value] = {}
+        self.outer: set[str] = set()  # declared `global` or `nonlocal`
+        self.first: Value | None = None  # `self`
+        self.result: Value | None = None
+        self.yielded: list[Value] = []
+        self.feeds_stream = False  # its `yield` ends an item's turn in the source
+
+
+class Closure(NamedTuple):
+    node: ast.FunctionDef | ast.Lambda
+    frame: Frame
+
+
+def class_attribute(classes: tuple[type, ...], name: str) -> Any:
+    return next((vars(each)[name] for each in classes if name in vars(each)), MISSING)
+
+
+def own_attribute(instance: object, name: str) -> Any:
+    slot = class_attribute(type(instance).__mro__, name)
+    try:
+        if type(slot) is MemberDescriptorType:
+            return slot.__get__(instance)
+        return object.__getattribute__(instance, "__dict__").get(name, MISSING)
+    except AttributeError:
+        return MISSING
