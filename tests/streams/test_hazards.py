@@ -1,0 +1,238 @@
+"""Shared objects that a pipeline would change are refused, and safe programs that look like them are not."""
+
+import textwrap
+
+import pytest
+
+from tests.streams.oracle import assert_refused, assert_same, cases
+
+SETUP = """
+log, table, rows, cells = [], {}, np.zeros((12, 3)), [0] * 12
+counts, lock, rng = collections.Counter(), threading.Lock(), np.random.default_rng(1)
+class Box:
+    def __init__(self):
+        self.a, self.b, self.items = 0, 0, []
+    def bump(self):
+        self.a += 1
+    @property
+    def level(self):
+        return self.a
+    def __call__(self, x):
+        self.items.append(x)
+def fill(target, k):
+    target[k] = k
+box, boxes = Box(), [Box() for _ in range(12)]
+"""
+
+
+def program(source, farm, last, arguments=""):
+    source, farm, last = (textwrap.indent(text, " " * n) for text, n in ((source, 8), (farm, 12), (last, 12)))
+    return (
+        f"{SETUP}with to_stream({arguments}):\n    for i in range(12):\n{source}\n"
+        f"        with stage(replicate=3):\n{farm}\n        with stage():\n{last}\n"
+        "print(log, sorted(table.items()), rows.sum(), cells, sorted(counts.items()), box.a, box.b)\n"
+    )
+
+
+@pytest.mark.parametrize(
+    ("source", "farm", "last"),
+    [
+        ("pass", "log.append(i)  # !", "pass"),
+        ("pass", "add = log.append\nadd(i)  # !", "pass"),
+        ("pass", "counts[i % 3] += 1  # !", "pass"),
+        ("pass", "table[i % 3] = table.get(i % 3, 0) + 1  # !", "pass"),
+        ("pass", "cells[0] = i  # !", "pass"),
+        ("pass", "for k in range(3):\n    cells[k] = i  # !", "pass"),
+        ("pass", "with pure():\n    for k in range(3):\n        cells[k] = i  # !", "pass"),
+        ("pass", "cells[i] = cells[i - 1] + 1  # !", "pass"),
+        ("pass", "np.add(rows, 1, out=rows)  # !", "pass"),
+        ("pass", "x = rng.random()  # !", "pass"),
+        ("pass", "box.b = i  # !", "pass"),
+        ("pass", "for each in boxes:\n    each.b += 1  # !", "pass"),
+        ("pass", "cells[i] = 1  # !", "x = sum(cells)  # !"),
+        ("n = len(log)  # !", "pass", "log.append(i)  # !"),
+        ("n = box.level", "pass", "box.a = i  # !"),
+        ("view = rows[0]\nview[:] = i  # !", "x = view.sum()  # !", "pass"),
+        ("log.append(i)  # !\nalias = {'all': log}", "x = str(alias)  # !", "pass"),
+    ],
+)
+def test_shared_change_is_refused(source, farm, last):
+    assert_refused(program(source, farm, last), "shared=")
+
+
+@pytest.mark.parametrize(
+    ("call", "line"), [("box.bump()", "self.a += 1"), ("box(i)", "self.items.append(x)")]
+)
+def test_change_inside_a_method_is_refused(call, line):
+    assert_refused(
+        program("pass", call, "pass").replace(line, f"{line}  # !"), "a replicated stage changes it"
+    )
+
+
+@pytest.mark.parametrize(
+    ("source", "farm", "last"),
+    [
+        ("pass", "cells[i] = i", "log.append(cells[i] + cells[max(i - 1, 0)])"),
+        ("pass", "cells[i] += i", "log.append(len(cells))"),
+        ("pass", "fill(cells, i)", "pass"),
+        ("pass", "table[str(i)] = i", "log.append(table[str(i)])"),
+        ("pass", "for k in range(rows.shape[1]):\n    rows[i, k] = k", "log.append(rows[i].sum())"),
+        ("pass", "rows[i : i + 1] += 1", "pass"),
+        ("row = rows[i]", "row += i\nrow.sort()", "log.append(row.sum())"),
+        ("pass", "boxes[i].bump()\nboxes[i](i)", "log.append(boxes[i].a)"),
+        ("own = Box()", "own.bump()\nown(i)", "own.bump()\nlog.append(own.level)"),
+        ("box.a += 1\nn = box.a", "x = n + 1", "box.b += x"),
+        ("cells[0] += 1\nn = cells[0]", "n += 1", "log.append(n)"),
+        ("rows[0, 0] += 1\nn = rows[0, 0]", "x = n * 2", "log.append(x)"),
+        ("table['a'] = i", "pass", "table['b'] = i"),
+        ("log.append(i)\nsome = log[-2:]\nevery = log.copy()", "x = sum(some) + sum(every)", "box.b += x"),
+        ("box.items = [i]\nown = box.items", "own.append(1)", "log.append(own)"),
+        ("pass", "with lock:\n    counts[i % 3] += 1", "pass"),
+        ("pass", "with reduce():\n    counts[i % 3] += 1", "log.append(counts[0])"),
+        ("x = rng.random()", "y = np.random.default_rng(i).random()", "log.append(x + y)"),
+        (
+            "pass",
+            "import math\ntry:\n    x = math.log(i)\nexcept ValueError as e:\n    x = str(e)",
+            "log.append(x)",
+        ),
+    ],
+)
+def test_safe_sharing_is_accepted(source, farm, last):
+    assert_same(program(source, farm, last))
+
+
+@pytest.mark.parametrize(
+    ("shared", "farm"), [("table", "table.update({i: i})"), ("random", "random.random()")]
+)
+def test_shared_vouches(shared, farm):
+    assert_same(program("pass", farm, "pass", f"shared=({shared},)"))
+
+
+REFUSED = """
+== `batch` is changed by one stage
+def batches():
+    batch = []
+    for n in range(9):
+        batch.append(n)
+        if len(batch) == 3:
+            yield batch
+            batch.clear()
+with to_stream():
+    for k, chunk in enumerate(batches()):
+        with stage():
+            print(sum(chunk))  # !
+== `buffer` is changed by one stage
+buffer = None
+with to_stream():
+    for i in range(9):
+        if buffer is None:
+            buffer = np.zeros(3)
+        buffer[:] = i  # !
+        with stage():
+            print(buffer.sum())  # !
+== `self.buffer` is changed by one stage
+class Reader:
+    buffer = bytearray(1)
+    def __iter__(self):
+        return self
+    def __next__(self):
+        self.buffer[0] += 1  # !
+        return self.buffer
+with to_stream():
+    for data in Reader():
+        with stage():
+            print(bytes(data))  # !
+            break
+== `calls` is changed by one stage
+def main():
+    calls = 0
+    def count():
+        nonlocal calls
+        calls += 1  # !
+    with to_stream():
+        for i in range(9):
+            count()
+            with stage():
+                print(calls)  # !
+main()
+== `lines` is read again
+lines = iter("abcdef")
+with to_stream():  # !
+    for line in lines:
+        with stage():
+            if line == "b":
+                break
+print(list(lines))
+"""
+SAFE = """
+== a batch that is handed over and started afresh
+def batches():
+    batch = []
+    for n in range(20):
+        batch.append(n)
+        if len(batch) == 3:
+            yield batch
+            batch = []
+    if batch:
+        yield batch
+pending = []
+with to_stream():
+    for chunk in batches():
+        pending.append(chunk)
+        if len(pending) < 2:
+            continue
+        full, pending = pending, []
+        with stage(replicate=2):
+            full.sort(reverse=True)
+        print(full)
+== a kept item that nobody edits
+previous = np.zeros(2)
+with to_stream():
+    for i in range(5):
+        frame = np.full(2, i)
+        with stage():
+            change = frame - previous
+            previous = frame
+        change += 1
+        print(change, frame)
+== a function of the last stage reads the loop's variables
+def show():
+    print(i, x)
+with to_stream():
+    for i in range(5):
+        with stage(replicate=2):
+            x = i * i
+        show()
+== a list is read again after a late break
+lines = list("abcdef")
+with to_stream():
+    for line in lines:
+        with stage():
+            if line == "b":
+                break
+print(lines)
+== queues, loggers, caches and recursion
+import functools, logging, queue
+done, logger = queue.Queue(), logging.getLogger("test")
+@functools.cache
+def cube(n):
+    return n**3
+def fib(n):
+    return n if n < 2 else fib(n - 1) + fib(n - 2)
+with to_stream():
+    for i in range(9):
+        with stage(replicate=2):
+            logger.debug("item %s", i)
+            done.put(cube(i) + fib(i))
+print(sorted(done.queue))
+"""
+
+
+@cases("words, text", REFUSED)
+def test_refused(words, text):
+    assert_refused(text, words)
+
+
+@cases("text", SAFE)
+def test_safe(text):
+    assert_same(text)
