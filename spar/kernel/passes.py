@@ -18,7 +18,7 @@ Pass = Callable[[Kernel], Kernel]
 
 def tidy(kernel: Kernel) -> Kernel:
     """What the front end hands on: the parameters and buffers that are used, and no others."""
-    kernel = _run(kernel, drop_unused, merge_exits)
+    kernel = run(kernel, drop_unused, merge_exits)
     statements = list(ir.walk(kernel.body))
     used = {arg for s in statements for arg in (*s.args, *getattr(s, "following", ()))}
     accessed = {s.buffer for s in statements if isinstance(s, ir.Load | ir.Store)}
@@ -32,7 +32,7 @@ def tidy(kernel: Kernel) -> Kernel:
 
 def specialise(kernel: Kernel, facts: Facts, levels: int) -> Kernel:
     """What a back end is given: right only for launches in which the facts hold."""
-    return _run(
+    return run(
         kernel,
         partial(apply_facts, facts),
         partial(lower_spans, levels),
@@ -43,7 +43,7 @@ def specialise(kernel: Kernel, facts: Facts, levels: int) -> Kernel:
     )
 
 
-def _run(kernel: Kernel, *steps: Pass) -> Kernel:
+def run(kernel: Kernel, *steps: Pass) -> Kernel:
     for step in steps:
         kernel = step(kernel)
         ir.verify(kernel, after=getattr(step, "func", step).__name__)

@@ -91,6 +91,7 @@ class Analyser:
                     related.setdefault(a, []).append(b)
         pending = [arg for s in statements if isinstance(s, ir.Load | ir.Span) for arg in s.args]
         pending += [arg for s in statements if isinstance(s, ir.Store) for arg in s.args[:-1]]
+        pending += [made.args[1] for made in self.definitions.values() if made.op == "within"]
         found: set[Value] = set()
         while pending:
             if (value := pending.pop()) not in found and not isinstance(value, Const):

@@ -13,7 +13,7 @@ import spar
 from spar import devices
 from spar.devices.cpu.device import CpuDevice
 from spar.devices.cuda.source import source_of
-from spar.runtime import dispatch
+from spar.runtime import dispatch, loops
 
 
 @cache
@@ -35,6 +35,11 @@ def describe(value):
     if hasattr(value, "__dict__") and not callable(value):
         return type(value).__name__, describe(vars(value))
     return type(value).__name__, repr(value) if not callable(value) else None
+
+
+@pytest.fixture(name="describe")
+def describe_fixture():
+    return describe
 
 
 def assert_close(got, want, tolerance):
@@ -68,6 +73,7 @@ class Oracle:
             interpret(item, start)
 
         monkeypatch.setattr(dispatch.Form, "variant", spy_on_variant)
+        monkeypatch.setattr(loops, "_loops", {})  # a loop warns only once
         monkeypatch.setattr(dispatch, "_interpret", spy_on_interpreter)
 
     def both(self, function, *args, compiled=None):

@@ -179,10 +179,12 @@ def test_asking_for_cuda_without_it_says_what_to_install(monkeypatch):
         devices.get.__wrapped__("cuda", 0)
 
 
-def test_an_unknown_device_is_named():
+def test_an_unknown_device_is_named(monkeypatch):
+    monkeypatch.setenv("SPAR_DEVICE", "gpu")
+
     @spar.parallel
     def run():
-        with spar.pure(device="gpu"):
+        with spar.pure():
             for _ in range(3):
                 pass
 

@@ -15,7 +15,8 @@ from spar import settings
 from spar.devices.base import NO_FAILURE, Array, Job, Layout, Result, Schedule, address
 from spar.devices.cpu import entry, target
 from spar.devices.cpu.pool import helpers
-from spar.kernel import ir
+from spar.devices.cpu.straighten import convert_branches, exit_loops_late
+from spar.kernel import ir, passes
 from spar.kernel.outcomes import UFUNCS
 
 MIN_FOR_VECTORS = 64  # iterations; fewer are better spread over the cores one by one
@@ -46,6 +47,10 @@ class CpuDevice:
         return Schedule(len(counts), 32 if self.target.vector_bytes == 64 and has_loop else 16)
 
     def compile(self, kernel: ir.Kernel, schedule: Schedule) -> CpuProgram:
+        if schedule.lanes > 1:
+            kernel = passes.run(
+                kernel, partial(convert_branches, schedule.lanes), passes.drop_unused, exit_loops_late
+            )
         return CpuProgram(kernel, schedule, self.target)
 
 

@@ -88,8 +88,8 @@ def _chunk(module: Module, kernel: ir.Kernel, layout: Layout, lanes: int) -> Non
             regs[kernel.indices[-1]] = w.op("add", x, steps)
             body.indices[kernel.indices[-1]] = Index(regs[kernel.indices[-1]], x, 1)
             regs[kernel.order] = w.op("add", w.op("add", w.op("mul", flat_row, width), x), steps)
-            remaining = w.cast(_smaller(w, w.op("sub", right, x), literal(I64, lanes)), I32)
-            w.set(body.mask, w.op("lt", w.cast(steps, I32), remaining))
+            remaining = _smaller(w, w.op("sub", right, x), literal(I64, lanes))
+            w.set(body.on, w.op("sub", w.op("shl", literal(I64, 1), remaining), 1))
             body.emit(kernel.body)
 
     for reduction, slots in states.items():

@@ -6,7 +6,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from spar.devices.cpu.writer import POINTER, Reg, Writer, literal, stored_type, type_name, vector
+from spar.devices.cpu.writer import (
+    POINTER,
+    Mask,
+    Reg,
+    Writer,
+    literal,
+    stored_type,
+    suffix,
+    type_name,
+    vector,
+)
 from spar.kernel import ir
 from spar.kernel.ir import BOOL, I64
 
@@ -46,7 +56,7 @@ def _step(array: Array, index: list[Index]) -> int | None:
     return None if rest else step
 
 
-def load(w: Writer, array: Array, index: list[Index], mask: Reg) -> Reg:
+def load(w: Writer, array: Array, index: list[Index], mask: Mask) -> Reg:
     type, step = array.buffer.type, _step(array, index)
     if all(part.lanes.lanes == 1 for part in index):
         return w.load(_address(w, array, [part.lanes for part in index]), type)
@@ -60,17 +70,18 @@ def load(w: Writer, array: Array, index: list[Index], mask: Reg) -> Reg:
         guessed = [guess if each is part else each for each in index]
         if (step := _step(array, guessed)) and abs(step) <= MAX_STRIDE:
             expected = w.op("add", w.lane(part.lanes, 0), vector(part.lanes.type, [*range(mask.lanes)]))
-            follows = w.not_(w.any(w.op("and_", mask, w.op("ne", part.lanes, expected))))
+            follows = w.not_(w.any(w.among(mask, w.op("ne", part.lanes, expected))))
             return w.either(
                 follows, lambda: load(w, array, guessed, mask), lambda: _gather(w, array, index, mask, True)
             )
     return _gather(w, array, index, mask, False)
 
 
-def _gather(w: Writer, array: Array, index: list[Index], mask: Reg, is_rare: bool) -> Reg:
+def _gather(w: Writer, array: Array, index: list[Index], mask: Mask, is_rare: bool) -> Reg:
     """Lanes that are switched off read index 0, which exists since some lane is on."""
     safe = [
-        p.lanes if p.lanes.lanes == 1 else w.select(mask, p.lanes, literal(p.lanes.type, 0)) for p in index
+        p.lanes if p.lanes.lanes == 1 else w.select(w.flags(mask), p.lanes, literal(p.lanes.type, 0))
+        for p in index
     ]
     pointers, type = _address(w, array, safe), array.buffer.type
     return _gather_apart(w, pointers, w.spread(literal(BOOL, 1), mask.lanes), type, is_rare)
@@ -78,7 +89,7 @@ def _gather(w: Writer, array: Array, index: list[Index], mask: Reg, is_rare: boo
 
 def _gather_apart(w: Writer, pointers: Reg, mask: Reg, type: ir.Type, out_of_line: bool) -> Reg:
     held, lanes = stored_type(type), mask.lanes
-    name = f"v{lanes}{'f' if held.kind == 'f' else 'i'}{8 * held.itemsize}"
+    name = suffix(Reg("", held, lanes))
     if out_of_line:  # long and seldom run, so one copy serves a whole kernel
         result = type_name(held, lanes)
         apart = Writer(
@@ -95,7 +106,7 @@ def _gather_apart(w: Writer, pointers: Reg, mask: Reg, type: ir.Type, out_of_lin
     )
 
 
-def _load_run(w: Writer, first: Reg, type: ir.Type, step: int, mask: Reg) -> Reg:
+def _load_run(w: Writer, first: Reg, type: ir.Type, step: int, mask: Mask) -> Reg:
     """Reading past the lanes that are on is harmless as long as it stays on their page."""
     lanes, size = mask.lanes, type.itemsize
     count, back = abs(step) * (lanes - 1) + 1, max(-step, 0) * (lanes - 1)
@@ -109,29 +120,33 @@ def _load_run(w: Writer, first: Reg, type: ir.Type, step: int, mask: Reg) -> Reg
 
     def apart() -> Reg:
         pointers = w.offset(first, vector(I64, [n * step * size for n in range(lanes)]))
-        return _gather_apart(w, pointers, mask, type, True)
+        return _gather_apart(w, pointers, w.flags(mask), type, True)
 
     return w.either(w.op("or_", w.all(mask), within_page), whole, apart)
 
 
-def store(w: Writer, array: Array, index: list[Index], value: Reg, mask: Reg) -> None:
+def store(w: Writer, array: Array, index: list[Index], value: Reg, mask: Mask) -> None:
     lanes, operator = mask.lanes, array.buffer.operator
-    if lanes > 1 and not operator and _step(array, index) == 1:
-        pointer = _address(w, array, [part.first for part in index if part.first])
-        held = w.cast(w.spread(value, lanes), stored_type(value.type))
-        after, name = w.name(), f"v{lanes}{'f' if held.type.kind == 'f' else 'i'}{8 * held.type.itemsize}"
-        with w.when(w.all(mask)):
-            w.store(pointer, held)
-            w.jump(after)
-        w.module.parts[
-            f"declare void @llvm.masked.store.{name}.p0({held.llvm_type}, ptr, {mask.llvm_type})"
-        ] = None
-        w.line(f"call void @llvm.masked.store.{name}.p0({held}, {pointer}, {mask})")
-        w.place(after)
+    if lanes == 1 or operator or _step(array, index) != 1:
+        _store_lane_by_lane(w, array, index, value, mask)
         return
+    pointer, after = _address(w, array, [part.first for part in index if part.first]), w.name()
+    held = w.cast(w.spread(value, lanes), stored_type(value.type))
+    with w.when(w.all(mask)):
+        w.store(pointer, held)
+        w.jump(after)
+    if w.module.target.masks_stores_of(held.type.itemsize):
+        w.do(f"llvm.masked.store.{suffix(held)}.p0", held, pointer, w.flags(mask))
+    else:
+        _store_lane_by_lane(w, array, index, value, mask)
+    w.place(after)
+
+
+def _store_lane_by_lane(w: Writer, array: Array, index: list[Index], value: Reg, mask: Mask) -> None:
+    operator = array.buffer.operator
     parts = [part.first or part.lanes for part in index]
     spilled = [_spill(w, each) for each in (*parts, value)]
-    with _each_lane(w, mask) as lane:
+    with each_lane(w, mask) as lane:
         *own, one = (
             _lane_of(w, each, slot, lane) for each, slot in zip((*parts, value), spilled, strict=True)
         )
@@ -163,11 +178,11 @@ def _lane_of(w: Writer, value: Reg, slot: Reg | None, lane: Reg) -> Reg:
 
 
 @contextmanager
-def _each_lane(w: Writer, mask: Reg) -> Iterator[Reg]:
+def each_lane(w: Writer, mask: Mask) -> Iterator[Reg]:
     if mask.lanes == 1:
         yield literal(I64, 0)
         return
-    remaining, head = w.slot(I64, first=w.bits(mask)), w.name()
+    remaining, head = w.slot(I64, first=mask.bits), w.name()
     w.place(head)
     bits = w.get(remaining)
     yield w.call("llvm.cttz.i64", I64, 1, bits, "i1 true")

@@ -7,16 +7,18 @@ conditions switch lanes off in a mask. Code runs only while at least one lane is
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 from spar.devices.cpu import memory
 from spar.devices.cpu.divergence import Divergence
 from spar.devices.cpu.memory import Array, Index
-from spar.devices.cpu.writer import Reg, Writer, literal
+from spar.devices.cpu.writer import Mask, Reg, Writer, literal
 from spar.kernel import ir
 from spar.kernel.ir import BOOL, F64, I32, I64, Const, Value
 
 MAX_STEP = 1024  # between lanes; `ranges.SMALL` leaves room for this many
+SPARSE = 5  # a loop runs lane by lane if no more than one lane in this many reaches it
 
 
 class _Open(NamedTuple):
@@ -27,10 +29,18 @@ class _Open(NamedTuple):
     loops: int  # around it
 
 
+def _is_loop_nest(block: ir.Block) -> bool:
+    """Whether the block holds a loop, and hands nothing on but its own results."""
+    inside = set(ir.walk([block]))
+    return any(isinstance(s, ir.Loop) for s in inside) and not any(
+        isinstance(s, ir.Accumulate) or (isinstance(s, ir.Exit) and s.block not in inside) for s in inside
+    )
+
+
 class Operations:
     """Straight-line code."""
 
-    def __init__(self, w: Writer, mask: Callable[[], Reg] | None = None) -> None:
+    def __init__(self, w: Writer, mask: Callable[[], Mask] | None = None) -> None:
         self.w, self._mask = w, mask
         self.regs: dict[Value, Reg] = {}
 
@@ -82,7 +92,7 @@ class Operations:
             )
 
         def lane_by_lane() -> Reg:
-            return w.op(op, x, w.select(self._mask(), y, literal(y.type, 1)) if self._mask else y)
+            return w.op(op, x, w.select(w.flags(self._mask()), y, literal(y.type, 1)) if self._mask else y)
 
         if x.type == I32 or x.type.itemsize < 4:
             return through_floats(x, y)
@@ -101,8 +111,8 @@ class Operations:
                     2**32 if arg.type.kind == "i" else 2**31,
                 )
             large = w.op("or_", large, w.not_(fits))
-        large = w.op("and_", large, self._mask()) if self._mask else large
-        return w.either(w.not_(w.any(large)), lambda: fast(*[w.cast(arg, I32) for arg in args]), slow)
+        on = w.among(self._mask(), large) if self._mask else Mask(w.bits(large), large.lanes)
+        return w.either(w.not_(w.any(on)), lambda: fast(*[w.cast(arg, I32) for arg in args]), slow)
 
 
 class Iteration:
@@ -118,13 +128,14 @@ class Iteration:
         fail: Callable[[ir.Guard], None],
     ) -> None:
         self.w, self.lanes, self.arrays, self.states, self.fail = w, lanes, arrays, states, fail
+        self.kernel, self._may_be_sparse = kernel, False
         self.divergence = Divergence(kernel, lanes)
-        self.mask = w.slot(BOOL, lanes)
-        self.ops = Operations(w, lambda: w.get(self.mask))
+        self.on = w.slot(I64)  # the mask's bits
+        self.ops = Operations(w, self._mask)
         self.indices: dict[Value, Index] = {}
         self._open: list[_Open] = []
         self._left: set[ir.Block] = set()
-        self._loops = 0
+        self._loops: list[ir.Loop] = []
 
     def emit(self, body: list[ir.Statement]) -> None:
         w, ops = self.w, self.ops
@@ -134,33 +145,37 @@ class Iteration:
                 self._follow(s)
             elif isinstance(s, ir.Load):
                 index = [self._index(arg) for arg in s.args]
-                ops.regs[s.results[0]] = memory.load(w, self.arrays[s.buffer], index, w.get(self.mask))
+                ops.regs[s.results[0]] = memory.load(w, self.arrays[s.buffer], index, self._mask())
             elif isinstance(s, ir.Store):
                 index = [self._index(arg) for arg in s.args[:-1]]
-                memory.store(w, self.arrays[s.buffer], index, ops.reg(s.args[-1]), w.get(self.mask))
+                memory.store(w, self.arrays[s.buffer], index, ops.reg(s.args[-1]), self._mask())
             elif isinstance(s, ir.Accumulate):
-                slots = self.states[s.reduction]
-                old = [w.get(slot) for slot in slots]
-                for slot, before, after in zip(
-                    slots, old, ops.join(s.reduction, old, [*map(ops.reg, s.args)]), strict=True
-                ):
-                    w.set(slot, self._masked(w.get(self.mask), after, before))
+                self._accumulate(s)
             elif isinstance(s, ir.Guard):
-                with w.when(w.any(self._among_active(w.not_(ops.reg(s.args[0])))), rare=True):
+                fails = w.not_(ops.reg(s.args[0]))
+                with w.when(fails if fails.lanes == 1 else w.any(w.among(self._mask(), fails)), rare=True):
                     self.fail(s)
             elif isinstance(s, ir.Exit):
                 self._exit(s)
             elif isinstance(s, ir.Block):
-                self._block(s)
+                (self._block_by_occupancy if self._may_be_sparse and _is_loop_nest(s) else self._block)(s)
             else:
                 assert isinstance(s, ir.Loop)
                 self._loop(s)
 
-    def _masked(self, mask: Reg, new: Reg, old: Reg) -> Reg:
-        return new if self.lanes == 1 else self.w.select(mask, new, old)
+    def _mask(self) -> Mask:
+        return Mask(self.w.get(self.on), self.lanes)
 
-    def _among_active(self, condition: Reg) -> Reg:
-        return condition if condition.lanes == 1 else self.w.op("and_", condition, self.w.get(self.mask))
+    def _accumulate(self, s: ir.Accumulate) -> None:
+        w, slots = self.w, self.states[s.reduction]
+        old = [w.get(slot) for slot in slots]
+        new = self.ops.join(s.reduction, old, [*map(self.ops.reg, s.args)])
+        for slot, value in zip(slots, new, strict=True):
+            w.set(slot, value)
+        if self.lanes > 1:
+            with w.when(w.not_(w.all(self._mask()))):
+                for slot, value, before in zip(slots, new, old, strict=True):
+                    w.set(slot, w.select(w.flags(self._mask()), value, before))
 
     def _lanes_of(self, value: Value) -> int:
         return self.lanes if value in self.divergence.varying else 1
@@ -194,40 +209,77 @@ class Iteration:
         if always:
             self.w.jump(end)
         else:
-            self.w.jump_if(self.w.not_(self.w.any(self.w.get(self.mask))), end)
+            self.w.jump_if(self.w.not_(self.w.any(self._mask())), end)
 
     def _exit(self, s: ir.Exit) -> None:
         w, condition = self.w, self.ops.reg(s.args[0])
         target = next(each for each in self._open if each.block is s.block)
-        is_first = s.block not in self._left and target.loops == self._loops
+        is_first = s.block not in self._left and target.loops == len(self._loops)
         self._left.add(s.block)
-        leaving = self._among_active(condition) if condition.lanes > 1 else w.get(self.mask)
+        self._may_be_sparse |= condition.lanes > 1
+        leaving = w.among(self._mask(), condition) if condition.lanes > 1 else self._mask()
 
         def leave() -> None:
             for slot, arg in zip(target.results, map(self.ops.reg, s.args[1:]), strict=True):
-                w.set(slot, arg if is_first or not target.waiting else w.select(leaving, arg, w.get(slot)))
+                w.set(
+                    slot,
+                    arg if is_first or not target.waiting else w.select(w.flags(leaving), arg, w.get(slot)),
+                )
             if not target.waiting:
                 w.jump(target.end)
                 return
-            w.set(target.waiting, w.op("or_", w.get(target.waiting), leaving))
+            w.set(target.waiting, w.op("or_", w.get(target.waiting), leaving.bits))
             if condition.lanes > 1:
-                w.set(self.mask, w.op("and_", w.get(self.mask), w.not_(condition)))
+                w.set(self.on, w.op("xor", w.get(self.on), leaving.bits))
             self._skip_if_all_left(always=condition.lanes == 1)
 
         if condition.lanes == 1:
             with w.when(condition):
                 leave()
-        elif target.loops < self._loops:  # most rounds of a loop lose no lane, and then need no blending
+        elif target.loops < len(self._loops):  # most rounds of a loop lose no lane, and then need no blending
+            for value in self._loops[-1].following:
+                if (
+                    value.type.kind == "f"
+                    and value in self.ops.regs
+                    and any(value in each.results for each in self._loops[-1].body)
+                ):
+                    w.keep_ready(self.ops.regs[value])
             with w.when(w.any(leaving), rare=True):
                 leave()
         else:
             leave()
 
+    def _block_by_occupancy(self, s: ir.Block) -> None:
+        """A loop that few lanes reach, as under `if edges[y, x]:`, is quicker run for each of them alone."""
+        w, mask, after = self.w, self._mask(), self.w.name()
+        results = [w.slot(v.type, self._lanes_of(v), literal(v.type, 0)) for v in s.results]
+        active = w.call("llvm.ctpop.i64", I64, 1, mask.bits)
+        with w.when(w.op("le", active, self.lanes // SPARSE)):
+            with memory.each_lane(w, mask) as lane:
+                alone = Iteration(w, replace(self.kernel, body=[s]), 1, self.arrays, {}, self.fail)
+                for each in ir.walk([s]):
+                    for value in (*each.args, *getattr(each, "following", ())):
+                        if value in self.ops.regs and value not in alone.ops.regs:
+                            alone.ops.regs[value] = w.lane(self.ops.regs[value], lane)
+                w.set(alone.on, literal(I64, 1))
+                alone.emit([s])
+                for slot, value in zip(results, s.results, strict=True):
+                    w.set(slot, w.with_lane(w.get(slot), lane, alone.ops.reg(value)))
+            w.jump(after)
+        self._may_be_sparse = False
+        self._block(s)
+        self._may_be_sparse = True
+        for slot, value in zip(results, s.results, strict=True):
+            w.set(slot, self.ops.reg(value))
+        w.place(after)
+        self.ops.regs.update(zip(s.results, map(w.get, results), strict=True))
+
     def _block(self, s: ir.Block) -> None:
         w = self.w
         results = [w.slot(v.type, self._lanes_of(v), literal(v.type, 0)) for v in s.results]
-        waiting = w.slot(BOOL, self.lanes, literal(BOOL, 0)) if s in self.divergence.blocks else None
-        before, own = w.get(self.mask), _Open(s, w.name(), results, waiting, self._loops)
+        waiting = w.slot(I64, first=literal(I64, 0)) if s in self.divergence.blocks else None
+        before, own = w.get(self.on), _Open(s, w.name(), results, waiting, len(self._loops))
+        was_sparse = self._may_be_sparse
         self._open.append(own)
         self.emit(s.body)
         w.end("unreachable")
@@ -236,9 +288,10 @@ class Iteration:
         outer = {each.block for each in self._open}
         loses_lanes = any(isinstance(each, ir.Exit) and each.block in outer for each in ir.walk(s.body))
         if not loses_lanes:
-            w.set(self.mask, before)
+            w.set(self.on, before)
+            self._may_be_sparse = was_sparse
         elif waiting:
-            w.set(self.mask, w.get(waiting))
+            w.set(self.on, w.get(waiting))
             self._skip_if_all_left()
         self.ops.regs.update(zip(s.results, map(w.get, results), strict=True))
 
@@ -250,9 +303,9 @@ class Iteration:
         ]
         w.place(head)
         self.ops.regs.update(zip(s.results, map(w.get, slots), strict=True))
-        self._loops += 1
+        self._loops.append(s)
         self.emit(s.body)
-        self._loops -= 1
+        self._loops.pop()
         for slot, value in zip(slots, s.following, strict=True):
             w.set(slot, self.ops.reg(value))
         w.jump(head)

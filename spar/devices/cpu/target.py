@@ -29,6 +29,9 @@ class Target(NamedTuple):
         features = self.features.split(",")
         return 64 if "+avx512bw" in features else 32 if "+avx2" in features else 16
 
+    def masks_stores_of(self, itemsize: int) -> bool:
+        return self.vector_bytes == 64 or (self.vector_bytes == 32 and itemsize >= 4)
+
     def vector_function(self, name: str, arity: int, itemsize: int) -> tuple[str, int] | None:
         """The symbol and lanes of libmvec's version of a C function, if there is one."""
         if not self.vector_math:
@@ -42,6 +45,7 @@ class Target(NamedTuple):
 def host() -> Target:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
+    llvm.initialize_native_asmparser()
     triple = llvm.get_process_triple()
     features = llvm.get_host_cpu_features().flatten()
     return Target(triple, llvm.get_host_cpu_name(), features, triple.startswith("x86_64"))

@@ -21,6 +21,7 @@ class Reg(NamedTuple):
     name: str
     type: ir.Type
     lanes: int = 1
+    bits: Reg | None = None  # a vector of bools again, as an integer with one bit a lane
 
     @property
     def llvm_type(self) -> str:
@@ -28,6 +29,13 @@ class Reg(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.llvm_type} {self.name}"
+
+
+class Mask(NamedTuple):
+    """The lanes that are on, as bits: the integer unit is idle in vector code, and tests them for free."""
+
+    bits: Reg
+    lanes: int
 
 
 def type_name(type: ir.Type, lanes: int = 1) -> str:
@@ -45,7 +53,7 @@ def vector(type: ir.Type, values: list[int]) -> Reg:
     return Reg("<" + ", ".join(str(literal(type, value)) for value in values) + ">", type, len(values))
 
 
-def _suffix(like: Reg) -> str:
+def suffix(like: Reg) -> str:
     return (
         "" if like.lanes == 1 else f"v{like.lanes}"
     ) + f"{'f' if like.type.kind == 'f' else 'i'}{8 * like.type.itemsize}"
@@ -94,6 +102,10 @@ class Writer:
         return self.let(
             f"call {type_name(type, lanes)} @{function}({', '.join(map(str, args))})", type, lanes
         )
+
+    def do(self, intrinsic: str, *args: Reg) -> None:
+        self.module.parts[f"declare void @{intrinsic}({', '.join(arg.llvm_type for arg in args)})"] = None
+        self.line(f"call void @{intrinsic}({', '.join(map(str, args))})")
 
     # Control flow. Variables are stack slots, which LLVM turns into registers.
 
@@ -179,12 +191,13 @@ class Writer:
     def spread(self, value: Reg, lanes: int) -> Reg:
         if value.lanes == lanes:
             return value
+        bits = self.select(value, literal(I64, 2**lanes - 1), literal(I64, 0)) if value.type == BOOL else None
         if not value.name.startswith("%"):
-            return Reg(f"splat ({value})", value.type, lanes)
+            return Reg(f"splat ({value})", value.type, lanes, bits)
         one = self.let(
             f"insertelement {type_name(value.type, lanes)} poison, {value}, i32 0", value.type, lanes
         )
-        return self.shuffle(one, [0] * lanes)
+        return self.shuffle(one, [0] * lanes)._replace(bits=bits)
 
     def shuffle(self, value: Reg, picks: list[int], other: Reg | None = None) -> Reg:
         second = other or f"{value.llvm_type} poison"
@@ -197,15 +210,52 @@ class Writer:
             f"extractelement {value}, {f'i32 {index}' if isinstance(index, int) else index}", value.type
         )
 
-    def bits(self, mask: Reg) -> Reg:
-        packed = self.let(f"bitcast {mask} to i{mask.lanes}", I64)
-        return self.let(f"zext i{mask.lanes} {packed.name} to i64", I64)
+    def with_lane(self, whole: Reg, index: Reg, value: Reg) -> Reg:
+        return (
+            value
+            if whole.lanes == 1
+            else self.let(f"insertelement {whole}, {value}, {index}", whole.type, whole.lanes)
+        )
 
-    def any(self, mask: Reg) -> Reg:
-        return mask if mask.lanes == 1 else self.op("ne", self.bits(mask), 0)
+    def bits(self, flags: Reg, compared_bytes: int = 1) -> Reg:
+        if flags.bits:
+            return flags.bits
+        if self.module.target.vector_bytes == 32 and compared_bytes == 8:
+            # On AVX2 LLVM would pack the registers into one first, which takes twice the instructions.
+            wide, bits = (
+                self.let(f"sext {flags} to {type_name(I64, flags.lanes)}", I64, flags.lanes),
+                literal(I64, 0),
+            )
+            for first in range(0, flags.lanes, 4):
+                part = self.shuffle(wide, [*range(first, first + 4)])
+                signs = self.let(
+                    f'call i64 asm "vmovmskpd $1, ${{0:k}}", "=r,x"({part}) memory(none) nounwind willreturn',
+                    I64,
+                )
+                bits = self.op("or_", bits, self.op("shl", signs, first))
+            return bits
+        packed = self.let(f"bitcast {flags} to i{flags.lanes}", I64)
+        return self.let(f"zext i{flags.lanes} {packed.name} to i64", I64)
 
-    def all(self, mask: Reg) -> Reg:
-        return mask if mask.lanes == 1 else self.op("eq", self.bits(mask), 2**mask.lanes - 1)
+    def flags(self, mask: Mask) -> Reg:
+        packed = self.let(f"trunc {mask.bits} to i{mask.lanes}", I64)
+        return self.let(
+            f"bitcast i{mask.lanes} {packed.name} to {type_name(BOOL, mask.lanes)}", BOOL, mask.lanes
+        )
+
+    def among(self, mask: Mask, flags: Reg) -> Mask:
+        return Mask(self.op("and_", mask.bits, self.bits(flags)), mask.lanes)
+
+    def any(self, mask: Mask) -> Reg:
+        return self.op("ne", mask.bits, 0)
+
+    def all(self, mask: Mask) -> Reg:
+        return self.op("eq", mask.bits, 2**mask.lanes - 1)
+
+    def keep_ready(self, value: Reg) -> None:
+        """Stops LLVM from putting off the value's computation past this point."""
+        self.module.parts["declare void @llvm.fake.use(...)"] = None
+        self.line(f"call void (...) @llvm.fake.use({value})")
 
     # Operations
 
@@ -248,7 +298,7 @@ class Writer:
                 f"{{{args[0].llvm_type}, {type_name(BOOL, lanes)}}}",
                 f"llvm.s{name[:3]}.with.overflow",
             )
-            function += "." + _suffix(args[0])
+            function += "." + suffix(args[0])
             self.module.parts[f"declare {pair} @{function}({args[0].llvm_type}, {args[0].llvm_type})"] = None
             both = self.let(f"call {pair} @{function}({args[0]}, {args[1]})", type)
             return self.not_(self.let(f"extractvalue {pair} {both.name}, 1", BOOL, lanes))
@@ -257,9 +307,13 @@ class Writer:
         if text == "libm":
             return self._libm(name + "f" * (type == F32), args)
         if text.startswith("@"):
-            return self.call(f"llvm.{text[1:]}.{_suffix(args[0])}", type, lanes, *args)
+            return self.call(f"llvm.{text[1:]}.{suffix(args[0])}", type, lanes, *args)
         operands = ", ".join([str(args[0]), *(arg.name for arg in args[1:])])
         result = self.let(f"{text} {operands}", BOOL if OPS[name].test else type, lanes)
+        if result.type == BOOL and lanes > 1:  # LLVM drops whichever of the two forms is not used
+            is_logic = type == BOOL and not OPS[name].test
+            bits = self.op(name, *map(self.bits, args)) if is_logic else self.bits(result, type.itemsize)
+            return result._replace(bits=bits)
         return self._frozen(result) if name in ("shl", "shr") and args[1].name.startswith("%") else result
 
     def _libm(self, name: str, args: list[Reg]) -> Reg:
@@ -271,7 +325,7 @@ class Writer:
             result = Reg("poison", type, lanes)
             for n in range(lanes):
                 one = self._libm(name, [self.lane(arg, n) for arg in args])
-                result = self.let(f"insertelement {result}, {one}, i32 {n}", type, lanes)
+                result = self.with_lane(result, literal(I32, n), one)
             return result
         pieces = []
         for start in range(0, lanes, width):

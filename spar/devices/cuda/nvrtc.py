@@ -36,6 +36,7 @@ def compile_source(source: str, architecture: int) -> bytes:
         f"--gpu-architecture={'sm' if is_known else 'compute'}_{max(known)}",
         "--fmad=false",
         "--std=c++17",
+        "--device-as-default-execution-space",
     ]
 
     def fetch(program: Any, what: str) -> bytes:
