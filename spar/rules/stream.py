@@ -161,6 +161,13 @@ class StreamFlow:
                 if isinstance(node, ast.Yield | ast.YieldFrom):
                     problem = "only the last serial stage of a stream can `yield`"
                     raise self.program.refuse(node.lineno, problem, "Move it to the end of the loop body.")
+        for closure in (each for segment in self.moved for each in self.flows[segment].closures):
+            for node in ast.walk(closure) if self.scope is self.program.tree else ():
+                if isinstance(node, ast.Global) and (
+                    names := sorted(self.variables.intersection(node.names))
+                ):
+                    problem = f"`{names[0]}` belongs to each item, so a function cannot reach it as a global"
+                    raise self.program.refuse(node.lineno, problem, "Pass it to the function as an argument.")
         for stage in self.stages:
             for mark in (stage.marks[name] for name in ("stage", "batch") if name in stage.marks):
                 for name, line in Flow(mark.arguments.values()).reads.items():
@@ -214,6 +221,7 @@ class StreamFlow:
         stages[-1] = replace(stages[-1], outputs=_ordered([*last_inputs, *outputs]))
         kept = self.live | self._all_state() | (wanted & set(outputs) - set(last_inputs))
         later = {name for stage in self.stages for name in self.flows[stage].assigned}
+        stale = kept | (self.variables - self.bound_on_exit[self.source])
         reductions = [
             plan_reduction(
                 program,
@@ -243,7 +251,7 @@ class StreamFlow:
             last_inputs=last_inputs,
             kept=tuple(sorted(kept)),
             unbound=_ordered([*unbound, *(name for each in reductions for name in each.bindings.unbound)]),
-            cleared=tuple(name for name in stages[0].outputs if name in later and name in kept),
+            cleared=tuple(name for name in stages[0].outputs if name in later & stale),
             reread=tuple(sorted(self._reread())),
             updates=self.updates,
             reductions=tuple(reductions),

@@ -70,9 +70,9 @@ class Window:
         self._weight = 0.0
 
     def record(self, item: Item) -> None:
-        if isinstance(item, tuple):
-            self._weight = max(sum(map(weight, item)), 0.9 * self._weight, 1)
-            self.items = max(self._fewest, min(self.MOST_ITEMS, int(self.MOST_BYTES / self._weight)))
+        values = item if isinstance(item, tuple) else item.values.values()
+        self._weight = max(sum(map(weight, values)), 0.9 * self._weight, 1)
+        self.items = max(self._fewest, min(self.MOST_ITEMS, int(self.MOST_BYTES / self._weight)))
 
 
 def weight(value: Any, depth: int = 3) -> int:

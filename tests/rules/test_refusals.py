@@ -98,6 +98,21 @@ with to_stream():
                 y = 1
             if i < 2:
                 z = y  # !
+== `x` is read before this item has assigned it
+with to_stream():
+    for i in range(3):
+        if i == 0:
+            x = 1
+        with stage(replicate=2):
+            x += 1  # !
+== cannot reach it as a global
+with to_stream():
+    for i in range(3):
+        def double():
+            global i  # !
+            i *= 2
+        with stage():
+            double()
 == still adding to it
 total = 0
 with to_stream():

@@ -78,6 +78,8 @@ def test_change_inside_a_method_is_refused(call, line):
         ("pass", "table[str(i)] = i", "log.append(table[str(i)])"),
         ("pass", "for k in range(rows.shape[1]):\n    rows[i, k] = k", "log.append(rows[i].sum())"),
         ("pass", "rows[i : i + 1] += 1", "pass"),
+        ("start = box.a\nbox.a += 1", "cells[start : start + 1] = [i]", "pass"),
+        ("start = box.a\nbox.a += 1", "for k in range(1):\n    cells[start + k] = i", "pass"),
         ("row = rows[i]", "row += i\nrow.sort()", "log.append(row.sum())"),
         ("pass", "boxes[i].bump()\nboxes[i](i)", "log.append(boxes[i].a)"),
         ("own = Box()", "own.bump()\nown(i)", "own.bump()\nlog.append(own.level)"),

@@ -18,7 +18,7 @@ from spar.excerpts import refusal
 from spar.runtime.hazards.evaluator import definition
 from spar.runtime.hazards.memory import Access, Memory
 from spar.runtime.hazards.rehearsal import Rehearsal
-from spar.runtime.hazards.values import Frame, Value, overlap
+from spar.runtime.hazards.values import SOME, Counted, Frame, Value, overlap
 from spar.runtime.items import Scope
 from spar.runtime.steps import Step
 
@@ -134,6 +134,9 @@ def _check_variable(name: str, accesses: list[Access], steps: Sequence[Step], bo
 
 
 def _check_object(accesses: list[Access], steps: Sequence[Step]) -> None:
+    # A running offset looks fixed for the first item, when it still has its value from before the stream.
+    moving = {each.node for each in accesses if each.item and (each.key == SOME or each.key == Counted())}
+    accesses = [each._replace(key=SOME) if each.node in moving else each for each in accesses]
     distinct = {access[:4]: access for access in reversed(accesses)}.values()
     firsts, seconds = ([access for access in distinct if access.item == item] for item in (0, 1))
     pairs = [
