@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import itertools
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -35,9 +35,9 @@ class Job(NamedTuple):
 
 
 class Failure(NamedTuple):
-    """Every iteration before `index` of the outermost loop has passed its guards."""
+    """Every iteration before `passed` of the outermost loop has passed its guards."""
 
-    index: int
+    passed: int
     guard: ir.Guard
 
 
@@ -48,7 +48,8 @@ class Result(NamedTuple):
 
 
 class Program(Protocol):
-    def run(self, jobs: list[Job]) -> list[Result]: ...
+    def start(self, jobs: list[Job]) -> Callable[[], list[Result]]:
+        """Gets a launch under way, and gives the function that waits. Only that changes the host's arrays."""
 
 
 class Device(Protocol):
@@ -70,7 +71,8 @@ class Layout:
     FAILURE, OWN, COUNTS = 0, 1, 3
 
     def __init__(self, kernel: ir.Kernel) -> None:
-        first_param = self.COUNTS + len(kernel.indices)
+        self.levels = len(kernel.indices)
+        first_param = self.COUNTS + self.levels
         self.params = {param: first_param + n for n, param in enumerate(kernel.params)}
         sizes = [2 + len(buffer.strides) for buffer in kernel.buffers]
         starts = itertools.accumulate(sizes, initial=first_param + len(kernel.params))

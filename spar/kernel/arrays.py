@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from spar.kernel.values import (
     Array,
     Complex,
     Elementwise,
+    Iterator,
     Known,
     Number,
     Scalar,
@@ -24,7 +26,6 @@ from spar.kernel.values import (
     Static,
     Tuple,
     View,
-    constant,
     leaves,
 )
 
@@ -43,12 +44,11 @@ def checked_index(cx: Context, key: Known, count: Value) -> Value:
 
 def subscript(cx: Context, target: Known, key: Known) -> Known:
     if isinstance(target, View):
-        parts = key.items if isinstance(key, Tuple) else (key,)
-        return cx.flow.dispatch(lambda *k: sequences.element_or_view(cx, select(cx, target, k)), *parts)
+        return with_selected(cx, target, key, partial(sequences.element_or_view, cx))
     if isinstance(target, Tuple) and isinstance(key, Slice):
         bounds = [key.start, key.stop, key.step]
-        if all(each is NONE or constant(each) is not None for each in bounds):
-            return Tuple(target.items[slice(*map(constant, bounds))])
+        if all(each is NONE or cx.constant(each) is not None for each in bounds):
+            return Tuple(target.items[slice(*map(cx.constant, bounds))])
     if (
         isinstance(target, Elementwise)
         and isinstance(key, Tuple)
@@ -58,12 +58,17 @@ def subscript(cx: Context, target: Known, key: Known) -> Known:
             target = cx.flow.dispatch(lambda t, k: subscript(cx, t, k), target, part)
         return target
     count = sequences.length(cx, target)
-    if not isinstance(key, Number) or isinstance(target, sequences.Iterator):
+    if not isinstance(key, Number) or isinstance(target, Iterator):
         raise Unsupported(f"this {cx.type_of(target).__name__} can only be indexed by an integer here")
     return sequences.item(cx, target, checked_index(cx, key, count))
 
 
-def select(cx: Context, view: View, keys: tuple[Known, ...]) -> View:
+def with_selected(cx: Context, view: View, key: Known, use: Callable[[View], Known | None]) -> Known:
+    keys = key.items if isinstance(key, Tuple) else (key,)
+    return cx.flow.dispatch(lambda *options: use(_select(cx, view, options)), *keys)
+
+
+def _select(cx: Context, view: View, keys: tuple[Known, ...]) -> View:
     """`view[keys]`, as a view even if it is of one element."""
     if len(keys) > (1 if view.containers else len(view.shape)):
         if any(isinstance(key, Static) for key in keys):
@@ -83,8 +88,8 @@ def select(cx: Context, view: View, keys: tuple[Known, ...]) -> View:
 
 def _slice(cx: Context, view: View, axis: int, key: Slice) -> View:
     b, size = cx.ir, view.shape[axis]
-    step = 1 if key.step is NONE else constant(key.step)
-    if not isinstance(step, int | np.integer) or not 0 < abs(step := int(step)) < 2**31:
+    given = 1 if key.step is NONE else cx.constant(key.step)
+    if not isinstance(given, int | np.integer) or not 0 < abs(step := int(given)) < 2**31:
         raise Unsupported("the step of a slice must be a constant")
     low, high = (ZERO, size) if step > 0 else (ir.const(ir.I64, -1), b.exact_sub(size, 1))
 

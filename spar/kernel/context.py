@@ -26,6 +26,7 @@ from spar.kernel.values import (
     Static,
     Tuple,
     View,
+    constant,
 )
 
 if TYPE_CHECKING:
@@ -90,6 +91,15 @@ class Context:
     def inline(self, function: Callable[..., Any], *args: Known) -> Known:
         """Compiles a call of one of spar's own Python functions."""
         return self.call(Host(self.host.adopt(function)), *args)
+
+    def deferred(self) -> int | None:
+        return self.host.keep(self.deferring.path) if self.deferring else None
+
+    def constant(self, value: Known) -> Any:
+        """The number that a value is known to be, or None. One from the host is compiled in from here on."""
+        if isinstance(value, Number) and value.value in self.host.params and value.kind is int:
+            return self.host.fix(self.host.params[value.value], "==")
+        return constant(value)
 
     def guard(self, condition: ir.Value, reason: str) -> None:
         self.ir.require(condition, reason, self.position)

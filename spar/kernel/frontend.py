@@ -177,20 +177,20 @@ class _Nest:
         """Refuses what no proof about indices could make right, and has the binder keep it so."""
         cx, host = self.cx, self.cx.host
         loaded, stored = ir.buffers_of(ir.Load, kernel.body), ir.buffers_of(ir.Store, kernel.body)
-        for buffer in sorted(cx.read_late & stored, key=lambda buffer: buffer.name):
-            raise Unsupported(f"an array computed from `{buffer.name}` is kept while the loop writes to that")
+        if stale := [buffer.name for buffer in cx.read_late & stored]:
+            raise Unsupported(f"an array computed from `{min(stale)}` is kept while the loop writes to that")
+        cx.copies_rows |= bool(cx.read_late)
         for buffer in cx.reductions.array_targets:
             if buffer in loaded | stored:
                 raise Unsupported(f"`{buffer.name}` is reduced, and also read or assigned in the loop")
         for written in (buffer for buffer in kernel.buffers if buffer in stored):
-            for other in kernel.buffers:
-                if other is not written:
-                    host.ask(f"{host.source_of(written)} is {host.source_of(other)}")
+            for buffer in kernel.buffers:
+                if buffer is not written:
+                    host.ask(f"{host.source_of(written)} is {host.source_of(buffer)}")
         changed = {*self.exported.values(), *itertools.chain(*cx.reductions.targets)}
         for place, other in itertools.product(sorted(changed), sorted(changed.union(host.places_read))):
-            read_itself = place == other and place in host.places_read
-            if read_itself or (
-                place != other and place.key == other.key and host.ask(f"{place.holder} is {other.holder}")
+            if place.key == other.key and (
+                place in host.places_read if place == other else host.ask(f"{place.holder} is {other.holder}")
             ):
                 name = "a variable" if place.key == "cell_contents" else f"`{place.key}`"
                 raise Unsupported(f"{name} that the loop changes is also read from outside its iteration")

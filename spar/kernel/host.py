@@ -177,17 +177,12 @@ class HostReads:
         """The path of a place's contents, or None if it is unbound."""
         holder, key, in_dict = place
         if in_dict:
-            return self.path(f"{holder}[{key!r}]") if key in self.sample(holder) else self._missing(place)
-        if key == "cell_contents" and _is_empty(self.sample(holder)):
-            return self._missing(place)
-        return self.path(f"{holder}.{key}") if hasattr(self.sample(holder), key) else self._missing(place)
-
-    def _missing(self, place: Place) -> Any:
-        holder, key, in_dict = place
-        if in_dict:
-            self.ask(f"{key!r} in {holder}")
+            read, exists = f"{holder}[{key!r}]", f"{key!r} in {holder}"
         else:
-            self.ask(f"is_empty({holder})" if key == "cell_contents" else f"hasattr({holder}, {key!r})")
+            read = f"{holder}.{key}"
+            exists = f"not is_empty({holder})" if key == "cell_contents" else f"hasattr({holder}, {key!r})"
+        # Where it is there, reading it is check enough.
+        return self.path(read) if eval(exists, self._samples) or self.ask(exists) else None
 
     def read_place(self, place: Place, name: str) -> Known:
         self.places_read.append(place)

@@ -1,10 +1,12 @@
-"""From a launch's accesses: which levels of the nest may run in parallel, and what part of each array is used."""
+"""From a launch's accesses: which levels may run in parallel, and what part of each array is used."""
 
 from __future__ import annotations
 
 import itertools
 import math
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from spar.kernel import bounds, ir
@@ -12,22 +14,25 @@ from spar.kernel.bounds import Bounds
 from spar.kernel.ranges import Access, Findings
 
 
-class Region(NamedTuple):
+@dataclass(frozen=True)
+class Region:
     """A box of an array: for each axis, where it starts and stops, and how far it moves with each item."""
 
     axes: tuple[tuple[int, int, int], ...]
 
-    @property
+    @cached_property
     def moves(self) -> bool:
         return any(move for _, _, move in self.axes)
 
+    @cached_property
+    def _first(self) -> tuple[slice, ...]:
+        return self._slices(0)
+
     def at(self, item: int) -> tuple[slice, ...]:
-        return tuple(
-            [
-                slice(max(start + item * move, 0), max(stop + item * move, 0))
-                for start, stop, move in self.axes
-            ]
-        )
+        return self._slices(item) if item else self._first
+
+    def _slices(self, item: int) -> tuple[slice, ...]:
+        return tuple([slice(max(a + item * move, 0), max(b + item * move, 0)) for a, b, move in self.axes])
 
 
 class Use(NamedTuple):
@@ -54,7 +59,7 @@ def parallel_levels(found: Findings, vouched: Collection[ir.Buffer]) -> tuple[in
 def _levels_apart(a: Access, b: Access, counts: Sequence[int]) -> int:
     """Supposes that two iterations meet in a cell. How many outer indices must they then share?"""
     equations = []
-    for x, y in zip(a.index, b.index, strict=True):
+    for x, y in zip(a.axes, b.axes, strict=True):
         if x.high < y.low or y.high < x.low:
             return len(counts)
         # The sum of steps[k] * (the difference in index k), and a number in low..high, is zero.
@@ -86,6 +91,7 @@ def use_of(buffer: ir.Buffer, found: Findings) -> Use:
     if not writes:
         return Use(touched, None, True, False)
     written = _region(writes, found.counts)
+    written = touched if written == touched else written
     boxes = {_region([w], found.counts) for w in writes if w in found.certain and _is_dense(w, found.counts)}
     filled = sum(map(_volume, boxes)) == _volume(written) and all(
         itertools.starmap(_apart, itertools.combinations(boxes, 2))
@@ -106,13 +112,13 @@ def _region(accesses: list[Access], counts: Sequence[int]) -> Region:
             move,
         )
 
-    return Region(tuple(map(axis, zip(*[access.index for access in accesses], strict=True))))
+    return Region(tuple(map(axis, zip(*[access.axes for access in accesses], strict=True))))
 
 
 def _is_dense(write: Access, counts: Sequence[int]) -> bool:
     """Whether the iterations between them reach every cell of the access's box."""
-    levels = [k for index in write.index for k in range(1, len(counts)) if index.step(k)]
-    for index in write.index:
+    levels = [k for index in write.axes for k in range(1, len(counts)) if index.step(k)]
+    for index in write.axes:
         covered = 1
         for step, count in sorted(
             (abs(s), c) for s, c in zip(index.steps[1:], counts[1:], strict=False) if s

@@ -31,7 +31,10 @@ from spar.kernel.values import (
 )
 
 Handler = Callable[..., Known]  # of the context, and arguments that are not unions
-HANDLERS: dict[object, Handler] = {range: sequences.make_range, np.dot: operators.dot}
+HANDLERS: dict[object, Handler] = {range: sequences.make_range}
+_FLOAT_FUNCTIONS = dict.fromkeys((*UNARY_LIBM, "sqrt", "fabs"), 1)  # and their numbers of arguments
+_FLOAT_FUNCTIONS |= dict.fromkeys(("atan2", "copysign", "fmod", "pow", "hypot"), 2)
+_CLASSES = {"isnan": "is_nan", "isinf": "is_inf", "isfinite": "is_finite"}
 
 
 def _handles(*functions: object) -> Callable[[Handler], Handler]:
@@ -163,7 +166,7 @@ def _reversed(cx: Context, source: Known) -> Known:
 
 @_handles(itertools.product)
 def _product(cx: Context, *sources: Known, repeat: Known | None = None) -> Known:
-    times = numbers.constant(repeat or literal(1))
+    times = cx.constant(repeat or literal(1))
     if times not in range(9):
         raise Unsupported("`repeat` must be a constant up to 8")
     cx.read_late.update(view.buffer for view in arrays.views_within(Tuple(sources)))  # product copies them
@@ -280,52 +283,47 @@ def _clip(cx: Context, value: Known, low: Known, high: Known) -> Known:
     return cx.call(Static(np.minimum), cx.call(Static(np.maximum), low, value), high)
 
 
-def _register_tables() -> None:
-    for kind in {*PYTHON_KINDS, *np.sctypeDict.values()} - {complex}:
-        if is_number_kind(kind):
-            HANDLERS[kind] = _converter(kind)
-    inlined = {
-        pow: prelude.builtin_pow,
-        divmod: prelude.builtin_divmod,
-        sum: prelude.builtin_sum,
-        any: prelude.builtin_any,
-        all: prelude.builtin_all,
-        **{
-            getattr(math, name): getattr(prelude, name)
-            for name in ("gcd", "isqrt", "log", "radians", "degrees")
-        },
-    }
-    HANDLERS.update({function: _inlined(meaning) for function, meaning in inlined.items()})
-    HANDLERS[prelude.natural_log] = partial(_math, "log", 1)
+def _register_python() -> None:
+    kinds: set[Any] = {*PYTHON_KINDS, *np.sctypeDict.values()} - {complex}
+    HANDLERS.update({kind: _converter(kind) for kind in kinds if is_number_kind(kind)})
+    for builtin in (pow, divmod, sum, any, all):
+        HANDLERS[builtin] = _inlined(getattr(prelude, f"builtin_{builtin.__name__}"))
     HANDLERS[abs] = lambda cx, value: operators.unary(cx, "abs", value)
-    HANDLERS[np.ndarray.dot] = operators.dot
+    HANDLERS[min], HANDLERS[max] = partial(_extreme, min, "lt"), partial(_extreme, max, "gt")
     for function, op in ((round, "rint"), (math.floor, "floor"), (math.ceil, "ceil"), (math.trunc, "trunc")):
         HANDLERS[function] = partial(_to_int, op)
-    for name, ufunc, comparison in (("min", np.minimum, "lt"), ("max", np.maximum, "gt")):
-        builtin = min if name == "min" else max
-        HANDLERS[builtin] = partial(_extreme, builtin, comparison)
-        HANDLERS[ufunc] = _ufunc(ufunc, partial(_numpy_extreme, comparison))
-        HANDLERS[getattr(np, name)] = HANDLERS[getattr(np.ndarray, name)] = partial(_array_extreme, ufunc)
-    for name, test in (("isnan", "is_nan"), ("isinf", "is_inf"), ("isfinite", "is_finite")):
+    for name in ("gcd", "isqrt", "log", "radians", "degrees"):
+        HANDLERS[getattr(math, name)] = _inlined(getattr(prelude, name))
+    HANDLERS[prelude.natural_log] = partial(_math, "log", 1)
+    for op, arity in _FLOAT_FUNCTIONS.items():
+        HANDLERS.setdefault(getattr(math, op.replace("tgamma", "gamma")), partial(_math, op, arity))
+    for name, test in _CLASSES.items():
         HANDLERS[getattr(math, name)] = partial(_classify, test, bool)
-        HANDLERS[getattr(np, name)] = _ufunc(getattr(np, name), partial(_classify, test, np.bool_))
-    for arity, names in (
-        (1, (*UNARY_LIBM, "sqrt", "fabs")),
-        (2, ("atan2", "copysign", "fmod", "pow", "hypot")),
-    ):
-        for op in names:
-            HANDLERS.setdefault(getattr(math, op.replace("tgamma", "gamma")), partial(_math, op, arity))
-            if ufunc := getattr(np, op, None):
-                HANDLERS[ufunc] = _ufunc(ufunc, partial(_numpy_float, op))
-    for op in ("floor", "ceil", "trunc", "rint"):
-        HANDLERS[getattr(np, op)] = _ufunc(getattr(np, op), partial(_numpy_float, op))
+
+
+def _register_numpy() -> None:
+    on_scalars: dict[np.ufunc, Handler] = {
+        np.minimum: partial(_numpy_extreme, "lt"),
+        np.maximum: partial(_numpy_extreme, "gt"),
+        np.abs: lambda cx, a: numbers.unary(cx, "abs", a),
+        np.negative: lambda cx, a: numbers.unary(cx, "neg", a),
+        np.invert: lambda cx, a: numbers.unary(cx, "invert", a),
+        np.square: lambda cx, a: numbers.binary(cx, "mul", a, a),
+        np.conjugate: _conjugate,
+    }
+    for op in (*_FLOAT_FUNCTIONS, "floor", "ceil", "trunc", "rint"):
+        if hasattr(np, op):
+            on_scalars[getattr(np, op)] = partial(_numpy_float, op)
+    for name, test in _CLASSES.items():
+        on_scalars[getattr(np, name)] = partial(_classify, test, np.bool_)
     for name, ufunc in numbers.UFUNCS.items():
         if name not in numbers.COMPARISONS:
-            HANDLERS[ufunc] = _ufunc(ufunc, lambda cx, a, b, name=name: numbers.binary(cx, name, a, b))
-    for name, ufunc in (("abs", np.abs), ("neg", np.negative), ("invert", np.invert)):
-        HANDLERS[ufunc] = _ufunc(ufunc, lambda cx, a, name=name: numbers.unary(cx, name, a))
-    HANDLERS[np.square] = _ufunc(np.square, lambda cx, a: numbers.binary(cx, "mul", a, a))
-    HANDLERS[np.conjugate] = _ufunc(np.conjugate, _conjugate)
+            on_scalars[ufunc] = lambda cx, a, b, name=name: numbers.binary(cx, name, a, b)
+    HANDLERS.update({ufunc: _ufunc(ufunc, handler) for ufunc, handler in on_scalars.items()})
+    HANDLERS[np.min] = HANDLERS[np.ndarray.min] = partial(_array_extreme, np.minimum)
+    HANDLERS[np.max] = HANDLERS[np.ndarray.max] = partial(_array_extreme, np.maximum)
+    HANDLERS[np.dot] = HANDLERS[np.ndarray.dot] = operators.dot
 
 
-_register_tables()
+_register_python()
+_register_numpy()

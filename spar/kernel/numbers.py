@@ -393,7 +393,7 @@ def _complex(cx: Context, name: str, left: Known, right: Known, kind: type) -> K
     if name in ("floordiv", "mod", "lshift", "rshift", *_BITWISE):
         cx.fail("an operator that complex numbers lack")
     if name == "pow":
-        exponent = constant(right)
+        exponent = cx.constant(right)
         if type(exponent) not in (int, float) or exponent not in range(101):
             raise Unsupported("the power of a complex number must be a constant from 0 to 100")
         result = _repeated_product(cx, z, int(exponent))

@@ -20,6 +20,7 @@ from spar.kernel.values import (
     Array,
     Closure,
     Complex,
+    Elementwise,
     Host,
     Known,
     Method,
@@ -34,8 +35,6 @@ from spar.kernel.values import (
     leaves,
     literal,
 )
-
-SYMBOLS = {"+": "add", "-": "sub", "*": "mul", "&": "and_", "|": "or_", "^": "xor"}
 
 
 def truth(cx: Context, value: Known) -> ir.Value:
@@ -160,7 +159,7 @@ def attribute(cx: Context, owner: Known, name: str) -> Known:
             return numbers.real(cx, owner if name == "real" else literal(0), kind)
         case Static(np.dtype() | enum.Enum() | type() as obj) if hasattr(obj, name):
             return literal(getattr(obj, name))
-        case View() | arrays.Elementwise() if arrays.is_ndarray(owner):
+        case View() | Elementwise() if arrays.is_ndarray(owner):
             if found := _array_attribute(cx, owner, name):
                 return found
     if owner is NONE:
@@ -179,7 +178,7 @@ def _array_attribute(cx: Context, array: Array, name: str) -> Known | None:
     if name == "size":
         size = sequences.ONE
         for count in array.shape:
-            size = cx.ir.exact_mul(size, count)  # type: ignore[assignment]
+            size = cx.ir.exact_mul(size, count)
         return Number(size, int)
     if name == "dtype":
         return Static(np.dtype(arrays.element_kind(cx, array)))

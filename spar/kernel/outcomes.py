@@ -77,14 +77,28 @@ class ArrayTarget(NamedTuple):
     deferred: int | None
 
 
-Step = tuple[Callable[..., None], tuple[Any, ...]]
+def apply(
+    targets: Sequence[Target],
+    array_targets: Sequence[ArrayTarget],
+    states: dict[ir.Reduction, Sequence[Any]],
+    partials: dict[ir.Buffer, np.ndarray[Any, Any]],
+    objects: Sequence[Any],
+) -> None:
+    """Updates every target, or notes the update in its item's `Deferred`. If it is inconclusive, none."""
+
+    def update(deferred: int | None, function: Callable[..., None], *args: Any) -> None:
+        function(*args) if deferred is None else objects[deferred](function, *args)
+
+    for _, target, value in sorted(_values(targets, states, objects), key=operator.itemgetter(0)):
+        update(target.deferred, _merge_scalar, target, objects, value)
+    for each in array_targets:
+        update(each.deferred, _merge_array, each, objects[each.source], partials[each.buffer])
 
 
-def steps_of(
+def _values(
     targets: Sequence[Target], states: dict[ir.Reduction, Sequence[Any]], objects: Sequence[Any]
-) -> list[tuple[int | None, Step]]:
-    """What remains to be done on the host, in the order of the iterations that it comes from."""
-    ranked: list[tuple[int, Target, Any]] = []
+) -> Iterator[tuple[int, Target, Any]]:
+    """Each part's value, with the rank of the iteration that it comes from."""
     for target in targets:
         ranks = set()
         for form, example, reduction in target.parts:
@@ -98,9 +112,7 @@ def steps_of(
                 raise Inconclusive("a product outgrows 64 bits")
             ranks.add(rank)
             value = state[0] + (state[1] << 64) if form == "wide" else _rebuild(example, iter(state), objects)
-            ranked.append((rank, target, value))
-    ranked.sort(key=operator.itemgetter(0))
-    return [(target.deferred, (_apply, (target, objects, value))) for _, target, value in ranked]
+            yield rank, target, value
 
 
 def _rebuild(example: Known, state: Iterator[Any], objects: Sequence[Any]) -> Any:
@@ -138,7 +150,7 @@ def _rebuild(example: Known, state: Iterator[Any], objects: Sequence[Any]) -> An
     return whole if shape[0] == len(whole) and view.steps[0] == 1 else whole[key[view.axes[0]]]
 
 
-def _apply(target: Target, objects: Sequence[Any], value: Any) -> None:
+def _merge_scalar(target: Target, objects: Sequence[Any], value: Any) -> None:
     values = value if target.operator == "=" else (value,)
     for (index, key, in_dict), new in zip(target.places, values, strict=True):
         holder = objects[index]
@@ -151,18 +163,16 @@ def _apply(target: Target, objects: Sequence[Any], value: Any) -> None:
             setattr(holder, key, new)
 
 
-def merge_array(target: ArrayTarget, whole: Any, partial: np.ndarray[Any, Any]) -> None:
+def _merge_array(target: ArrayTarget, whole: Any, partial: np.ndarray[Any, Any]) -> None:
     """Joins a partial result into the user's array or list."""
     op, identity = target.buffer.operator, target.buffer.identity
     assert op and identity
     if np.dtype(target.kind).kind == "c":
-        partial = partial.view(target.kind)[..., 0]
+        partial = partial.view(np.complex128)[..., 0]
     if not isinstance(whole, np.ndarray):
-        blank = np.full_like(partial, identity.value)
-        changed = partial.view(np.uint8).reshape(*partial.shape, -1) != blank.view(np.uint8).reshape(
-            *partial.shape, -1
-        )
-        for *path, last in np.argwhere(changed.any(axis=-1)).tolist():
+        bits = f"u{target.buffer.type.itemsize}"  # -0.0 stands for an untouched sum
+        changed = partial.view(bits) != np.array(identity.value, target.buffer.type).view(bits)
+        for *path, last in np.argwhere(changed.reshape(*partial.shape, -1).any(axis=-1)).tolist():
             row = whole
             for index in path:
                 row = row[index]
@@ -170,7 +180,8 @@ def merge_array(target: ArrayTarget, whole: Any, partial: np.ndarray[Any, Any]) 
         return
     with np.errstate(all="ignore"):
         if op in ("min", "max"):
-            keep = (np.less_equal if op == "min" else np.greater_equal)(whole, partial)
+            keep = whole < partial if op == "min" else whole > partial
+            keep |= (whole == partial) & target.target_first
             if whole.dtype.kind == "f":  # a NaN stays if it is the first argument, or if nothing came
                 keep |= np.isnan(whole) & (target.target_first | (partial == identity.value))
             np.copyto(whole, partial, casting="unsafe", where=~keep)

@@ -51,7 +51,7 @@ def run(kernel: Kernel, *steps: Pass) -> Kernel:
 
 
 class Rewriter:
-    """Copies a kernel. `change` sees each copied statement first, and returns True if it has dealt with it."""
+    """Copies a kernel. `change` sees each copied statement first, and says if it has dealt with it."""
 
     def __init__(self, change: Callable[[Rewriter, Statement], bool | None]) -> None:
         self.ir = Builder()

@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 import math
+import sys
 from typing import Any
+
+# The built-in `sum` carries the rounding error of Python floats along.
+SUM_COMPENSATES, SUM_COMPENSATES_INTS = sys.version_info >= (3, 12), sys.version_info >= (3, 14)
 
 
 def power(base: Any, exponent: Any, result: Any) -> Any:
@@ -79,9 +83,16 @@ def degrees(x: float) -> float:
 
 
 def builtin_sum(values: Any, start: Any = 0) -> Any:
+    lost = 0.0
     for value in values:
+        if SUM_COMPENSATES and type(start) is float:
+            if type(value) is float or (SUM_COMPENSATES_INTS and type(value) is int):
+                total = start + value
+                lost += (start - total) + value if abs(start) >= abs(value) else (value - total) + start
+            elif type(value) is not int and type(value) is not bool and lost and math.isfinite(lost):
+                start, lost = start + lost, 0.0
         start = start + value
-    return start
+    return start + lost if type(start) is float and lost and math.isfinite(lost) else start
 
 
 def builtin_any(values: Any) -> bool:

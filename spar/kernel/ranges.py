@@ -24,7 +24,7 @@ Narrowed = dict[Value, tuple[int, int]]  # by the conditions on the way here
 class Access(NamedTuple):
     buffer: ir.Buffer
     writes: bool
-    index: tuple[Bounds, ...]
+    axes: tuple[Bounds, ...]
 
 
 class Findings(NamedTuple):

@@ -25,7 +25,8 @@ from spar.kernel.values import (
     literal,
 )
 
-ZERO, ONE = const(I64, 0), const(I64, 1)
+ZERO: Value = const(I64, 0)
+ONE: Value = const(I64, 1)
 MAX_UNROLLED = 8  # iterations of a loop of constant length
 MAX_COPIES = 64  # of any code, over all the unrolled loops around it
 
@@ -76,7 +77,7 @@ def item(cx: Context, sequence: Known, index: Value) -> Known:
             return Number(value, int)
         case Tuple(items):
             if isinstance(index, Const):
-                return items[index.value]
+                return items[int(index.value)]
             chosen = items[-1] if items else cx.fail("an index is out of range")
             for n, candidate in enumerate(items[:-1]):
                 chosen = cx.flow.choose(b.eq(index, n), candidate, chosen)

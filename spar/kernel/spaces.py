@@ -28,7 +28,8 @@ class Space:
 
     def __iter__(self) -> Iterator[Any]:
         function, args, keywords = self.call
-        return iter(function(*args, **keywords))
+        items: Iterator[Any] = iter(function(*args, **keywords))
+        return items
 
 
 def in_kernels(meaning: Callable[..., Any]) -> Callable[[F], F]:

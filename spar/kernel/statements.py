@@ -68,6 +68,8 @@ def _run(cx: Context, node: ast.stmt) -> None:
         case ast.FunctionDef(name, decorator_list=[]):
             bind_name(cx, name, make_closure(cx, node))
         case ast.Delete(targets) if all(isinstance(target, ast.Name) for target in targets):
+            if frame.exported & frames.bound(targets):
+                raise Unsupported("a variable that outlives the loop is deleted")
             for target in targets:
                 evaluate(cx, target)
                 assign(cx, target, UNBOUND)
@@ -96,8 +98,7 @@ def with_cells(cx: Context, target: ast.Subscript, use: Callable[[View], Known |
     def select(array: Known, key: Known) -> Known:
         if not isinstance(array, View):
             raise Unsupported(f"`{ast.unparse(target.value)}` is not an array from outside the loop")
-        keys = key.items if isinstance(key, Tuple) else (key,)
-        return cx.flow.dispatch(lambda *k: use(arrays.select(cx, array, k)), *keys)
+        return arrays.with_selected(cx, array, key, use)
 
     cx.flow.dispatch(select, evaluate(cx, target.value), evaluate(cx, target.slice))
 

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import itertools
 import math
+import threading
 import time
 import warnings
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -26,226 +27,195 @@ if TYPE_CHECKING:
 NO_LIMIT = 2**62
 IN_ORDER = Schedule(1, 1, in_order=True)
 
-Undo = list[tuple[Array, Array]]
+# Every driver call lets go of the GIL. Without turns, a replica would then wait for all the others
+# to prepare their batches, and the device would stand idle until the last of them had.
+_turn = threading.RLock()
 
 
-class _Item(NamedTuple):
-    launch: Launch
-    form: Form | Refused | None  # None runs in the interpreter without a word
+class _Task:
+    """A launch on its way. Until it has a `result`, it is bound for the interpreter."""
+
+    form: Form | Refused | None = None
     bound: Bound
-    device: str
+    job: Job
+    result: Result | None = None
+    excuse = ""  # for interpreting, where that is worth a warning
     stop: int | None = None  # where only the loop's first items are to run
+    saved: Sequence[tuple[Array, Array]] = ()
 
+    def __init__(self, launch: Launch, default_device: str, limit: int, memo: dict[int, Any]) -> None:
+        self.launch, self.device = launch, launch.device or default_device
+        items = launch.items
+        if settings.parse_device(self.device)[0] != "python" and (type(items) is not range or items):
+            self.form, self.bound = loops.bind(launch.loop, items, limit, memo)
 
-class _Done(NamedTuple):
-    outcome: Result | str  # or why the interpreter must run it, if that is worth a warning
-    job: Job | None = None
-    undo: Undo = []
+    def restore(self) -> None:
+        for part, saved in self.saved:
+            part[...] = saved
 
 
 def run(launches: Sequence[Launch], independent: bool) -> list[BaseException | None]:
     finished = 0
     try:
-        for _ in _run_all(launches, independent):
+        for task in _run_all(launches, independent):
+            _finish(task)
             finished += 1
     except Exception as error:
         return [*[None] * finished, *[error] * (len(launches) - finished)]
     return [None] * finished
 
 
-def _run_all(launches: Sequence[Launch], independent: bool) -> Iterator[None]:
-    """Yields as each launch is finished, in order."""
-    default, start = settings.default_device(), 0
-    raises = not {"ignore", "warn"}.issuperset(np.geterr().values())
-    while start < len(launches):
-        groups: dict[tuple[int, str], list[int]] = {}
-        items: dict[int, _Item] = {}
-        memo: dict[int, Any] = {}
-        for n in range(start, len(launches)):
-            item = _bind(launches[n], default, NO_LIMIT, memo)
-            key = id(item.form), item.device
-            if items and not independent and (key not in groups or not isinstance(item.form, Form)):
-                break  # what it reads may be about to change
-            items[n] = item
-            groups.setdefault(key, []).append(n)
-        done: dict[int, _Done] = {}
-        for n, item in items.items():
-            if n not in done:
-                group = groups[id(item.form), item.device]
-                done.update(
-                    zip(group, _run_group([items[m] for m in group], independent, raises), strict=False)
-                )
-            _finish(item, done[n])
-            start = n + 1
-            yield
-            if start not in done and not independent:
-                break
+def _run_all(launches: Sequence[Launch], independent: bool) -> Iterator[_Task]:
+    default, memo = settings.default_device(), dict[int, Any]()
+    with _turn:
+        tasks = [_Task(launch, default, NO_LIMIT, memo) for launch in launches]
+        waits = _start(tasks, independent or len(tasks) == 1)
+    if waits is None:
+        for launch in launches:  # bound afresh, since each may change what the next one reads
+            yield from _run_all([launch], independent)
+        return
+    for wait in waits:
+        wait()
+    yield from tasks
 
 
-def _bind(launch: Launch, default_device: str, limit: int, memo: dict[int, Any]) -> _Item:
-    device, items = launch.device or default_device, launch.items
-    if settings.parse_device(device)[0] == "python" or (type(items) is range and not items):
-        return _Item(launch, None, ((), (), ()), device)
-    return _Item(launch, *loops.bind(launch.loop, items, limit, memo), device)
+def _start(tasks: list[_Task], independent: bool) -> list[Callable[[], None]] | None:
+    """Starts one launch for each form and schedule. None if the tasks have to run one after another."""
+    groups: dict[tuple[Form, str], list[_Task]] = {}
+    for task in tasks:
+        if isinstance(task.form, Form):
+            groups.setdefault((task.form, task.device), []).append(task)
+    if not independent and [*groups.values()] != [tasks]:
+        return None
+    waits = []
+    for (form, name), group in groups.items():
+        vouched = _vouched(group, form) if group[0].launch.shared else ()
+        proofs = list(form.prove([task.bound for task in group], vouched))
+        for task, (proof, item) in zip(group, proofs, strict=True):
+            task.job = Job(task.bound[0], task.bound[1], proof.counts, proof.uses, item)
+        if not independent and overlap.jobs_interfere([task.job for task in group]):
+            return None
+        if form.compiled.uses_numpy and not {"ignore", "warn"}.issuperset(np.geterr().values()):
+            for task in group:
+                task.excuse = "`np.errstate` asks for errors that compiled code does not raise"
+            continue
+        device, unvouched = placement.choose(name, form), [n for n in form.written if n not in vouched]
+        together: dict[Schedule, tuple[list[_Task], dict[int, Proof]]] = {}
+        for task, (proof, _) in zip(group, proofs, strict=True):
+            # With no iterations, or a header that raises, the interpreter is as quick as anything.
+            if proof.counts and (schedule := _schedule(task, form, proof, device, unvouched)):
+                members, used = together.get(schedule) or together.setdefault(schedule, ([], {}))
+                members.append(task)
+                used[id(proof)] = proof
+        for schedule, (members, used) in together.items():
+            own = placement.cpu() if schedule.in_order else device
+            waits.append(_launch(members, form, [*used.values()], own, schedule))
+    return waits
 
 
-def _run_group(items: list[_Item], independent: bool, raises: bool) -> list[_Done]:
-    """Runs items of one form. If they interfere with each other, it runs only the first."""
-    form, launch = items[0].form, items[0].launch
-    if not isinstance(form, Form):
-        return [_Done("")] * len(items)
-    if raises and form.compiled.uses_numpy:
-        return [_Done("`np.errstate` asks for errors that compiled code does not raise")] * len(items)
-    batch = [item.bound for item in items]
-    vouched = _vouched(items, form) if launch.shared else ()
-    proofs = list(form.prove(batch, vouched))
-    jobs = [
-        Job(bound[0], bound[1], proof.counts, proof.uses, n)
-        for bound, (proof, n) in zip(batch, proofs, strict=True)
-    ]
-    if len(jobs) > 1 and not independent and overlap.jobs_interfere(jobs):
-        del jobs[1:]
-    device = placement.choose(items[0].device, form)
-    done = [_Done("")] * len(jobs)  # for a loop with no iterations, or whose header raises
-    together: dict[Schedule, list[int]] = {}
-    for n, job in enumerate(jobs):
-        if job.counts:
-            plan = _plan(items[n], form, proofs[n][0], device, vouched)
-            if isinstance(plan, str):
-                done[n] = _Done(plan)
-            else:
-                together.setdefault(plan, []).append(n)
-    for schedule, members in together.items():
-        own = placement.cpu() if schedule.in_order else device
-        first, *others = {id(proofs[n][0]): proofs[n][0].facts for n in members}.values()
-        variant = form.variant(own, schedule, first.intersection(*others) if others else first)
-        undoes = form.updated and (form.may_be_inconclusive or (variant.has_guards and own.writes_in_place))
-        undo = [_snapshot(jobs[n], form) if undoes else [] for n in members]
-        began = time.perf_counter()
-        results = variant.program.run([jobs[n] for n in members])
-        if items[0].device == "auto" and not schedule.in_order:
-            placement.record(
-                form, own, time.perf_counter() - began, sum(math.prod(jobs[n].counts) for n in members)
-            )
-        for n, result, saved in zip(members, results, undo, strict=True):
-            done[n] = _Done(result, jobs[n], saved)
-    return done
+def _vouched(tasks: list[_Task], form: Form) -> tuple[int, ...]:
+    def is_listed(array: Array, launch: Launch) -> bool:
+        return any(isinstance(each, np.ndarray) and np.shares_memory(array, each) for each in launch.shared)
+
+    return tuple(n for n in form.written if all(is_listed(task.bound[1][n], task.launch) for task in tasks))
 
 
-def _vouched(items: list[_Item], form: Form) -> tuple[int, ...]:
-    def is_listed(array: Array, item: _Item) -> bool:
-        return any(
-            isinstance(each, np.ndarray) and np.may_share_memory(array, each) for each in item.launch.shared
-        )
-
-    return tuple(n for n in form.written if all(is_listed(item.bound[1][n], item) for item in items))
-
-
-def _plan(item: _Item, form: Form, proof: Proof, device: Device, vouched: tuple[int, ...]) -> Schedule | str:
-    obstacle = None if proof.levels else proof.obstacle
-    reason = obstacle and f"two iterations may use the same cell of `{obstacle.name}`"
-    if pair := overlap.overlapping(
-        item.bound[1], [n for n in form.written if n not in vouched] if vouched else form.written
-    ):
+def _schedule(task: _Task, form: Form, proof: Proof, device: Device, written: list[int]) -> Schedule | None:
+    if pair := overlap.overlapping(task.job.arrays, written):
         first, second = (form.kernel.buffers[n] for n in pair)
-        obstacle, reason = (
-            first,
-            f"`{first.name}` shares memory with " + ("itself" if first is second else f"`{second.name}`"),
-        )
+        other = "itself" if first is second else f"`{second.name}`"
+        reason = f"`{first.name}` shares memory with {other}. Pass a copy."
         if first.operator or second.operator or form.compiled.copies_rows:
-            return reason
-    if obstacle:
-        fix = (
-            f"If they never do, say so with `spar.pure(shared=({obstacle.name},))`"
-            if not pair
-            else "Pass a copy"
-        )
-        _warn(item.launch, f"this loop is compiled, but runs in order on one core: {reason}. {fix}.")
-        return IN_ORDER
-    if device not in proof.schedules:
-        proof.schedules[device] = device.schedule(form.kernel, proof.counts[: proof.levels])
-    return proof.schedules[device]
+            task.excuse = reason
+            return None
+    elif proof.obstacle and not proof.levels:
+        name = proof.obstacle.name
+        reason = f"two iterations may use one cell of `{name}`. If none do, add `shared=({name},)`."
+    else:
+        if device not in proof.schedules:
+            proof.schedules[device] = device.schedule(form.kernel, proof.counts[: proof.levels])
+        return proof.schedules[device]
+    _warn(task.launch, f"this loop is compiled, but runs in order on one core: {reason}")
+    return IN_ORDER
 
 
-def _snapshot(job: Job, form: Form) -> Undo:
-    regions = [(job.arrays[n], job.uses[n].written) for n in form.updated]
+def _launch(
+    tasks: list[_Task], form: Form, proofs: list[Proof], device: Device, schedule: Schedule
+) -> Callable[[], None]:
+    facts = (
+        proofs[0].facts.intersection(*[each.facts for each in proofs[1:]]) if proofs[1:] else proofs[0].facts
+    )
+    variant = form.variant(device, schedule, facts)
+    began, jobs = time.perf_counter(), [task.job for task in tasks]
+    finish = variant.program.start(jobs)
+
+    def wait() -> None:
+        if form.may_be_inconclusive or (variant.has_guards and device.writes_in_place):
+            for task in tasks:  # in order, even an array that is only written may overlap one that is read
+                task.saved = _snapshot(task.job, form.overwritten if schedule.in_order else form.updated)
+        for task, result in zip(tasks, finish(), strict=True):
+            task.result = result
+        if tasks[0].device == "auto" and not schedule.in_order:
+            iterations = sum([math.prod(job.counts) for job in jobs])
+            placement.record(form, device, time.perf_counter() - began, iterations)
+
+    return wait
+
+
+def _snapshot(job: Job, buffers: list[int]) -> list[tuple[Array, Array]]:
+    regions = [(job.arrays[n], job.uses[n].written) for n in buffers]
     return [(part := array[region.at(job.item)], part.copy()) for array, region in regions if region]
 
 
-def _finish(item: _Item, done: _Done) -> None:
+def _finish(task: _Task) -> None:
     """Applies a job's reductions, or has the interpreter do what the job could not."""
-    launch, form, (_, _, objects), device, _ = item
-    outcome = done.outcome
+    form, result = task.form, task.result
     if isinstance(form, Refused):
-        if settings.parse_device(device)[0] != "auto":
-            raise CompileError(f"{_where(launch)}: this loop cannot be compiled for {device}: {form.reason}")
-        outcome = form.reason
-    if isinstance(outcome, str):
-        if outcome:
-            _warn(launch, f"this loop runs in the interpreter: {outcome}")
-        _interpret(item, 0)
-        return
-    assert isinstance(form, Form)
-    if outcome.failure:
-        _recover(item, form, done, outcome.failure)
-        return
-    if not outcome.states and not outcome.partials:
-        return
-    try:
-        steps = outcomes.steps_of(form.compiled.targets, outcome.states, objects)
-    except outcomes.Inconclusive as reason:
-        _restore(done.undo)
-        _finish(item, _Done(str(reason)))
-        return
-    for target in form.compiled.array_targets:
-        steps.append(
-            (
-                target.deferred,
-                (outcomes.merge_array, (target, objects[target.source], outcome.partials[target.buffer])),
-            )
-        )
-    for deferred, (function, args) in steps:
-        if deferred is None:
-            function(*args)
-        else:
-            objects[deferred](function, *args)
+        if settings.parse_device(task.device)[0] != "auto":
+            code = task.launch.loop.__code__
+            place = f"{code.co_filename}:{code.co_firstlineno}"
+            raise CompileError(f"{place}: this loop cannot be compiled for {task.device}: {form.reason}")
+        task.excuse = form.reason
+    elif form and result:
+        if result.failure:
+            _recover(task, form, result.failure)
+            return
+        try:
+            if result.states or result.partials:
+                compiled = form.compiled
+                outcomes.apply(compiled.targets, compiled.array_targets, *result[1:], task.bound[2])
+            return
+        except outcomes.Inconclusive as reason:
+            task.restore()
+            task.excuse = str(reason)
+    if task.excuse:
+        _warn(task.launch, f"this loop runs in the interpreter: {task.excuse}")
+    _interpret(task, 0)
 
 
-def _interpret(item: _Item, start: int) -> None:
-    items = item.launch.items
-    if start or item.stop:
-        items = (
-            items[start : item.stop] if type(items) is range else itertools.islice(items, start, item.stop)
-        )
-    item.launch.loop(items)
+def _interpret(task: _Task, start: int) -> None:
+    items, stop = task.launch.items, task.stop
+    if start or stop:
+        items = items[start:stop] if type(items) is range else itertools.islice(items, start, stop)
+    task.launch.loop(items)
 
 
-def _restore(undo: Undo) -> None:
-    for part, saved in undo:
-        part[...] = saved
-
-
-def _recover(item: _Item, form: Form, done: _Done, failure: Failure) -> None:
+def _recover(task: _Task, form: Form, failure: Failure) -> None:
     """Runs the iterations before a failed guard again, and the rest in the interpreter.
 
     If the guard stood for an error, the interpreter raises it at once, exactly as Python does.
     """
-    launch, (index, guard) = item.launch, failure
-    assert done.job
-    _restore(done.undo)
-    skipped = index * math.prod(done.job.counts[1 : form.compiled.item_levels])
-    if index:
-        before = _bind(launch, item.device, index, {})._replace(stop=skipped)
-        _finish(before, _run_group([before], independent=True, raises=False)[0])
-    _interpret(item, skipped)
-    _warn(
-        launch,
-        f"this loop went on in the interpreter from iteration {skipped}: {guard.reason} ({guard.position})",
-    )
-
-
-def _where(launch: Launch) -> str:
-    return f"{launch.loop.__code__.co_filename}:{launch.loop.__code__.co_firstlineno}"
+    task.restore()
+    passed = failure.passed * math.prod(task.job.counts[1 : form.compiled.item_levels])
+    if passed:
+        before = _Task(task.launch, task.device, failure.passed, {})
+        before.stop = passed
+        for wait in _start([before], independent=True) or ():
+            wait()
+        _finish(before)
+    _interpret(task, passed)
+    reason = f"{failure.guard.reason} ({failure.guard.position})"
+    _warn(task.launch, f"this loop went on in the interpreter from iteration {passed}: {reason}")
 
 
 def _warn(launch: Launch, message: str) -> None:

@@ -56,6 +56,7 @@ class Form:
         self._chosen: dict[tuple[Device, Schedule, passes.Facts], Variant] = {}
         loaded, stored = (ir.buffers_of(kind, self.kernel.body) for kind in (ir.Load, ir.Store))
         self.written = [n for n, buffer in enumerate(self.kernel.buffers) if buffer in stored]
+        self.overwritten = [n for n in self.written if not self.kernel.buffers[n].operator]
         self.updated = [n for n in self.written if self.kernel.buffers[n] in loaded]
         self.spans = sum(isinstance(s, ir.Span) for s in ir.walk(self.kernel.body))
         self.may_be_inconclusive = any(

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from spar.devices.base import Array, Job
 
-MAX_WORK = 10_000  # for NumPy's exact test, which can take exponential time
+MAX_WORK: Any = 10_000  # for NumPy's exact test, which can take exponential time
 
 
 def overlapping(arrays: Sequence[Array], written: Sequence[int]) -> tuple[int, int] | None:

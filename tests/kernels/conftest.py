@@ -62,9 +62,9 @@ class Oracle:
             found = variant(form, device, schedule, facts)
 
             class Spy:
-                def run(_, jobs):
+                def start(_, jobs):
                     self.launches.append((device, schedule, len(jobs), found.has_guards))
-                    return found.program.run(jobs)
+                    return found.program.start(jobs)
 
             return found._replace(program=Spy())
 

@@ -186,3 +186,15 @@ def test_nothing_is_fused_regrouped_or_flushed(oracle):
     x = 1 + np.arange(1, 301) / 301
     out = oracle.same(run, x, x * x, (x * 1e-40).astype(np.float32))
     assert not out[:, 0].any() and out[:, 3:].all()
+
+
+def test_sum_rounds_as_this_pythons_own_does(oracle):
+    def run(values, array):
+        out = np.zeros((len(values), 3))
+        with spar.pure():
+            for i in range(len(values)):
+                out[i] = sum(values[:i]), sum((0.1, 0.2, i, 0.3, array[i], 0.1)), sum(array[:i], 0.1)
+        return out
+
+    values = [0.1 * n * (-1) ** n + 1e9 * (n == 5) for n in range(80)]
+    oracle.same(run, values, np.array(values))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import math
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from queue import Empty, SimpleQueue
@@ -67,9 +68,12 @@ class CpuProgram:
         self._reduced = {n: buffer for n, buffer in enumerate(kernel.buffers) if buffer.operator}
         self._seconds_a_vector = 0.0
 
-    def run(self, jobs: list[Job]) -> list[Result]:
+    def start(self, jobs: list[Job]) -> Callable[[], list[Result]]:
+        return partial(self._run, jobs)
+
+    def _run(self, jobs: list[Job]) -> list[Result]:
         if self._reduced and len(jobs) > 1:  # a partial result for each job and thread would be too much
-            return [result for job in jobs for result in self.run([job])]
+            return [result for job in jobs for result in self._run([job])]
         layout, (levels, lanes, _) = self.layout, self.schedule
         partials = _Partials({buffer: jobs[0].arrays[n].shape for n, buffer in self._reduced.items()})
         rows, chunks, all_vectors = [], 0, 0

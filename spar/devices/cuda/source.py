@@ -86,8 +86,8 @@ def source_of(kernel: ir.Kernel) -> str:
     p, layout = Printer(CUDA), Layout(kernel)
     for reduction in kernel.reductions:
         p.reduction(reduction, "INLINE")
-    head = f'extern "C" __global__ void __launch_bounds__({THREADS}) run(char* memory, i64 rows, i64 results, i64 parts)'
-    with p.braces(head):
+    p.line(f'extern "C" __global__ void __launch_bounds__({THREADS})')
+    with p.braces("run(char* memory, i64 rows, i64 results, i64 parts)"):
         p.line(f"i64* row = (i64*)(memory + rows + blockIdx.y * {layout.row.size}ll);")
         p.line(f"const u32 blocks = __ldg(row + {BLOCKS});")
         p.line("if (blockIdx.x >= blocks) return;")
@@ -136,7 +136,8 @@ def _iterations(p: Printer, kernel: ir.Kernel, layout: Layout, written: set[ir.B
         p.declare(kernel.indices[0], rest)
 
         def fail(guard: ir.Guard) -> str:
-            return f"atomicMin((u64*)row, (u64){outermost} << {GUARD_BITS} | {layout.guard_numbers[guard]}); goto done;"
+            failure = f"(u64){outermost} << {GUARD_BITS} | {layout.guard_numbers[guard]}"
+            return f"atomicMin((u64*)row + {layout.FAILURE}, {failure}); goto done;"
 
         p.statements(kernel.body, written, fail)
 
@@ -166,6 +167,5 @@ def _join_blocks(p: Printer, layout: Layout) -> None:
                 f"{state} = join({state}, load_fresh<{state}_t>(first_part + part * {size} + {8 * slot}));"
             )
         p.line(f"{state} = join_block({state});")
-        p.line(
-            f"if (threadIdx.x == 0) *({state}_t*)(memory + results + blockIdx.y * {size}ll + {8 * slot}) = {state};"
-        )
+        place = f"memory + results + blockIdx.y * {size}ll + {8 * slot}"
+        p.line(f"if (threadIdx.x == 0) *({state}_t*)({place}) = {state};")

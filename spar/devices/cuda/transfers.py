@@ -91,7 +91,7 @@ class Transfers:
     def _box(self, array: Array, use: Use, item: int, outputs: list[Output]) -> Argument:
         box = use.touched.at(item)
         part, written = array[box], None
-        is_whole = use.written == use.touched
+        is_whole = use.written is use.touched
         is_direct = (
             part.nbytes >= DIRECT_BYTES
             and part.flags.c_contiguous

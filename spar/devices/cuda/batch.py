@@ -1,0 +1,131 @@
+"""One launch: its copies to the device, the kernel, and the copies back."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from typing import Any
+
+import numpy as np
+
+from spar.devices.base import NO_FAILURE, Array, Job, Layout, Result, address
+from spar.devices.cuda.source import THREADS
+from spar.devices.cuda.transfers import BOTH, DEVICE, DOWN, Placed, Transfers
+from spar.kernel import ir
+
+MAX_BLOCKS = 2**22
+MAX_REDUCING_BLOCKS = 4096  # each leaves a state to join; a constant, so that sums repeat exactly
+MAX_BYTES = 2**26  # a larger batch goes in several launches
+MAX_JOBS = 1024
+_BYTE: ir.Type = np.dtype(np.uint8)
+
+
+class Queue:
+    """A stream, and the pinned memory through which its small arrays travel."""
+
+    def __init__(self, cuda: Any) -> None:
+        self.cuda = cuda
+        self.stream = cuda.Stream(non_blocking=True)
+        self._staging = np.empty(0, _BYTE)
+
+    def staging(self, size: int) -> Array:
+        if size > self._staging.size:  # pinning is slow, so it grows in leaps
+            size = 1 << max(size - 1, 2**22 - 1).bit_length() if size < 2 * MAX_BYTES else size
+            memory = self.cuda.PinnedMemoryPointer(self.cuda.PinnedMemory(size), 0)
+            self._staging = np.frombuffer(memory, _BYTE, size)
+        return self._staging
+
+    def upload(self, target: int, source: int, size: int) -> None:
+        self.cuda.runtime.memcpyAsync(
+            target, source, size, self.cuda.runtime.memcpyHostToDevice, self.stream.ptr
+        )
+
+    def download(self, target: int, source: int, size: int) -> None:
+        self.cuda.runtime.memcpyAsync(
+            target, source, size, self.cuda.runtime.memcpyDeviceToHost, self.stream.ptr
+        )
+
+    def clear(self, target: int, size: int) -> None:
+        self.cuda.runtime.memsetAsync(target, 0, size, self.stream.ptr)
+
+
+class Batch:
+    """Takes as many of the jobs as fit, and at least one."""
+
+    def __init__(self, layout: Layout, jobs: list[Job]) -> None:
+        self.layout, self.transfers, self.planned = layout, Transfers(), []
+        transfers, buffers = self.transfers, [*layout.buffers]
+        most = MAX_REDUCING_BLOCKS if layout.states else MAX_BLOCKS
+        for job in jobs[:MAX_JOBS]:
+            blocks = min(-(-math.prod(job.counts[: layout.levels]) // THREADS), most)
+            self.planned.append((job, blocks, *transfers.add(job, buffers)))
+            if sum(transfers.sizes) > MAX_BYTES:
+                break
+        count, self.blocks = len(self.planned), max([each[1] for each in self.planned])
+        rows = transfers.place(BOTH, (count * layout.row.size,), _BYTE)
+        states = transfers.place(DOWN, (count * layout.state.size,), _BYTE)
+        parts = transfers.place(DEVICE, (count * self.blocks * layout.state.size,), _BYTE)
+        self.starts = [0, *itertools.accumulate(transfers.sizes)]
+        self.rows, self.states, self.parts = map(self._at, (rows, states, parts))
+
+    def _at(self, placed: Placed) -> int:
+        return self.starts[placed.zone] + placed.offset
+
+    def _staged(self, placed: Placed) -> Array:
+        return np.ndarray(placed.shape, placed.dtype, self.staging, self.starts[placed.zone] + placed.offset)
+
+    def submit(self, queue: Queue, kernel: Any) -> None:
+        starts, transfers, at = self.starts, self.transfers, self._at
+        self.staging = queue.staging(starts[DEVICE])
+        with queue.stream:
+            self.memory = queue.cuda.alloc(starts[-1])
+        device, host = self.memory.ptr, address(self.staging)
+        self._write_rows()
+        for array, placed in transfers.inputs:
+            if placed.zone == DEVICE:
+                queue.upload(device + at(placed), address(array), array.nbytes)
+            else:
+                self._staged(placed)[...] = array
+        queue.upload(device, host, starts[DOWN])
+        if any(placed.zone == DOWN for placed in transfers.blanks):
+            queue.clear(device + starts[DOWN], transfers.sizes[DOWN])
+        for placed in transfers.blanks:
+            if placed.zone == DEVICE:
+                queue.clear(device + at(placed), math.prod(placed.shape) * placed.dtype.itemsize)
+        args = np.uint64(device), np.int64(self.rows), np.int64(self.states), np.int64(self.parts)
+        kernel((self.blocks, len(self.planned)), (THREADS,), args, stream=queue.stream)
+        queue.download(host + starts[BOTH], device + starts[BOTH], starts[DEVICE] - starts[BOTH])
+
+    def _write_rows(self) -> None:
+        row, levels, at, staging = self.layout.row, self.layout.levels, self._at, self.staging.data
+        for n, (job, blocks, arguments, _, _) in enumerate(self.planned):
+            places: list[int] = []
+            for values, written, shift, strides in arguments:
+                flags = at(written) - shift if written else 0
+                places += (
+                    at(values) - shift * values.dtype.itemsize,
+                    flags,
+                    *strides[:-1],
+                    written is not None,
+                )
+            offset = self.rows + n * row.size
+            row.pack_into(staging, offset, NO_FAILURE, blocks, 0, *job.counts[:levels], *job.scalars, *places)
+
+    def collect(self, queue: Queue) -> list[Result]:
+        """A job that has failed leaves the host's arrays as they were."""
+        layout, staged, results = self.layout, self._staged, []
+        queue.stream.synchronize()
+        for n, (_, _, _, outputs, partials) in enumerate(self.planned):
+            row, state = self.rows + n * layout.row.size, self.states + n * layout.state.size
+            results.append(result := layout.result(self.staging, row, state, partials))
+            for target, values, written, inner in () if result.failure else outputs:
+                if values.zone == DEVICE:
+                    queue.download(address(target), self.memory.ptr + self._at(values), target.nbytes)
+                elif written is None or (is_written := staged(written)[inner or ...]).all():
+                    target[...] = staged(values)[inner] if inner else staged(values)
+                else:
+                    np.copyto(target, staged(values)[inner or ...], where=is_written)
+        if self.transfers.sizes[DEVICE]:
+            queue.stream.synchronize()
+        del self.memory
+        return results
