@@ -136,6 +136,7 @@ def _check_variable(name: str, accesses: list[Access], steps: Sequence[Step], bo
 def _check_object(accesses: list[Access], steps: Sequence[Step]) -> None:
     # A running offset looks fixed for the first item, when it still has its value from before the stream.
     moving = {each.node for each in accesses if each.item and (each.key == SOME or each.key == Counted())}
+    moving -= {each.node for each in accesses if each.item and each.key is None}
     accesses = [each._replace(key=SOME) if each.node in moving else each for each in accesses]
     distinct = {access[:4]: access for access in reversed(accesses)}.values()
     firsts, seconds = ([access for access in distinct if access.item == item] for item in (0, 1))
