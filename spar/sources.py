@@ -100,7 +100,8 @@ def _holds(node: ast.FunctionDef | ast.Lambda, start: tuple[int, int], end: tupl
 def _starts_like(node: ast.FunctionDef | ast.Lambda, code: CodeType) -> bool:
     if isinstance(node, ast.Lambda):
         return code.co_name == "<lambda>" and node.lineno == code.co_firstlineno
-    return node.name == code.co_name and [*node.decorator_list, node][0].lineno == code.co_firstlineno
+    first = node.decorator_list[0] if node.decorator_list else node
+    return node.name == code.co_name and first.lineno == code.co_firstlineno
 
 
 def _definitions(node: ast.AST, owner: str | None) -> Iterator[Definition]:

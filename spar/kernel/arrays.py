@@ -81,6 +81,8 @@ def _select(cx: Context, view: View, keys: tuple[Known, ...]) -> View:
             axis += 1
         elif isinstance(key, Number) and (key.value.type != ir.BOOL or view.containers):
             view = sequences.fix_axis(cx, view, axis, checked_index(cx, key, view.shape[axis]))
+        elif key is NONE:  # nearly always a case that the code has ruled out
+            cx.fail("an index is None")
         else:
             raise Unsupported("arrays are indexed by integers and slices only")
     return view

@@ -7,6 +7,7 @@ from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 
+from spar import sources
 from spar.kernel.flow import Label
 from spar.kernel.host import OWN
 
@@ -39,8 +40,7 @@ class Frame:
         return self.parent.variable(name) if self.parent and name not in self.globals else None
 
     def mangled(self, name: str) -> str:
-        private = self.owner and name.startswith("__") and not name.endswith("__")
-        return f"_{(self.owner or '').lstrip('_')}{name}" if private else name
+        return sources.mangled(name, self.owner)
 
 
 def parameters(node: Function) -> list[str]:

@@ -15,8 +15,8 @@ from spar.kernel.flow import Label, Unreachable, Unsupported
 from spar.kernel.host import Binder, HostReads, Place
 from spar.kernel.outcomes import ArrayTarget, Target
 from spar.kernel.reductions import Reductions
-from spar.kernel.spaces import Space
 from spar.kernel.values import Iterator, Known, Static, Tuple, Union
+from spar.spaces import Space
 from spar.updates import read_update
 
 MAX_LEVELS = 4  # of directly nested loops that are joined

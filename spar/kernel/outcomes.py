@@ -87,7 +87,7 @@ def apply(
     """Updates every target, or notes the update in its item's `Deferred`. If it is inconclusive, none."""
 
     def update(deferred: int | None, function: Callable[..., None], *args: Any) -> None:
-        function(*args) if deferred is None else objects[deferred](function, *args)
+        function(*args) if deferred is None else objects[deferred].append((function, args))
 
     for _, target, value in sorted(_values(targets, states, objects), key=operator.itemgetter(0)):
         update(target.deferred, _merge_scalar, target, objects, value)

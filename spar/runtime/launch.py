@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from spar.kernel.spaces import in_kernels, over
+from spar.spaces import in_kernels, over
 
 __all__ = ["Launch", "map", "map_reduce", "over", "run_batch"]
 

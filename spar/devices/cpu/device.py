@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import math
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -24,12 +23,18 @@ MIN_FOR_VECTORS = 64  # iterations; fewer are better spread over the cores one b
 MIN_WIDTH = 12  # a shorter innermost level would leave too many lanes off
 MAX_CHUNKS = 1024  # of one job
 CHUNK_ITERATIONS = 2048  # at least, of a body without a loop
-WAKING_SECONDS = 60e-6  # what a helper costs
+SOLO_SECONDS = 100e-6  # a helper would come too late for less work than this
+WAKING_SECONDS = 15e-6  # what each costs the others, mostly in handing round the GIL
 SLICE_SECONDS = 0.1  # between the caller's looks at Ctrl-C
+MAX_THREADS = 1024
 MAX_PARTIAL_BYTES = 2**30  # over all threads
 
 _WORK = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
 _FINISH = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
+
+
+def _has_loop(kernel: ir.Kernel) -> bool:
+    return any(isinstance(s, ir.Loop) for s in ir.walk(kernel.body))
 
 
 class CpuDevice:
@@ -44,8 +49,7 @@ class CpuDevice:
         if math.prod(counts) < MIN_FOR_VECTORS:
             return Schedule(len(counts))
         # Several vectors at once hide the latency of a loop whose rounds depend on each other.
-        has_loop = any(isinstance(s, ir.Loop) for s in ir.walk(kernel.body))
-        return Schedule(len(counts), 32 if self.target.vector_bytes == 64 and has_loop else 16)
+        return Schedule(len(counts), 32 if self.target.vector_bytes == 64 and _has_loop(kernel) else 16)
 
     def compile(self, kernel: ir.Kernel, schedule: Schedule) -> CpuProgram:
         if schedule.lanes > 1:
@@ -63,8 +67,8 @@ class CpuProgram:
         self._engine = target.load(self.source, [*module.symbols], machine)
         self._work = _WORK(self._engine.get_function_address("work"))
         self._finish = _FINISH(self._engine.get_function_address("finish"))
-        has_loop = any(isinstance(s, ir.Loop) for s in ir.walk(kernel.body))
-        self._smallest_chunk = 1 if has_loop else CHUNK_ITERATIONS // schedule.lanes
+        self._has_loop = _has_loop(kernel)
+        self._smallest_chunk = 1 if self._has_loop else CHUNK_ITERATIONS // schedule.lanes
         self._reduced = {n: buffer for n, buffer in enumerate(kernel.buffers) if buffer.operator}
         self._seconds_a_vector = 0.0
 
@@ -105,39 +109,38 @@ class CpuProgram:
 
     def _launch(self, memory: Array, tasks: int, vectors: int, partials: _Partials) -> None:
         """Works alone for as long as that is cheaper than waking helpers, by the last launch's measure."""
-        start, began, threads = address(memory), time.perf_counter(), 1
-        waking = WAKING_SECONDS + partials.seconds
-        state = entry.OUT_OF_TIME
-        if self._seconds_a_vector * vectors < 2 * waking and (self._seconds_a_vector or not self._is_uneven):
-            state = self._work(start, 0, int(2e9 * waking))
+        expected, state = self._seconds_a_vector * vectors, entry.OUT_OF_TIME
+        if expected < SOLO_SECONDS and (expected or not self._has_loop):  # with a loop, one chunk may be long
+            state = self._work(address(memory), 0, int(SOLO_SECONDS * 1e9))
         if state == entry.OUT_OF_TIME:
-            threads = 1 if self.schedule.in_order else min(settings.workers(), tasks, partials.most_threads)
-            if partials.seconds and self._seconds_a_vector:  # each thread's partial result must be joined
-                threads = min(
-                    threads, 2 + int(math.sqrt(self._seconds_a_vector * vectors / partials.seconds))
-                )
-            partials.add_threads(threads)
-            self._share(memory, tasks, threads, partials)
-        self._seconds_a_vector = (time.perf_counter() - began) * threads / vectors
+            self._share(memory, tasks, expected or math.inf, partials)
+        own_tasks, nanoseconds = entry.OWN_SHARE.unpack_from(memory.data, entry.OWN_TASKS)
+        if own_tasks:
+            self._seconds_a_vector = max(nanoseconds, 1) * 1e-9 / own_tasks * tasks / vectors
 
-    @property
-    def _is_uneven(self) -> bool:
-        """With a loop in the body, even one chunk may take long."""
-        return self._smallest_chunk == 1
-
-    def _share(self, memory: Array, tasks: int, threads: int, partials: _Partials) -> None:
+    def _share(self, memory: Array, tasks: int, expected: float, partials: _Partials) -> None:
         finished: SimpleQueue[None] = SimpleQueue()
+        counters, cores = memory[:16].view(np.int64), settings.workers()
+        most = 1 if self.schedule.in_order else min(cores, tasks, partials.most_threads)
 
         def assist(thread: int, _keep_alive: object) -> None:
             if self._work(address(memory), thread, 0) == entry.FINISHED:
                 finished.put(None)
 
         try:
-            helpers.submit([partial(assist, thread, partials) for thread in range(1, threads)])
-            while self._work(address(memory), 0, int(SLICE_SECONDS * 1e9)) == entry.OUT_OF_TIME:
-                pass
+            helpers.callers.add(finished)
+            seconds = SOLO_SECONDS
+            while True:
+                # Each helper shortens the work by less than the last, and costs the same.
+                worthwhile = math.sqrt(max(expected, seconds) / (WAKING_SECONDS + partials.seconds))
+                wanted = int(min(most, worthwhile)) - partials.threads
+                helpers.lend(wanted, cores, lambda: partial(assist, partials.add_thread(), partials))
+                seconds = SLICE_SECONDS if partials.threads == most else min(8 * seconds, SLICE_SECONDS / 8)
+                if self._work(address(memory), 0, int(seconds * 1e9)) != entry.OUT_OF_TIME:
+                    break
+                expected += seconds
         finally:  # after Ctrl-C too, no helper may go on writing to the user's arrays
-            counters = memory[:16].view(np.int64)
+            helpers.callers.discard(finished)
             counters[entry.NEXT // 8] = tasks
             _wait_until_idle(counters, finished)
 
@@ -158,20 +161,23 @@ class _Partials:
     """Each thread's own copies of the arrays that are reduced into, so that no update needs a lock."""
 
     def __init__(self, shapes: dict[ir.Buffer, tuple[int, ...]]) -> None:
-        self._shapes = shapes
-        size = sum(math.prod(shape) * buffer.type.itemsize for buffer, shape in shapes.items())
-        self.seconds, self.most_threads = size * 2e-10, max(MAX_PARTIAL_BYTES // (size or 1), 1)
-        self._copies: dict[ir.Buffer, list[Array]] = {buffer: [] for buffer in shapes}
-        self._addresses = {buffer: np.empty(settings.workers(), np.int64) for buffer in shapes}
-        self.add_threads(1)
+        self._shapes, self.threads, size = shapes, 0, 0
+        self._copies: dict[ir.Buffer, list[Array]] = {}
+        self._addresses: dict[ir.Buffer, Array] = {}
+        for buffer, shape in shapes.items():
+            size += math.prod(shape) * buffer.type.itemsize
+            self._copies[buffer], self._addresses[buffer] = [], np.empty(MAX_THREADS, np.int64)
+        self.seconds, self.most_threads = size * 2e-10, min(1 + MAX_PARTIAL_BYTES // (size or 1), MAX_THREADS)
+        self.add_thread()
 
-    def add_threads(self, threads: int) -> None:
+    def add_thread(self) -> int:
         for buffer, copies in self._copies.items():
             assert buffer.identity
-            while len(copies) < threads:
-                padded = np.full(math.prod(self._shapes[buffer]) + 32, buffer.identity.value, buffer.type)
-                copies.append(padded[16:-16].reshape(self._shapes[buffer]))  # on cache lines of its own
-                self._addresses[buffer][len(copies) - 1] = address(copies[-1])
+            padded = np.full(math.prod(self._shapes[buffer]) + 32, buffer.identity.value, buffer.type)
+            copies.append(padded[16:-16].reshape(self._shapes[buffer]))  # on cache lines of its own
+            self._addresses[buffer][self.threads] = address(copies[-1])
+        self.threads += 1
+        return self.threads - 1
 
     def place(self, buffer: ir.Buffer) -> tuple[int, ...]:
         return address(self._addresses[buffer]), 0, *self._copies[buffer][0].strides

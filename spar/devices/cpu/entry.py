@@ -17,8 +17,9 @@ from spar.kernel import ir
 from spar.kernel.ir import I32, I64, U64
 
 # The next task and the busy threads, which all threads write, have a cache line to themselves.
-HEADER = struct.Struct("=2q48x3q40x")
-NEXT, BUSY, TASKS, CHUNKS, STATES = 0, 8, 64, 72, 80
+# So has the calling thread's own share: how many tasks it has done, in how many nanoseconds.
+HEADER, OWN_SHARE = struct.Struct("=2q48x3q40x64x"), struct.Struct("=2q")
+NEXT, BUSY, TASKS, CHUNKS, STATES, OWN_TASKS, OWN_NANOSECONDS = 0, 8, 64, 72, 80, 128, 136
 VECTORS, CHUNK_SIZE = Layout.OWN, Layout.OWN + 1
 OUT_OF_TIME, FINISHED, OTHERS_BUSY = range(3)
 SPINS = 40_000  # some tens of microseconds, which is what sleeping and waking would cost
@@ -131,8 +132,8 @@ def _state(w: Writer, layout: Layout, states: Reg, task: Reg) -> Reg:
 
 
 def _work(module: Module, layout: Layout) -> None:
-    """Takes chunks until none is left. The calling thread, number 0, comes back when its time is up."""
-    w = Writer(module, "i64 @work(ptr %launch, i64 %thread, i64 %nanoseconds)")
+    """Takes chunks until none is left. The calling thread, number 0, comes back after `limit` ns."""
+    w = Writer(module, "i64 @work(ptr %launch, i64 %thread, i64 %limit)")
     launch, is_caller = Reg("%launch", POINTER), w.op("eq", Reg("%thread", I64), 0)
     clock, busy = Reg(w.slot(I64, 2).name, POINTER), w.offset(launch, BUSY)
 
@@ -142,8 +143,8 @@ def _work(module: Module, layout: Layout) -> None:
             "add", w.op("mul", w.load(clock, I64), 10**9), w.cast(w.load(w.offset(clock, 8), I32), I64)
         )
 
-    deadline = w.op("add", now(), Reg("%nanoseconds", I64))
-    tasks, chunks, states = _header(w, TASKS, CHUNKS, STATES)
+    began = now()
+    tasks, chunks, states, earlier = _header(w, TASKS, CHUNKS, STATES, OWN_NANOSECONDS)
     w.line(f"atomicrmw add {busy}, i64 1 seq_cst")
     head, done = w.name(), w.name()
     w.place(head)
@@ -152,9 +153,12 @@ def _work(module: Module, layout: Layout) -> None:
     (row, own_chunks), chunk = _row(w, layout, w.op("quot", task, chunks)), w.op("rem", task, chunks)
     w.jump_if(w.op("le", own_chunks, chunk), head)
     w.line(f"call void @chunk({row}, {chunk}, {_state(w, layout, states, task)}, i64 %thread)")
-    with (
-        w.when(w.op("and_", is_caller, w.op("lt", w.op("add", task, 1), tasks))),
-        w.when(w.op("lt", deadline, now())),
+    w.jump_if(w.not_(is_caller), head)
+    elapsed = w.op("sub", now(), began)
+    w.store(w.offset(launch, OWN_TASKS), w.op("add", *_header(w, OWN_TASKS), 1))
+    w.store(w.offset(launch, OWN_NANOSECONDS), w.op("add", earlier, elapsed))
+    with w.when(
+        w.op("and_", w.op("lt", w.op("add", task, 1), tasks), w.op("lt", Reg("%limit", I64), elapsed))
     ):
         w.line(f"atomicrmw sub {busy}, i64 1 seq_cst")
         w.end(f"ret i64 {OUT_OF_TIME}")

@@ -1,4 +1,4 @@
-"""The threads that help a caller with its launch. They belong to no stream, and end when idle."""
+"""The threads that help callers with their launches. They belong to no stream, and end when idle."""
 
 from __future__ import annotations
 
@@ -12,28 +12,33 @@ IDLE_SECONDS = 1.0
 
 class _Pool:
     def __init__(self) -> None:
-        self.tasks: SimpleQueue[Callable[[], None]] = SimpleQueue()
-        self.threads = 0
-        self.lock = _thread.allocate_lock()
+        self.callers: set[object] = set()  # the launches that keep a core busy with their own thread
+        self._tasks: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        self._threads = self._helping = 0
+        self._lock = _thread.allocate_lock()
 
-    def submit(self, tasks: list[Callable[[], None]]) -> None:
-        """The caller must be able to do all the work itself: the helpers may be busy elsewhere."""
-        with self.lock:
-            for task in tasks:
-                self.tasks.put(task)
-            while self.threads < len(tasks):
+    def lend(self, wanted: int, cores: int, make_task: Callable[[], Callable[[], None]]) -> None:
+        """Starts up to `wanted` tasks, but no more than there are idle cores."""
+        with self._lock:
+            for _ in range(min(wanted, cores - len(self.callers) - self._helping)):
+                self._tasks.put(make_task())
+                self._helping += 1
+            while self._threads < self._helping:
                 _thread.start_new_thread(self._serve, ())
-                self.threads += 1
+                self._threads += 1
 
     def _serve(self) -> None:
         while True:
             try:
-                self.tasks.get(timeout=IDLE_SECONDS)()
+                self._tasks.get(timeout=IDLE_SECONDS)()
             except Empty:
-                with self.lock:
-                    if self.tasks.empty():
-                        self.threads -= 1
+                with self._lock:
+                    if self._threads > self._helping:
+                        self._threads -= 1
                         return
+            else:
+                with self._lock:
+                    self._helping -= 1
 
 
 helpers = _Pool()

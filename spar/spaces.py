@@ -6,10 +6,7 @@ import itertools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
-import numpy as np
-
 F = TypeVar("F", bound=Callable[..., Any])
-_SEQUENCES = (range, list, tuple, bytes, bytearray, np.ndarray)
 
 
 class Call(NamedTuple):
@@ -51,6 +48,8 @@ def _call(function: Any, *args: Any, start: Any = None, strict: Any = None) -> A
 @in_kernels(_call)
 def over(function: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
     """`function(*args, **keywords)`, for the header of a pure loop."""
+    import numpy as np  # not at the top: a program with only streams never loads it
+
     if function is np.ndindex:
         sources: tuple[Any, ...] = ()
     elif function is enumerate:
@@ -61,6 +60,6 @@ def over(function: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
         sources = args
     else:
         sources = (None,)
-    if all(isinstance(source, (*_SEQUENCES, Space)) for source in sources):
+    if all(isinstance(source, range | list | tuple | bytes | bytearray | np.ndarray | Space) for source in sources):
         return Space(Call(function, args, keywords))
     return function(*[iter(arg) if isinstance(arg, Space) else arg for arg in args], **keywords)

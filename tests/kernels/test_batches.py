@@ -1,0 +1,107 @@
+"""Pure loops inside streams: many items in one launch."""
+
+import threading
+
+import numpy as np
+import pytest
+
+import spar
+from spar import runtime
+
+
+def rows_of(image, i):
+    def loop(items):
+        for j in items:
+            image[i, j] = 100 // (j + 1) + i
+
+    return runtime.Launch(loop, range(image.shape[1]))
+
+
+@pytest.mark.parametrize(
+    "rows", [range(40), [0, 1, 2, 3, 4, 9, 7, 20, 22, 24, 26, 28, 39]], ids=["even", "uneven"]
+)
+@pytest.mark.parametrize("independent", [True, False])
+def test_a_batch_is_one_launch_and_writes_only_its_own_rows(oracle, rows, independent):
+    image, expected = np.full((40, 90), -1), np.full((40, 90), -1)
+    for i in rows:
+        (launch := rows_of(expected, i)).loop(launch.items)
+    assert runtime.run_batch([rows_of(image, i) for i in rows], independent) == [None] * len(rows)
+    assert image.tolist() == expected.tolist()
+    assert [launch[2] for launch in oracle.launches] == [len(rows)] and not oracle.interpreted
+
+
+def test_items_of_a_serial_stage_that_share_an_array_keep_their_order(oracle):
+    def run(frames):
+        mixed = np.zeros(frames.shape[1])
+        with spar.to_stream():
+            for frame in frames:
+                with spar.stage(), spar.pure(), spar.batch(8):
+                    for j in range(len(frame)):
+                        mixed[j] = mixed[j] / 2 + frame[j]
+        return mixed
+
+    oracle.same(run, np.random.default_rng(0).random((30, 100)))
+
+
+@pytest.mark.parametrize("size", [None, 1, 7])
+def test_items_of_different_lengths_and_types(oracle, size):
+    def run(signals):
+        results, hist, total, best = [], np.zeros(10, np.int64), 0, (-1, 0)
+        with spar.to_stream():
+            for n, signal in enumerate(signals):
+                with spar.stage(replicate=3), spar.batch(size):
+                    out, own = np.empty_like(signal), 0
+                    with spar.pure():
+                        for j in range(len(signal)):
+                            out[j] = signal[j] // 2
+                            with spar.reduce():
+                                own += j
+                                total += int(signal[j])
+                                hist[int(signal[j]) % 10] += 1
+                                best = max(best, (int(signal[j]), n))
+                with spar.stage():
+                    results.append((out, own))
+        return results, hist, total, best
+
+    rng = np.random.default_rng(1)
+    oracle.same(
+        run, [rng.integers(0, 99, n * 13 % 300 + 1).astype(["u1", "f4", "i8"][n % 3]) for n in range(50)]
+    )
+
+
+def test_an_error_in_a_batch_spares_the_items_before_it(oracle):
+    def run(seen):
+        total = 0
+        try:
+            with spar.to_stream():
+                for i in range(60):
+                    row = np.zeros(80, np.int64)
+                    with spar.stage(replicate=2), spar.pure(), spar.batch(16):
+                        for j in range(80):
+                            row[j] = 1000 // (i * 100 + j - 3770)
+                            with spar.reduce():
+                                total += j
+                    with spar.stage():
+                        seen.append(row)
+        except ZeroDivisionError:
+            return total
+
+    (want, (rows,)), (got, (same_rows,)) = oracle.both(run, [])
+    assert oracle.launches and got == want and len(rows) == 37
+    assert np.array_equal(same_rows, rows)
+
+
+def test_threads_fill_interleaved_cells_of_one_array(oracle):
+    @spar.parallel
+    def fill(out, first):
+        with spar.pure():
+            for i in range(first, len(out), 4):
+                out[i] = i
+
+    out = np.zeros(100_003, np.int64)
+    threads = [threading.Thread(target=fill, args=(out, first)) for first in range(4)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert len(oracle.launches) == 4 and out.tolist() == list(range(len(out)))
