@@ -165,6 +165,109 @@ with to_stream():  # !
             if line == "b":
                 break
 print(list(lines))
+== `new` is changed by one stage
+old, new = np.zeros(3), np.zeros(3)
+with to_stream():
+    for t in range(9):
+        new[:] = old + 1  # !
+        old, new = new, old
+        with stage():
+            print(old.sum())  # !
+== `self.next` is changed by one stage
+class Wave:
+    def __init__(self):
+        self.past, self.now, self.next = np.zeros(3), np.ones(3), np.zeros(3)
+    def step(self):
+        self.next[:] = 2 * self.now - self.past  # !
+        self.past, self.now, self.next = self.now, self.next, self.past
+        return self.now
+wave = Wave()
+with to_stream():
+    for t in range(9):
+        height = wave.step()
+        with stage():
+            print(height.sum())  # !
+== `new` is changed by one stage
+def steps():
+    old, new = np.zeros(3), np.zeros(3)
+    while True:
+        new[:] = old + 1  # !
+        old, new = new, old
+        yield old
+with to_stream():
+    for t, state in zip(range(9), steps()):
+        with stage():
+            print(state.sum())  # !
+== `page` is changed by one stage
+pages, side = [np.zeros(3), np.zeros(3)], 0
+with to_stream():
+    for t in range(9):
+        page, side = pages[side], 1 - side
+        page[:] = t  # !
+        with stage():
+            print(page)  # !
+== `places` is changed by one stage
+def walk():
+    places = np.sin(np.random.default_rng(0).random(8)) * 2
+    for t in range(9):
+        places += 1  # !
+        yield places
+with to_stream():
+    for now in walk():
+        with stage():
+            print(now)  # !
+== `scratch` outlives the item
+scratch = np.zeros(3)
+with to_stream():
+    for t in range(9):
+        with stage(replicate=2):
+            np.multiply(t, 2, scratch)  # !
+== `ring` is changed by one stage
+ring = np.zeros((2, 3))
+with to_stream():
+    for t in range(9):
+        ring[t % 2] = t  # !
+        with stage():
+            print(ring[t % 2].sum())  # !
+== `background` is changed by one stage
+background = None
+with to_stream():
+    for frame in np.ones((9, 3), np.uint8):
+        with stage():
+            if background is None:
+                background = frame.astype(float)
+            background *= 0.9  # !
+        with stage():
+            print(frame - background)  # !
+== `total` is changed by one stage
+total = None
+with to_stream():
+    for frame in np.ones((9, 3)):
+        if total is None:
+            total = frame.copy()
+        else:
+            total += frame  # !
+        with stage():
+            print(total)  # !
+== `sums` outlives the item
+sums = np.zeros((3, 2))
+with to_stream():
+    for y, x in np.ndindex(3, 4):
+        with stage(replicate=2):
+            sums[x % 3, 0] += y  # !
+== `seen` outlives the item
+seen = np.zeros(3)
+with to_stream():
+    for k in [0, 1, 2, 1]:
+        with stage(replicate=2):
+            seen[k] += 1  # !
+== `done` is changed by one stage
+done = np.zeros(9)
+with to_stream():
+    for i in range(9):
+        with stage(replicate=2):
+            done[i] = i  # !
+        print(done[: i + 2])  # !
 """
 SAFE = """
 == a batch that is handed over and started afresh
@@ -227,6 +330,55 @@ with to_stream():
             logger.debug("item %s", i)
             done.put(cube(i) + fib(i))
 print(sorted(done.queue))
+== buffers that take turns, and are copied for the item
+old, new = np.zeros(3), np.zeros(3)
+with to_stream():
+    for t in range(9):
+        new[:] = old + 1
+        old, new = new, old
+        shown = old.copy()
+        with stage():
+            print(shown)
+== a number that is updated in the source and read later
+def walk():
+    place = np.sin(np.random.default_rng(0).normal(0, 1))
+    for t in range(9):
+        place += 1
+        yield place
+with to_stream():
+    for now in walk():
+        with stage():
+            print(now)
+== slots from a quotient and a remainder
+tiles, flat = np.zeros((4, 3, 2)), np.zeros(12)
+with to_stream():
+    for i in range(12):
+        with stage(replicate=2):
+            tiles[i % 4][i // 4] = i
+            tiles[i % 4, i // 4, 0] = -i
+            flat[i % 12] = i
+print(tiles, flat)
+== the part that is finished
+done = np.zeros((9, 2))
+with to_stream():
+    for i in range(9):
+        with stage(replicate=2):
+            done[i] = i
+        print(done[: i + 1].sum(), done[:i, 0].sum())
+== updates of an item's own slot, whatever gives the indices
+import itertools
+line, grid = np.ones(4), np.ones((3, 4))
+for indices in reversed(range(4)), np.arange(4), [3, 1, 2]:
+    with to_stream():
+        for k in indices:
+            with stage(replicate=2):
+                line[k] *= k + 2
+for places in np.ndindex(3, 4), itertools.product(range(3), range(4)):
+    with to_stream():
+        for y, x in places:
+            with stage(replicate=2):
+                grid[y, x] += y * x
+print(line, grid)
 """
 
 

@@ -2,6 +2,7 @@
 
 Two items are rehearsed in order. A pipeline may run the second item's stage before the first item's
 later stages, or beside the same stage if that is replicated, so those must not get in each other's way.
+Where buffers take turns, the second item is rehearsed again, until the first one's buffer comes round.
 """
 
 from __future__ import annotations
@@ -17,7 +18,7 @@ from spar.errors import AnnotationError
 from spar.excerpts import refusal
 from spar.runtime.hazards.evaluator import definition
 from spar.runtime.hazards.memory import Access, Memory
-from spar.runtime.hazards.rehearsal import Rehearsal
+from spar.runtime.hazards.rehearsal import MOST_TURNS, Rehearsal
 from spar.runtime.hazards.values import SOME, Counted, Frame, Value, overlap
 from spar.runtime.items import Scope
 from spar.runtime.steps import Step
@@ -84,8 +85,10 @@ def _rehearse(
     items = rehearsal.first_items(steps[0].iterable[0]) if steps[0].iterable else ()
     loop = next(node for node in nodes[0].body if isinstance(node, ast.For | ast.While))
     last: Frame | None = None
-    for memory.item in (0, 1):
-        memory.stage = 0
+    for turn in range(MOST_TURNS):
+        if turn > 1 and not rehearsal.rotates:
+            break
+        memory.item, memory.stage = min(turn, 1), 0
         if isinstance(loop, ast.For):
             rehearsal.assign(loop.target, items[memory.item])
         body = itertools.takewhile(_is_not_the_yield, loop.body)

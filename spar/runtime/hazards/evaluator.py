@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import itertools
+import math
 from collections.abc import Iterable, Mapping
 from functools import lru_cache, partial
 from types import CellType, CodeType, FunctionType, GeneratorType
@@ -16,8 +17,10 @@ from spar.runtime import launch
 from spar.runtime.hazards import library
 from spar.runtime.hazards.memory import Memory
 from spar.runtime.hazards.values import (
+    CYCLIC,
     MISSING,
     SOME,
+    Below,
     Closure,
     Counted,
     Fixed,
@@ -38,6 +41,9 @@ class Evaluator(ast.NodeVisitor):
         self.memory, self.frame, self._last_stage = memory, frame, last_stage
         self._calls: list[ast.AST] = []
         self._calls_left = _MOST_CALLS
+        self._buffers: dict[ast.expr, object] = {}  # the first that each target was given
+        self.extent = math.inf  # of the stream's range, if it has one
+        self.rotates = False  # whether buffers from before the stream change places, as in `a, b = b, a`
 
     def run(self, frame: Frame, body: Iterable[ast.AST]) -> None:
         caller, locked = self.frame, self.memory.locked
@@ -111,15 +117,25 @@ class Evaluator(ast.NodeVisitor):
     def key(self, node: ast.expr) -> Key:
         if isinstance(node, ast.Slice):
             bounds = [self.used(each).index if each else Fixed(None) for each in (node.lower, node.upper)]
+            match bounds:
+                case [Fixed(), Counted(int(end), step)] if end >= 0 and step > 0 and not node.step:
+                    return Below(end)
             if isinstance(bounds[0], Fixed):
                 return Fixed(tuple(bounds)) if isinstance(bounds[1], Fixed) and node.upper else None
             return Counted() if isinstance(bounds[0], Counted) else bounds[0]
         if not isinstance(node, ast.Tuple):
             return None if getattr(node, "value", None) is ... else self.used(node).index
         keys = [self.key(each) for each in node.elts]
+        axes = {self.value(each).axis for each in node.elts if isinstance(each, ast.Name)} - {None}
+        if any(axis and axis[1] == len(axes) for axis in axes):
+            return Counted()
         if counted := [key for key in keys if isinstance(key, Counted)]:
             return counted[0] if len(counted) == 1 and SOME not in keys else Counted()
-        return SOME if SOME in keys else None if None in keys else Fixed(tuple(keys))
+        if SOME in keys:
+            return SOME
+        if below := [key for key in keys if isinstance(key, Below)]:
+            return below[0]
+        return None if None in keys else Fixed(tuple(keys))
 
     def visit_BinOp(self, node: ast.BinOp) -> Value:
         left, right = self.used(node.left), self.used(node.right)
@@ -131,8 +147,16 @@ class Evaluator(ast.NodeVisitor):
                     )
                 case (Counted(), _, _) | (_, _, Counted()):
                     return Value(index=Counted())
+        match left.index, node.op, right.index:
+            case Counted(start), ast.Mod(), Fixed(int(period)):
+                return Value(index=Counted() if start is not None and self.extent <= period else CYCLIC)
+            case (Fixed(1), ast.Sub(), Fixed(0 | 1 as side)) | (Fixed(0 | 1 as side), ast.BitXor(), Fixed(1)):
+                self.rotates = True  # `side = 1 - side`
+                return self.memory.lift(int(not side))
+        arrays = [each.kind for each in (left, right) if each.is_array and type(node.op) is not ast.MatMult]
         steady = all(each.index is None or isinstance(each.index, Fixed) for each in (left, right))
-        return Value(list if left.is_a(list) else None, index=None if steady else SOME)
+        kind = arrays[0] if arrays else list if left.is_a(list) else None
+        return Value(kind, index=None if steady else SOME)
 
     def visit_Compare(self, node: ast.Compare) -> Value:
         match node:
@@ -334,6 +358,8 @@ class Evaluator(ast.NodeVisitor):
 
     def assign(self, target: ast.expr, value: Value) -> None:
         memory = self.memory
+        if value.live is not MISSING and value.is_container:
+            self.rotates |= self._buffers.setdefault(target, value.live) is not value.live
         match target:
             case ast.Name(id=name):
                 name = self.stored_name(name)

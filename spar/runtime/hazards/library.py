@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 
 from spar.runtime.hazards.memory import Memory
-from spar.runtime.hazards.values import CONTAINERS, MISSING, Counted, Fixed, Value
+from spar.runtime.hazards.values import CONTAINERS, MISSING, Counted, Fixed, Mutable, Value
 
 Argument = tuple[Value, ast.expr]
 
@@ -23,6 +23,11 @@ _VIEWS = {"reshape", "ravel", "view", "transpose", "squeeze", "swapaxes", "asarr
 _FILLS = {"readinto", "readinto1", "recv_into", "recvfrom_into", "shuffle", "copyto", "putmask", "at"}
 _FILLS |= {"fill_diagonal", "heappush", "heappop", "heapify", "heapreplace", "heappushpop", "insort"}
 _NEW_ARRAYS = {"zeros", "ones", "empty", "full", "array", "arange", "zeros_like", "ones_like", "empty_like"}
+_NEW_ARRAYS |= {"full_like", "linspace", "eye", "copy", "stack", "vstack", "hstack", "concatenate", "tile"}
+_NEW_ARRAYS |= {"load", "loadtxt", "fromfile", "asarray", "outer", "pad"}
+# Random draws, and how many arguments they have once one of them is a size.
+_DRAWS = dict.fromkeys(("random", "rand", "randn", "standard_normal"), 1)
+_DRAWS |= dict.fromkeys(("uniform", "normal", "integers", "randint"), 3)
 _READ_NO_CONTENTS = {"isinstance", "type", "id", "zeros_like", "ones_like", "empty_like"}
 _OUTPUTS = {"out", "dst"}
 VIEW_ATTRIBUTES = {"T", "real", "imag", "flat"}
@@ -31,13 +36,14 @@ VIEW_ATTRIBUTES = {"T", "real", "imag", "flat"}
 def call_method(memory: Memory, receiver: Argument, name: str, arguments: Sequence[Argument]) -> Value | None:
     """Notes what a method that is not the user's does to its object. Gives its result, if that is known."""
     value, node = receiver
+    known = value.kind not in (None, Mutable)
     key = arguments[0][0].index if arguments and name in _KEYED and value.is_a(dict) else None
     mutators = _ARRAY_MUTATORS if value.is_array else _MUTATORS if value.is_container else ()
     if value.is_array and name in _VIEWS:
         return value.view()
-    if name in (mutators if value.kind else _CERTAIN_MUTATORS) and key:
+    if name in (mutators if known else _CERTAIN_MUTATORS) and key:
         memory.touch(value, node, True, key=key)
-    elif name in (mutators if value.kind else _CERTAIN_MUTATORS) or value.is_random_generator:
+    elif name in (mutators if known else _CERTAIN_MUTATORS) or value.is_random_generator:
         memory.update(value, node)
     elif key:
         memory.touch(value, node, False, key=key)
@@ -45,7 +51,12 @@ def call_method(memory: Memory, receiver: Argument, name: str, arguments: Sequen
         memory.use(value, node)
     if key and name != "pop":
         return memory.element(value, key)
-    return Value(value.kind) if name == "copy" and value.is_container else None
+    if name == "copy" and value.is_container:
+        return Value(value.kind)
+    if name in ("astype", "copy") and (value.is_array or not known):
+        # Programs copy and convert what can change in place, so `+=` on the result will do that.
+        return Value(getattr(sys.modules.get("numpy"), "ndarray", None) if name == "astype" else Mutable)
+    return None
 
 
 def call_function(
@@ -67,10 +78,17 @@ def call_function(
     for keyword in _OUTPUTS & keywords.keys():
         memory.touch(*keywords[keyword], True)
         return keywords[keyword][0]
+    is_ufunc = numpy is not None and function.kind is numpy.ufunc and function.live is not MISSING
+    output = arguments[function.live.nin :] if is_ufunc else ()  # `np.add(a, b, out)`
     if name not in _READ_NO_CONTENTS:
         for argument in (*arguments, *keywords.values()):
             memory.use(*argument)
-    if numpy and from_numpy and name in _NEW_ARRAYS:
+    if output:
+        memory.touch(*output[0], True)
+        return output[0][0]
+    draws = name in _DRAWS and (len(arguments) >= _DRAWS[name] or "size" in keywords)
+    elementwise = is_ufunc and first.is_array and not function.live.signature
+    if numpy and ((from_numpy and name in _NEW_ARRAYS) or draws or elementwise):
         return Value(numpy.ndarray)
     if function.live is int:
         return Value(index=first.index)

@@ -10,6 +10,7 @@ from types import BuiltinMethodType, CellType, FunctionType, MethodDescriptorTyp
 from typing import Any, NamedTuple
 
 from spar.runtime.hazards.values import (
+    CYCLIC,
     IMMUTABLE,
     MISSING,
     SIZE,
@@ -20,6 +21,7 @@ from spar.runtime.hazards.values import (
     Value,
     class_attribute,
     own_attribute,
+    within,
 )
 
 CONTENTS = "[]"
@@ -70,13 +72,13 @@ class Memory:
         self, value: Value, node: ast.AST, writes: bool, field: str = CONTENTS, key: Key = None
     ) -> None:
         if not self.locked and not value.is_a(*IMMUTABLE):
-            access = Access(self.item, self.stage, writes, value.key or key, self.file, node)
+            access = Access(self.item, self.stage, writes, within(value.key, key), self.file, node)
             self.accesses[value.identity, field].append(access)
 
     def update(self, value: Value, node: ast.AST, field: str = CONTENTS, key: Key = None) -> None:
         """A change that builds on what was there. Indices from the data are bound to repeat for those."""
         key = value.key or key
-        self.touch(Value(identity=value.identity), node, True, field, None if key == SOME else key)
+        self.touch(Value(identity=value.identity), node, True, field, None if key in (SOME, CYCLIC) else key)
 
     def use(self, value: Value, node: ast.AST, depth: int = 2) -> None:
         self.touch(value, node, False)
@@ -134,7 +136,7 @@ class Memory:
         kind = None if sample is MISSING else type(sample)
         if kind in IMMUTABLE or base.is_a(str, bytes, bytearray) or (key == SOME and self.stage == 0):
             return Value(kind)  # what the source picks for an item is the item's
-        return Value(kind, identity=(base.identity, CONTENTS), key=base.key or key)
+        return Value(kind, identity=(base.identity, CONTENTS), key=within(base.key, key))
 
     def variable(self, frame: Frame, name: str) -> tuple[Value, Any]:
         """What holds a variable that is not the frame's own, and its live value."""

@@ -18,11 +18,16 @@ from spar.runtime.hazards.evaluator import Evaluator
 from spar.runtime.hazards.values import (
     MISSING,
     Counted,
+    Mutable,
     Value,
     own_attribute,
 )
 
+MOST_TURNS = 4  # enough for the first of three buffers to come round, as in a wave equation
+
 _KEYS: type = type({}.keys())
+_RANGE_ITERATOR: type = type(iter(range(0)))
+_MOST_COMPARED = 10_000  # indices, to see that none repeats
 _JUMPS = (ast.Return, ast.Raise, ast.Break, ast.Continue)
 
 
@@ -32,9 +37,17 @@ class Rehearsal(Evaluator):
         memory, kind = self.memory, type(live)
         memory.item = 0
         value, items = memory.lift(live), []
+        if kind is _RANGE_ITERATOR:  # `reversed(range(n))`
+            return self.first_items(live.__reduce__()[1][0])
         if kind in (range, itertools.count, dict, set, _KEYS):
             step = live.step if type(live) is range else 1
+            self.extent = abs(live.stop - live.start) if type(live) is range else self.extent
             items = [Value(index=Counted(n * step, step)) for n in (0, 1)]
+        elif _are_distinct_indices(value):
+            items = [Value(index=Counted()) for _ in (0, 1)]
+        elif rank := _grid_rank(value):
+            axes = [{n: Value(axis=(n, rank)) for n in range(rank)} for _ in (0, 1)]
+            items = [Value(tuple, parts=parts, index=Counted()) for parts in axes]
         elif depth and kind in (enumerate, zip, itertools.islice):
             inner = live.__reduce__()[1] if kind is not itertools.islice else gc.get_referents(live)
             columns = [self.first_items(each, depth - 1) for each in inner if hasattr(type(each), "__next__")]
@@ -69,7 +82,7 @@ class Rehearsal(Evaluator):
         old = self.value(target)
         if isinstance(target, ast.Subscript):
             self.memory.update(self.value(target.value), target.value, key=self.key(target.slice))
-        elif old.is_container:
+        elif old.is_container or old.kind is Mutable:
             self.memory.update(old, target)
         else:
             counts = isinstance(node.op, ast.Add) and old.is_a(int) and not operand.is_a(float)
@@ -134,7 +147,7 @@ class Rehearsal(Evaluator):
 
     def visit_For(self, node: ast.For | ast.While) -> None:
         elements = self.elements(self.used(node.iter)) if isinstance(node, ast.For) else []
-        for turn in range(2):
+        for turn in range(MOST_TURNS if self.frame.feeds_stream else 2):
             yielded = len(self.frame.yielded)
             if isinstance(node, ast.For):
                 self.assign(node.target, elements[turn] if turn < len(elements) else Value())
@@ -142,7 +155,7 @@ class Rehearsal(Evaluator):
                 self.used(node.test)
             for statement in node.body:
                 self.visit(statement)
-            if yielded or len(self.frame.yielded) != 1:  # only a generator's second item needs another turn
+            if (yielded, len(self.frame.yielded)) != (turn, turn + 1):  # only a generator's items need more
                 break
         for statement in node.orelse:
             self.visit(statement)
@@ -158,6 +171,27 @@ class Rehearsal(Evaluator):
         for statement in node.body:
             self.visit(statement)
         self.memory.locked = locked
+
+
+def _are_distinct_indices(value: Value) -> bool:
+    live = value.live
+    if value.is_array and type(live).__name__ == "ndarray" and live.ndim == 1:
+        live = live.tolist() if len(live) <= _MOST_COMPARED else None
+    if type(live) not in (list, tuple) or len(live) > _MOST_COMPARED:
+        return False
+    return all(type(each) is int and each >= 0 for each in live) and len(set(live)) == len(live)
+
+
+def _grid_rank(value: Value) -> int:
+    """How many coordinates each item of an `np.ndindex` or an `itertools.product` has; else 0."""
+    if value.comes_from("numpy", "ndindex"):  # it wraps a product, or in older NumPy an `nditer`
+        inner = next(iter(vars(value.live).values()), None)
+        return getattr(inner, "ndim", 0) or _grid_rank(Value(type(inner), live=inner))
+    if value.kind is itertools.product:
+        referents = [each for each in gc.get_referents(value.live) if type(each) is tuple]
+        pools = referents[0] if referents else ()
+        return len(pools) if all(_are_distinct_indices(Value(tuple, live=each)) for each in pools) else 0
+    return 0
 
 
 def _builds_on(value: ast.expr, container: ast.expr) -> bool:

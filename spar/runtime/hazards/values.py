@@ -5,12 +5,17 @@ from __future__ import annotations
 import ast
 from collections import deque
 from collections.abc import Hashable
+from dataclasses import dataclass
 from types import FunctionType, MemberDescriptorType
 from typing import Any, NamedTuple
 
 MISSING: Any = object()
 IMMUTABLE = (int, float, complex, str, bytes, type(None), frozenset, range)
 CONTAINERS = (list, dict, set, deque, bytearray, memoryview)
+
+
+class Mutable:
+    """Stands for the class of a copy of an unknown object, which `+=` is taken to change in place."""
 
 
 class Counted(NamedTuple):
@@ -24,9 +29,17 @@ class Fixed(NamedTuple):
     value: Hashable
 
 
+@dataclass(frozen=True)
+class Below:
+    """Every index below `end`, which rises with each item: `x[: i + 1]`."""
+
+    end: int
+
+
 SOME = "some"  # an index that comes from the item's data
+CYCLIC = "cyclic"  # one that comes round again: `i % 2`
 SIZE = "size"  # no element, only how many there are
-Key = Counted | Fixed | str | None  # None: any part, or all of them
+Key = Counted | Fixed | Below | str | None  # None: any part, or all of them
 
 
 def overlap(first: Key, second: Key) -> bool:
@@ -38,13 +51,23 @@ def overlap(first: Key, second: Key) -> bool:
             return (a - b) % step == 0 and 0 <= (a - b) // step < 8  # `x[i - 2]` meets an item further back
         case Fixed(a), Fixed(b):
             return a == b
-    return False
+        case (Below(end), Counted(int(index), step)) | (Counted(int(index), step), Below(end)) if step > 0:
+            return index < end
+        case (Below(), _) | (_, Below()):
+            return True
+    return first == second == CYCLIC
+
+
+def within(outer: Key, inner: Key) -> Key:
+    """The key of `x[outer][inner]`."""
+    differs = inner == SOME or isinstance(inner, Counted)  # as in `x[i % width][i // width]`
+    return inner if outer is None or (outer == CYCLIC and differs) else outer
 
 
 class Value:
     """An object. Two values with equal `identity` are the same object, or views of it."""
 
-    __slots__ = ("call", "identity", "index", "key", "kind", "live", "parts")
+    __slots__ = ("axis", "call", "identity", "index", "key", "kind", "live", "parts")
 
     def __init__(
         self,
@@ -56,6 +79,7 @@ class Value:
         index: Key = SOME,
         parts: dict[Any, Value] | None = None,
         call: Closure | tuple[Value, Value] | None = None,
+        axis: tuple[int, int] | None = None,
     ) -> None:
         self.kind, self.live = kind, live
         self.identity = self if identity is None else identity
@@ -63,6 +87,7 @@ class Value:
         self.index = index  # what it selects when used as an index
         self.parts = parts or {}  # of a container made in the stream
         self.call = call  # a function defined in the stream, or a function with its `self`
+        self.axis = axis  # which of how many coordinates it is, that together differ for each item
 
     def is_a(self, *kinds: type) -> bool:
         return self.kind is not None and issubclass(self.kind, kinds)
@@ -91,7 +116,7 @@ class Value:
         return self.comes_from("_thread", "lock", "RLock") or self.comes_from("threading", *guards)
 
     def view(self, key: Key = None, kind: type | None = None) -> Value:
-        return Value(kind or self.kind, identity=self.identity, key=self.key or key)
+        return Value(kind or self.kind, identity=self.identity, key=within(self.key, key))
 
 
 class Frame:
