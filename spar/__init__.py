@@ -3,6 +3,7 @@
 from spar.decorator import parallel
 from spar.errors import AnnotationError, CompileError, DeviceError, PerformanceWarning, SparError
 from spar.markers import batch, pure, reduce, stage, to_stream
+from spar.randomness import random
 
 __all__ = [
     "AnnotationError",
@@ -13,6 +14,7 @@ __all__ = [
     "batch",
     "parallel",
     "pure",
+    "random",
     "reduce",
     "stage",
     "to_stream",

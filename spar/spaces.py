@@ -60,6 +60,9 @@ def over(function: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
         sources = args
     else:
         sources = (None,)
-    if all(isinstance(source, range | list | tuple | bytes | bytearray | np.ndarray | Space) for source in sources):
+    if all(
+        isinstance(source, range | list | tuple | bytes | bytearray | np.ndarray | Space)
+        for source in sources
+    ):
         return Space(Call(function, args, keywords))
     return function(*[iter(arg) if isinstance(arg, Space) else arg for arg in args], **keywords)

@@ -32,8 +32,12 @@ def read_update(statement: ast.stmt) -> Update | None:
     match statement:
         case ast.AugAssign(target=target, op=op, value=value) if type(op) in _OPERATORS:
             return Update(target, _OPERATORS[type(op)], (value,), in_place=True)
-        case ast.Assign(targets=[ast.Name() | ast.Attribute() | ast.Subscript() as target], value=value):
+        case ast.Assign(
+            targets=[ast.Name() | ast.Attribute() | ast.Subscript() | ast.Tuple() as target], value=value
+        ):
             operator, operands = _chain(value)
+            if isinstance(target, ast.Tuple) and operator not in ("min", "max"):
+                return None
             places = [n for n, operand in enumerate(operands) if ast.unparse(operand) == ast.unparse(target)]
             if len(operands) > 1 and places == [0]:
                 return Update(target, operator, tuple(operands[1:]))

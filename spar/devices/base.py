@@ -15,13 +15,20 @@ from spar.kernel.independence import Use
 
 Array = np.ndarray[Any, Any]
 NO_FAILURE = 2**64 - 1
-GUARD_BITS = 12  # a failure is the outer index, then this many bits for the guard's number
+GUARD_BITS = 20  # a failure is the outer index, then this many bits for the guard's number
 
 
 class Schedule(NamedTuple):
     levels: int  # of the nest that run in parallel
     lanes: int = 1
     in_order: bool = False
+
+
+class Room(NamedTuple):
+    """What an iteration may use before a guard asks for more."""
+
+    arena_words: int
+    depth: int
 
 
 class Job(NamedTuple):
@@ -32,6 +39,7 @@ class Job(NamedTuple):
     counts: tuple[int, ...]
     uses: tuple[Use, ...]
     item: int  # at which the uses' regions are to be taken
+    room: Room
 
 
 class Failure(NamedTuple):
@@ -45,14 +53,18 @@ class Result(NamedTuple):
     failure: Failure | None
     states: dict[ir.Reduction, Sequence[Any]]
     partials: dict[ir.Buffer, Array]
+    arenas: Callable[[int], Array] | None = None  # a team's, by word and lane
 
 
 class Program(Protocol):
+    most: Room
+
     def start(self, jobs: list[Job]) -> Callable[[], list[Result]]:
         """Gets a launch under way, and gives the function that waits. Only that changes the host's arrays."""
 
 
 class Device(Protocol):
+    appetite: int  # iterations in one launch, beyond which a larger batch gains nothing
     writes_in_place: bool  # else a job that fails has not changed the host's arrays
 
     def schedule(self, kernel: ir.Kernel, counts: tuple[int, ...]) -> Schedule:
@@ -64,11 +76,11 @@ class Device(Protocol):
 class Layout:
     """A row of 8-byte slots for each job, and another for the states of its reductions.
 
-    A row holds the failure, two slots for the device's own use, the counts and the parameters. Then,
-    for each buffer: its address, one more address for the device's own use, and its strides.
+    A row holds the failure, two slots for the device's own use, the arena, the room, the counts and
+    the parameters. Then, for each buffer: its address, one more for the device's use, and its strides.
     """
 
-    FAILURE, OWN, COUNTS = 0, 1, 3
+    FAILURE, OWN, ARENA, ROOM, COUNTS = 0, 1, 3, 4, 6
 
     def __init__(self, kernel: ir.Kernel) -> None:
         self.levels = len(kernel.indices)
@@ -77,29 +89,29 @@ class Layout:
         sizes = [2 + len(buffer.strides) for buffer in kernel.buffers]
         starts = itertools.accumulate(sizes, initial=first_param + len(kernel.params))
         self.buffers = dict(zip(kernel.buffers, starts, strict=False))
-        params = "".join(_slot(param.type) for param in kernel.params)
+        params = "".join(ir.slot_format(param.type) for param in kernel.params)
         self.row = struct.Struct(f"=Q{first_param - 1}q{params}{sum(sizes)}q")
         starts = itertools.accumulate((len(each.identity) for each in kernel.reductions), initial=0)
         self.states = dict(zip(kernel.reductions, starts, strict=False))
         self.state = struct.Struct(
-            "=" + "".join(_slot(v.type) for each in self.states for v in each.identity)
+            "=" + "".join(ir.slot_format(v.type) for each in self.states for v in each.identity)
         )
         self.guards = [s for s in ir.walk(kernel.body) if isinstance(s, ir.Guard)]
-        self.guard_numbers = {guard: min(n, 2**GUARD_BITS - 1) for n, guard in enumerate(self.guards)}
+        self.guard_numbers = {guard: n for n, guard in enumerate(self.guards)}
+        self.has_arena = ir.ARENA in ir.buffers_of(ir.Load, kernel.body) | ir.buffers_of(
+            ir.Store, kernel.body
+        )
 
-    def result(self, memory: Any, row: int, state: int, partials: dict[ir.Buffer, Array]) -> Result:
+    def result(
+        self, memory: Any, row: int, state: int, partials: dict[ir.Buffer, Array], arenas: Any
+    ) -> Result:
         """Reads a finished job from its offsets in `memory`."""
         if self.guards and (failure := struct.unpack_from("=Q", memory, row)[0]) != NO_FAILURE:
             return Result(Failure(failure >> GUARD_BITS, self.guards[failure % 2**GUARD_BITS]), {}, {})
-        if not self.states:
-            return Result(None, {}, partials)
-        slots = self.state.unpack_from(memory, state)
-        return Result(None, {r: slots[at : at + len(r.identity)] for r, at in self.states.items()}, partials)
-
-
-def _slot(type: ir.Type) -> str:
-    code = {"b1": "?", "i1": "b", "u1": "B", "i2": "h", "u2": "H", "i4": "i", "u4": "I", "i8": "q", "u8": "Q"}
-    return f"{(code | {'f4': 'f', 'f8': 'd'})[type.str[1:]]}{8 - type.itemsize}x"
+        slots = self.state.unpack_from(memory, state) if self.states else ()
+        return Result(
+            None, {r: slots[at : at + len(r.identity)] for r, at in self.states.items()}, partials, arenas
+        )
 
 
 def address(array: Array) -> int:

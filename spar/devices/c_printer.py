@@ -33,8 +33,8 @@ def stored_type_name(type: ir.Type) -> str:
 class Printer:
     """Names are numbered, so no text of the user's reaches the source."""
 
-    def __init__(self, dialect: Dialect) -> None:
-        self.dialect = dialect
+    def __init__(self, dialect: Dialect, guard_numbers: dict[ir.Guard, int]) -> None:
+        self.dialect, self.guard_numbers = dialect, guard_numbers
         self.lines: list[str] = []
         self._depth = 0
         self._names: dict[object, str] = {}
@@ -53,7 +53,9 @@ class Printer:
     def name(self, thing: object) -> str:
         if isinstance(thing, Const):
             return _literal(thing)
-        prefix = {ir.Buffer: "array", ir.Block: "end", ir.Reduction: "state"}.get(type(thing), "v")
+        prefix = {ir.Buffer: "array", ir.Block: "end", ir.Reduction: "state", ir.Function: "function"}.get(
+            type(thing), "v"
+        )
         return self._names.setdefault(thing, f"{prefix}{len(self._names)}")
 
     def declare(self, value: Value, text: str | None = None) -> None:
@@ -65,16 +67,23 @@ class Printer:
         assert template, f"{s.op} of {type}"
         unsigned = "u64" if type.itemsize == 8 else "u32"
         self.declare(
-            s.results[0], template.format(*map(self.name, s.args), f="f" * (type == F32), U=unsigned)
+            s.results[0],
+            template.format(
+                *map(self.name, s.args), f="f" * (type == F32), U=unsigned, T=type_name(s.results[0].type)
+            ),
         )
 
     def cell(self, buffer: ir.Buffer, index: list[Value]) -> str:
-        """An array on a device is packed, so its last stride is one element."""
+        """An array that is copied to a device is packed, so its last stride is one element."""
+        if buffer.on_device:
+            return " + ".join(
+                f"{self.name(part)} * {self.name(buffer)}_stride{n}" for n, part in enumerate(index)
+            )
         outer = [f"{self.name(part)} * {self.name(buffer)}_stride{n}" for n, part in enumerate(index[:-1])]
         return " + ".join([*outer, self.name(index[-1])])
 
     def statements(
-        self, body: list[ir.Statement], written: set[ir.Buffer], fail: Callable[[ir.Guard], str]
+        self, body: list[ir.Statement], written: set[ir.Buffer], fail: Callable[[str], str]
     ) -> None:
         name = self.name
         for s in body:
@@ -92,13 +101,22 @@ class Printer:
                 state = name(s.reduction)
                 self.line(f"{state} = join({state}, {state}_t{{{', '.join(map(name, s.args))}}});")
             elif isinstance(s, ir.Guard):
-                self.line(f"if (!{name(s.args[0])}) {{ {fail(s)} }}")
+                self.line(f"if (!{name(s.args[0])}) {{ {fail(str(self.guard_numbers[s]))} }}")
             elif isinstance(s, ir.Exit):
                 moves = "".join(
                     f"{name(r)} = {name(a)}; " for r, a in zip(s.block.results, s.args[1:], strict=True)
                 )
                 test = "" if s.args[0] is ir.TRUE else f"if ({name(s.args[0])}) "
                 self.line(f"{test}{{ {moves}goto {name(s.block)}; }}")
+            elif isinstance(s, ir.Function):
+                self._function(s, written)
+            elif isinstance(s, ir.Call):
+                self.line(
+                    f"auto {name(s)} = {name(s.function)}({', '.join(map(name, [s.function, *s.args]))});"
+                )
+                self.line(f"if ({name(s)}.failed >= 0) {{ {fail(name(s) + '.failed')} }}")
+                for n, result in enumerate(s.results):
+                    self.declare(result, f"{name(s)}.f{n}")
             elif isinstance(s, ir.Block):
                 for result in s.results:
                     self.declare(result)
@@ -114,12 +132,23 @@ class Printer:
                         self.line(f"{type_name(value.type)} {name(variable)}_next = {name(value)};")
                     self.line(" ".join(f"{name(v)} = {name(v)}_next;" for v in s.results))
 
+    def _function(self, s: ir.Function, written: set[ir.Buffer]) -> None:
+        """A C++ lambda that is passed to itself. It returns a failed guard's number, or -1."""
+        own = self.name(s)
+        fields = "".join(f" {type_name(value.type)} f{n};" for n, value in enumerate(s.following))
+        params = "".join(f", {type_name(value.type)} {self.name(value)}" for value in s.results)
+        self.line(f"struct {own}_t {{ i32 failed;{fields} }};")
+        with self.braces(f"auto {own} = [=](const auto& {own}{params}) -> {own}_t", ";"):
+            self.statements(s.body, written, lambda guard: f"return {{{guard}}};")
+            self.line(f"return {{{', '.join(['-1', *map(self.name, s.following)])}}};")
+
     def _store(self, s: ir.Store) -> None:
         array, value, op = self.name(s.buffer), self.name(s.args[-1]), s.buffer.operator
         cell, type = self.cell(s.buffer, s.args[:-1]), s.buffer.type
         if op is None:
             self.line(f"{array}[{cell}] = {value};")
-            self.line(f"if ({array}_tracked) {array}_written[{cell}] = 1;")
+            if not (s.buffer.on_device or s.buffer is ir.ARENA):
+                self.line(f"if ({array}_tracked) {array}_written[{cell}] = 1;")
         elif native := self.dialect.atomics.get((op, type_name(type))):
             self.line(native.format(f"&{array}[{cell}]", value) + ";")
         else:

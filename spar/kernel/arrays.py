@@ -8,25 +8,32 @@ from functools import partial
 
 import numpy as np
 
-from spar.kernel import ir, numbers, sequences
+from spar.kernel import arena, formats, integers, ir, numbers, sequences
 from spar.kernel.context import Context
-from spar.kernel.flow import Unsupported
+from spar.kernel.flow import Unreachable, Unsupported
 from spar.kernel.ir import Const, Value
 from spar.kernel.sequences import ONE, ZERO
 from spar.kernel.values import (
     NONE,
     Array,
     Complex,
+    Container,
     Elementwise,
     Iterator,
     Known,
     Number,
+    Range,
+    Records,
     Scalar,
     Slice,
     Static,
     Tuple,
     View,
+    is_complex_kind,
     leaves,
+    options_of,
+    parts_of,
+    skeleton,
 )
 
 
@@ -43,22 +50,29 @@ def checked_index(cx: Context, key: Known, count: Value) -> Value:
 
 
 def subscript(cx: Context, target: Known, key: Known) -> Known:
+    key = numbers.plain(key)
     if isinstance(target, View):
         return with_selected(cx, target, key, partial(sequences.element_or_view, cx))
-    if isinstance(target, Tuple) and isinstance(key, Slice):
+    if isinstance(target, Records) and isinstance(key, Static):
+        field = record_field(cx, target, key.obj)
+        return sequences.element_or_view(cx, field) if isinstance(field, View) else field
+    if isinstance(key, Slice):
         bounds = [key.start, key.stop, key.step]
-        if all(each is NONE or cx.constant(each) is not None for each in bounds):
+        if isinstance(target, Tuple) and all(
+            each is NONE or cx.constant(each) is not None for each in bounds
+        ):
             return Tuple(target.items[slice(*map(cx.constant, bounds))])
-    if (
-        isinstance(target, Elementwise)
-        and isinstance(key, Tuple)
-        and not any(isinstance(k, Slice) for k in key.items)
-    ):
-        for part in key.items:
-            target = cx.flow.dispatch(lambda t, k: subscript(cx, t, k), target, part)
+        if isinstance(target, Container):
+            return target.sliced(cx, key)
+    keys = key.items if isinstance(key, Tuple) else (key,)
+    if isinstance(target, Elementwise) and any(isinstance(each, Slice) for each in keys):
+        return subscript(cx, cx.materialise(target), key)
+    if isinstance(target, Elementwise | Records) and isinstance(key, Tuple):
+        for part in keys:
+            target = cx.flow.dispatch(partial(subscript, cx), target, part)
         return target
     count = sequences.length(cx, target)
-    if not isinstance(key, Number) or isinstance(target, Iterator):
+    if isinstance(key, Slice | Tuple) or isinstance(target, Iterator):
         raise Unsupported(f"this {cx.type_of(target).__name__} can only be indexed by an integer here")
     return sequences.item(cx, target, checked_index(cx, key, count))
 
@@ -75,7 +89,7 @@ def _select(cx: Context, view: View, keys: tuple[Known, ...]) -> View:
             raise Unsupported("arrays are indexed by integers and slices only")
         cx.fail("too many indices")
     axis = 0
-    for key in keys:
+    for key in map(numbers.plain, keys):
         if isinstance(key, Slice):
             view = _slice(cx, view, axis, key)
             axis += 1
@@ -89,28 +103,35 @@ def _select(cx: Context, view: View, keys: tuple[Known, ...]) -> View:
 
 
 def _slice(cx: Context, view: View, axis: int, key: Slice) -> View:
-    b, size = cx.ir, view.shape[axis]
-    given = 1 if key.step is NONE else cx.constant(key.step)
-    if not isinstance(given, int | np.integer) or not 0 < abs(step := int(given)) < 2**31:
-        raise Unsupported("the step of a slice must be a constant")
-    low, high = (ZERO, size) if step > 0 else (ir.const(ir.I64, -1), b.exact_sub(size, 1))
-
-    def clamped(bound: Known, default: Value) -> Value:
-        def one(option: Known) -> Known:
-            if option is NONE:
-                return Number(default, int)
-            index = numbers.as_index(cx, option)
-            from_end = b.maximum(low, b.exact_add(index, size))
-            return Number(b.select(b.lt(index, 0), from_end, b.minimum(index, high)), int)
-
-        return leaves(cx.flow.dispatch(one, bound))[0]
-
-    start, stop = clamped(key.start, low if step > 0 else high), clamped(key.stop, high if step > 0 else low)
-    distance = b.maximum(0, b.exact_sub(stop, start) if step > 0 else b.exact_sub(start, stop))
-    count = b.floordiv(b.exact_add(distance, abs(step) - 1), abs(step))
+    if view.containers:  # Python would copy it
+        cx.read_late.add(view.buffer)
+    start, step, count = sequences.slice_bounds(cx, key, view.shape[axis])
     steps = (*view.steps[:axis], view.steps[axis] * step, *view.steps[axis + 1 :])
     shape = (*view.shape[:axis], count, *view.shape[axis + 1 :])
     return replace(view, origin=sequences.move_origin(cx, view, axis, start), steps=steps, shape=shape)
+
+
+def record_field(cx: Context, records: Records, name: str) -> Known:
+    """A view even if it is of one element."""
+    if name not in cx.host.sample(records.path).dtype.names:
+        cx.fail(f"there is no field `{name}`")
+    field = cx.host.read(cx.host.path(f"{records.path}.view(np.ndarray)[{name!r}]"), name)
+    for index in records.index:
+        field = (
+            sequences.fix_axis(cx, field, 0, index)
+            if isinstance(field, View)
+            else sequences.item(cx, field, index)
+        )
+    return field
+
+
+def new_array(cx: Context, shape: tuple[Value, ...], kind: type) -> View:
+    """Its elements are not set."""
+    words: Value = ir.const(ir.I64, 1 + is_complex_kind(kind))
+    for size in shape:
+        cx.guard(cx.ir.le(0, size), "a negative dimension")
+        words = integers.exact(cx, "mul", words, size)
+    return sequences.packed_view(cx, ir.ARENA, (), arena.allocate(cx, cx.ir.maximum(1, words)), shape, kind)
 
 
 def elementwise(cx: Context, function: Callable[..., Known], *operands: Known) -> Elementwise:
@@ -131,17 +152,13 @@ def elementwise(cx: Context, function: Callable[..., Known], *operands: Known) -
 def element_kind(cx: Context, array: Array) -> type:
     if isinstance(array, View):
         return array.kind
-    undo = cx.flow.checkpoint()
-    element: Known = array
-    while isinstance(element, Array):
-        element = sequences.item(cx, element, Value(ir.I64))
-    undo()
-    return cx.type_of(element)
+    (element,) = examples(cx, array)
+    return element_kind(cx, element) if isinstance(element, Array) else cx.type_of(element)
 
 
 def for_each_element(cx: Context, target: View, source: Known, visit: Callable[[View, Known], None]) -> None:
     """Pairs each element of `target` with its counterpart in `source`, which may be broadcast."""
-    depth = _depth(source)
+    depth = depth_of(cx, source)
     if depth > len(target.shape):
         cx.fail("a sequence is assigned to an array element")
     if not target.shape:
@@ -159,55 +176,112 @@ def for_each_element(cx: Context, target: View, source: Known, visit: Callable[[
         row = sequences.fix_axis(cx, target, 0, index)
         cx.flow.dispatch(lambda option: for_each_element(cx, row, option, visit), part)
 
-    sequences.repeat(cx, count, step, lambda counter, once: cx.flow.loop([counter], once, peel=[]))
+    sequences.for_each(cx, count, step)
 
 
-def _depth(value: Known) -> int:
+def shape_of(cx: Context, value: Known) -> tuple[Value, ...]:
+    """As `np.shape`, by the first item at each level. Copying checks the others."""
+    if isinstance(value, Array):
+        return value.shape
+    if not isinstance(value, Tuple | Container | Range):
+        return ()
+    count, inner = sequences.length(cx, value), Tuple(())
+    if isinstance(value, Tuple) and value.items:
+        return count, *shape_of(cx, options_of(value.items[0])[0])
+    if isinstance(value, Container) and depth_of(cx, value) > 1:
+        cx.guard(cx.ir.lt(0, count), "an empty list is taken for a table")
+        found = cx.flow.dispatch(
+            lambda v: Tuple(tuple(Number(n, int) for n in shape_of(cx, v))), value.item(cx, ZERO)
+        )
+        inner = found if isinstance(found, Tuple) else cx.fail("the rows of a list differ")
+    return count, *leaves(inner)
+
+
+def examples(cx: Context, value: Known) -> list[Known]:
+    """One of each sort of item that a sequence may hold. No code is left behind for them."""
     if isinstance(value, Tuple):
-        return 1 + max(map(_depth, value.items), default=0)
+        return [option for item in value.items for option in options_of(item)]
+    undo = cx.flow.checkpoint()
+    try:
+        return list(options_of(sequences.item(cx, value, Value(ir.I64))))
+    except Unreachable:
+        return []
+    finally:
+        undo()
+
+
+def depth_of(cx: Context, value: Known) -> int:
+    if isinstance(value, Tuple | Container | Range):
+        return 1 + max((depth_of(cx, item) for item in examples(cx, value)), default=0)
     return len(value.shape) if isinstance(value, Array) else 0
+
+
+def require_writable(cx: Context, target: View) -> None:
+    host, buffer = cx.host, target.buffer
+    if not host.has_source(buffer):
+        return
+    if host.is_table(buffer) and not isinstance(host.sample(host.source_of(buffer)), bytearray):
+        cx.lessons.learn(("written", host.origin(host.source_of(buffer))))
+    if not host.is_writable(buffer):
+        cx.fail("the array is read-only")
 
 
 def assign(cx: Context, target: View, source: Known) -> None:
     """`target[...] = source`."""
-    if cx.host.is_table(target.buffer):
-        raise Unsupported(f"`{target.buffer.name}` is not an array, and only arrays can be written")
-    if not cx.host.ask(f"{cx.host.buffers[target.buffer]}.flags.writeable"):
-        cx.fail("the array is read-only")
-    if isinstance(source, View) and vars(source) == vars(target):
+    require_writable(cx, target)
+    if isinstance(source, View) and (skeleton(source), leaves(source)) == (skeleton(target), leaves(target)):
         return
-    for view in views_within(source):
-        cx.copies_rows = True
-        if view.buffer is target.buffer and not (isinstance(source, Array) and _same_or_apart(view, target)):
-            raise Unsupported(f"a part of `{target.buffer.name}` is assigned from one that may overlap it")
-    from_array = is_ndarray(source)
-
-    def write(cell: View, value: Known) -> None:
-        if not numbers.is_numeric(value):
-            cx.fail("the value is not a number")
-        convert = numbers.convert if from_array else numbers.for_element
-        store(cx, cell, cell.buffer, convert(cx, value, cell.kind))
-
-    for_each_element(cx, target, source, write)
+    views = [part for part in parts_of(source) if isinstance(part, View)]
+    cx.copies_rows |= bool(views)
+    if any(
+        v.buffer is target.buffer and not (isinstance(source, Array) and _same_or_apart(v, target))
+        for v in views
+    ):
+        source = cx.materialise(source)  # as NumPy does where the two may overlap
+    fill(cx, target, source)
     cx.epoch += 1
 
 
-def views_within(value: Known) -> list[View]:
-    parts = value.items if isinstance(value, Tuple) else getattr(value, "options", None)
-    return sequences.views_in(value) if parts is None else [v for part in parts for v in views_within(part)]
+def fill(cx: Context, target: View, source: Known) -> None:
+    convert = numbers.convert if is_ndarray(source) else numbers.for_element
+
+    def write(cell: View, value: Known) -> None:
+        if not numbers.is_numeric(value := numbers.plain(value)):
+            cx.fail("the value is not a number")
+        if cell.kind is int:  # of a bytearray
+            value = Number(numbers.as_index(cx, value), int)
+            cx.guard(cx.ir.within(value.value, 256), "a byte must be from 0 to 255")
+        store(cx, cell, cell.buffer, convert(cx, value, cell.kind))
+
+    for_each_element(cx, target, source, write)
 
 
 def _same_or_apart(a: View, b: View) -> bool:
+    if a.packing and b.packing and a.packing.start is not b.packing.start:  # two arrays, or one in full
+        return all(_is_whole(view) for view in (a, b)) and len(a.shape) == len(b.shape)
     in_step = (a.axes, a.steps) == (b.axes, b.steps) and all(a.origin[k] is b.origin[k] for k in a.axes)
     return in_step and all(x is y or ONE not in (x, y) for x, y in zip(a.shape, b.shape, strict=True))
+
+
+def _is_whole(view: View) -> bool:
+    return (
+        view.packing is not None
+        and (view.shape, view.axes) == (view.packing.shape, tuple(sorted(view.axes)))
+        and set(view.steps) == {1}
+    )
 
 
 def store(cx: Context, cell: View, buffer: ir.Buffer, value: Scalar) -> None:
     parts = [value.real, value.imag] if isinstance(value, Complex) else [value.value]
     cx.effects += 1
     cx.stores += 1
-    for index, part in zip(sequences.cells(cell), parts, strict=True):
-        cx.ir.emit(ir.Store([*index, cx.ir.cast(part, buffer.type)], [], buffer))
+    for index, part in zip(sequences.cells(cx, cell), parts, strict=True):
+        if buffer is ir.ARENA:
+            arena.store(cx, index[0], part)
+        else:
+            encoding = None if buffer.operator else cell.encoding
+            raw = formats.encode(cx.ir, part, encoding) if encoding else cx.ir.cast(part, buffer.type)
+            cx.ir.emit(ir.Store([*index, raw], [], buffer))
 
 
 def require_in_place(cx: Context, target: View, kind: type) -> None:

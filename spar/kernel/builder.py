@@ -21,6 +21,7 @@ class Builder:
     def __init__(self) -> None:
         self.body: list[ir.Statement] = []
         self.emitted = 0
+        self.definitions: dict[Value, ir.Compute] = {}
         self._known: dict[tuple[object, ...], Value] = {}
 
     def __getattr__(self, op: str) -> Callable[..., Value]:
@@ -36,16 +37,21 @@ class Builder:
         shared = next(each.type for each in reversed(operands) if isinstance(each, Value))
         args = [each if isinstance(each, Value) else const(shared, each) for each in operands]
         type = BOOL if OPS[op].test else shared if type is None else type
-        key = (op, type, *args)
-        if (value := _simplify(op, args, type) or self._known.get(key)) is None:
+        return _simplify(op, args, type) or self.unsimplified(op, args, type)
+
+    def unsimplified(self, op: str, args: list[Value], type: ir.Type) -> Value:
+        if (value := self._known.get(key := (op, type, *args))) is None:
             value = self._known[key] = Value(type)
-            self.emit(ir.Compute(args, [value], op))
+            self.definitions[value] = ir.Compute(args, [value], op)
+            self.emit(self.definitions[value])
         return value
 
-    def require(self, condition: Value, reason: str, position: ir.Position) -> None:
-        if condition is not TRUE and ("holds", condition) not in self._known:
-            self._known["holds", condition] = TRUE
-            self.emit(ir.Guard([condition], [], reason, position))
+    def require(
+        self, condition: Value, reason: str, position: ir.Position, protects: Value | None = None
+    ) -> None:
+        if condition is not TRUE and not {(condition, None), (condition, protects)} & self._known.keys():
+            self._known[condition, protects] = TRUE
+            self.emit(ir.Guard([condition], [], reason, position, protects))
 
     def cast(self, value: Value, type: ir.Type) -> Value:
         if value.type == type:
@@ -111,6 +117,6 @@ def _simplify(op: str, args: list[Value], type: ir.Type) -> Value | None:
         if isinstance(fixed, Const):
             if neutral.get(op) == fixed.value or (op == "and_" and fixed is TRUE):
                 return other
-            if (op, fixed) in (("and_", FALSE), ("or_", TRUE)):
+            if (op, fixed) == ("or_", TRUE) or (op in ("and_", "mul", "exact_mul") and not fixed.value):
                 return fixed
     return None

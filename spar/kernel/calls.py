@@ -11,32 +11,38 @@ from typing import Any
 
 from spar import sources
 from spar.deferred import Deferred
-from spar.kernel import operators, statements
+from spar.kernel import attributes, frames, library, objects, operators, recursion, statements
 from spar.kernel.context import Context
-from spar.kernel.expressions import evaluate, require_reusable
+from spar.kernel.expressions import evaluate
 from spar.kernel.flow import Label, Unsupported
 from spar.kernel.frames import Frame, Function
-from spar.kernel.library import HANDLERS
-from spar.kernel.values import NONE, Closure, Host, Known, Method, Static, Tuple, Union, literal
+from spar.kernel.handlers import HANDLERS
+from spar.kernel.values import NONE, Closure, Generator, Host, Keywords, Known, Method, Static, Tuple, Union
 
-MAX_CALL_DEPTH = 24
-MAX_REENTRIES = 3  # lets `twice(twice(f))` through, but not recursion
+library.register()
+
+MAX_CALL_DEPTH = 32
+MAX_REENTRIES = 2  # inlines `twice(twice(f))`; more is recursion
+
+Default = Callable[[str], Known | None]
 
 
 def call(cx: Context, function: Known, args: list[Known], keywords: dict[str, Known]) -> Known:
     match function:
         case Union():
-            return cx.flow.dispatch(lambda option: call(cx, option, args, keywords), function)
+            return cx.flow.dispatch(lambda option: call(cx, option, args, keywords), function, is_long=True)
         case Method(inner, receiver):
             return call(cx, inner, [receiver, *args], keywords)
         case Closure(node, parent, defaults):
             frame = Frame(node, parent.function, parent.file, parent.owner, parent)
-            return _inline(cx, frame, args, keywords, dict(defaults).get)
+            return _enter(cx, frame, _match(cx, node, args, keywords, dict(defaults).get))
         case Static(obj) if callable(obj):
             return _call_library(cx, obj, args, keywords)
         case Host():
             return _call_host(cx, function, args, keywords)
-    cx.fail("the value cannot be called")
+    return call(
+        cx, objects.method(cx, function, "__call__") or cx.fail("the value cannot be called"), args, keywords
+    )
 
 
 def _call_library(cx: Context, function: Any, args: list[Known], keywords: dict[str, Known]) -> Known:
@@ -44,6 +50,8 @@ def _call_library(cx: Context, function: Any, args: list[Known], keywords: dict[
     if function not in HANDLERS:
         raise Unsupported(f"`{name}` is not among the functions that compile")
     handler = HANDLERS[function]
+    if isinstance(handler, FunctionType) and ".prelude" in handler.__module__:
+        return call(cx, Host(cx.host.constant(handler)), args, keywords)
     try:
         inspect.signature(handler).bind(cx, *args, **keywords)
     except TypeError:
@@ -61,43 +69,54 @@ def _call_host(cx: Context, function: Host, args: list[Known], keywords: dict[st
         if obj in HANDLERS:
             return _call_library(cx, obj, args, keywords)
         if meaning := vars(obj).get("in_kernels"):
-            return call(cx, Host(host.adopt(meaning)), args, keywords)
-        return _inline(cx, frame_of(cx, function.path), args, keywords, partial(_default, cx, function.path))
+            return call(cx, Host(host.constant(meaning)), args, keywords)
+        if args and (cls := objects.dataclass_of(cx, obj, args[0])):
+            return _call_generated(cx, cls, obj.__name__, args, keywords)
+        frame = frame_of(cx, function.path)
+        return _enter(cx, frame, _match(cx, frame.node, args, keywords, partial(_default, cx, function.path)))
+    if isinstance(obj, type):
+        return objects.construct(cx, obj, args, keywords)
     if isinstance(obj, Deferred):
         cx.deferring = function
         try:
             return call(cx, args[0], args[1:], keywords)
         finally:
             cx.deferring = None
-    if isinstance(obj, type) and obj.__bases__ == (tuple,) and hasattr(obj, "_fields"):
-        return _named_tuple(cx, obj, args, keywords)
-    if type(obj) is partial and not host.ask(f"{function.path}.keywords"):
+    if type(obj) is partial:
         inner, given = (host.read(host.path(f"{function.path}.{part}"), part) for part in ("func", "args"))
+        names = host.fix(f"[*{function.path}.keywords]", "==")
+        named = {name: host.read(host.path(f"{function.path}.keywords[{name!r}]"), name) for name in names}
         if isinstance(given, Tuple):
-            return call(cx, inner, [*given.items, *args], keywords)
-    if not isinstance(obj, type) and isinstance(getattr(type(obj), "__call__", None), FunctionType):  # noqa: B004
-        return call(cx, operators.attribute(cx, function, "__call__"), args, keywords)
-    what = "makes an object" if isinstance(obj, type) else "is not written in Python"
-    raise Unsupported(f"`{getattr(obj, '__qualname__', type(obj).__name__)}` {what}, which is not compiled")
+            return call(cx, inner, [*given.items, *args], named | keywords)
+    if objects.method(cx, function, "__call__"):
+        return call(cx, attributes.get(cx, function, "__call__"), args, keywords)
+    raise Unsupported(f"`{getattr(obj, '__qualname__', type(obj).__name__)}` is not written in Python")
 
 
-def _named_tuple(cx: Context, kind: Any, args: list[Known], keywords: dict[str, Known]) -> Known:
-    try:
-        items = kind(*args, **keywords)
-    except TypeError as error:
-        cx.fail(str(error))
-    return Tuple(tuple(v if isinstance(v, Known) else literal(v) for v in items), kind)
+def _call_generated(
+    cx: Context, cls: type, name: str, args: list[Known], keywords: dict[str, Known]
+) -> Known:
+    if name == "__init__":
+        return objects.dataclass_init(cx, cls, args, keywords)
+    if name.strip("_") not in ("eq", "lt", "le", "gt", "ge"):
+        raise Unsupported(f"a dataclass's `{name}` is not compiled")
+
+    def compare(own: Known, other: Known) -> Known:
+        if cx.type_of(own) is not cx.type_of(other):
+            return Static(NotImplemented)
+        return operators.binary(
+            cx, name.strip("_"), *[objects.compared_fields(cx, cls, v) for v in (own, other)]
+        )
+
+    return cx.flow.dispatch(compare, *args)
 
 
 def frame_of(cx: Context, path: str) -> Frame:
     function = cx.host.sample(path)
     found = sources.definition(function)
     if found is None:
-        raise Unsupported(
-            f"the source of `{function.__qualname__}` is missing, or has changed since it was loaded"
-        )
-    if function.__code__.co_flags & inspect.CO_GENERATOR:
-        raise Unsupported(f"`{function.__qualname__}` is a generator, which is not compiled")
+        name = function.__qualname__
+        raise Unsupported(f"the source of `{name}` is missing, or has changed since it was loaded")
     return Frame(found.node, path, function.__code__.co_filename, found.owner, None)
 
 
@@ -114,11 +133,7 @@ def _default(cx: Context, path: str, name: str) -> Known | None:
 
 
 def _match(
-    cx: Context,
-    node: Function,
-    args: list[Known],
-    keywords: dict[str, Known],
-    default: Callable[[str], Known | None],
+    cx: Context, node: Function, args: list[Known], keywords: dict[str, Known], default: Default
 ) -> dict[str, Known]:
     """Gives each parameter its argument."""
     spec = node.args
@@ -126,9 +141,9 @@ def _match(
     named = [arg.arg for arg in (*spec.args, *spec.kwonlyargs)]
     given = dict(zip(positional, args, strict=False))
     if spec.kwarg:
-        if keywords.keys() - set(named):
-            raise Unsupported(f"`**{spec.kwarg.arg}` is not compiled")
-        given[spec.kwarg.arg] = Static({})
+        spare = {name: value for name, value in keywords.items() if name not in named}
+        keywords = {name: value for name, value in keywords.items() if name in named}
+        given[spec.kwarg.arg] = Keywords(tuple(spare.values()), dict, tuple(spare))
     if spec.vararg:
         given[spec.vararg.arg] = Tuple(tuple(args[len(positional) :]))
     elif len(args) > len(positional):
@@ -141,19 +156,23 @@ def _match(
     return given
 
 
-def _inline(
-    cx: Context,
-    frame: Frame,
-    args: list[Known],
-    keywords: dict[str, Known],
-    default: Callable[[str], Known | None],
-) -> Known:
-    if not frame.is_own and sum(f.node is frame.node for f in cx.frames) >= MAX_REENTRIES:
-        raise Unsupported(f"`{getattr(frame.node, 'name', 'lambda')}` is recursive, which is not compiled")
+def _enter(cx: Context, frame: Frame, args: dict[str, Known]) -> Known:
+    if frames.is_generator(frame.node):
+        return Generator(frame, tuple(args.items()))
+    key = frame.node, frame.function, frame.parent
+    if ("recursive", frame.node) in cx.lessons:
+        return recursion.call(cx, key, args, lambda given: _inline(cx, frame.again(), given))
+    if not frame.is_own and sum((f.node, f.function, f.parent) == key for f in cx.frames) >= MAX_REENTRIES:
+        cx.lessons.learn(("recursive", frame.node))
+    return _inline(cx, frame, args)
+
+
+def _inline(cx: Context, frame: Frame, args: dict[Any, Known]) -> Known:
     if len(cx.frames) > MAX_CALL_DEPTH:
         raise Unsupported(f"calls nest more than {MAX_CALL_DEPTH} deep")
-    for name, value in _match(cx, frame.node, args, keywords, default).items():
-        cx.flow.variables[frame, name] = value if frame.is_own else require_reusable(value)
+    for name, value in args.items():
+        value = value if frame.is_own or name == ".0" else cx.named(value)
+        cx.flow.variables[frame, name] = value
 
     def body(returns: Label) -> Known:
         frame.returns = returns
@@ -167,3 +186,19 @@ def _inline(
     for name in frame.locals - frame.captured:
         cx.flow.variables.pop((frame, name), None)
     return result
+
+
+def consume(cx: Context, generator: Generator, use: Callable[[Known], None]) -> None:
+    """Inlines a generator, with `use` in the place of each `yield`."""
+    frame, consumer, position = generator.frame.again(), list(cx.frames), cx.position
+
+    def on_yield(value: Known) -> None:
+        producer, cx.frames, resumed, cx.position = cx.frames, list(consumer), cx.position, position
+        try:
+            use(value)
+        finally:
+            cx.frames = producer
+        cx.position = resumed
+
+    frame.on_yield = on_yield
+    _inline(cx, frame, dict(generator.args))

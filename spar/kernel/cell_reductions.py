@@ -26,7 +26,7 @@ def add_to_cells(cx: Context, update: Update, cells: View) -> None:
         raise Unsupported(f"`{update.operator}` of whole rows or lists is not compiled")
     if cells.shape and not (update.in_place or isinstance(update.target, ast.Subscript)):
         raise Unsupported(f"write `{name} {update.operator}= ...` to reduce into an array")
-    if not cx.host.ask(f"{cx.host.buffers[cells.buffer]}.flags.writeable"):
+    if not cx.host.is_writable(cells.buffer):
         raise Unsupported(f"`{name}` cannot be written")
 
     def add(cell: View, value: Known) -> None:
@@ -61,6 +61,7 @@ def _order_matters(operator: str, cell: View, value: Scalar) -> Unsupported:
 
 def _arithmetic_operand(cx: Context, operator: str, cell: View, value: Scalar) -> Scalar:
     value = operand_for(cx, operator, cell.kind, value)
+    value = numbers.convert(cx, value, value.kind)
     is_cut_each_time = _family(value.kind) != _family(cell.kind) and not cx.host.is_table(cell.buffer)
     if is_cut_each_time or (operator == "*" and (value.kind is int or isinstance(value, Complex))):
         raise _order_matters(operator, cell, value)
@@ -101,7 +102,7 @@ def _partial(cx: Context, cell: View, op: str, kind: type, target_first: bool) -
         strides = (*[None] * (len(cell.buffer.strides) - 1), type.itemsize)
         buffer = ir.Buffer(cell.buffer.name, type, strides, op, identity)
         host.buffers[buffer] = host.buffers[cell.buffer]
-        known = ArrayTarget(buffer, host.keep(host.source_of(buffer)), kind, target_first, cx.deferred())
+        known = ArrayTarget(buffer, cx.finder(host.source_of(buffer)), kind, target_first, cx.deferred())
         cx.reductions.array_targets[cell.buffer] = known
     same_kind = known.kind is kind or not (host.is_table(cell.buffer) or _family(known.kind) != _family(kind))
     if not same_kind or (known.buffer.operator, known.buffer.type, known.target_first) != (

@@ -3,75 +3,111 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Generator, Hashable
+from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Iterator as Steps
 from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from operator import itemgetter
+from types import GeneratorType
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
 from spar.kernel import ir
 from spar.kernel.builder import Builder
-from spar.kernel.flow import Flow, Unreachable, Unsupported
+from spar.kernel.flow import Flow, Unreachable, Unsupported, Watcher
 from spar.kernel.host import HostReads
+from spar.kernel.layout import Tags
+from spar.kernel.lessons import EAGER, IDENTITY
 from spar.kernel.values import (
     Closure,
     Complex,
+    Composite,
+    Container,
     Elementwise,
+    Generator,
     Host,
     Iterator,
     Known,
     Method,
     Number,
+    Object,
+    Owner,
     Range,
+    Records,
+    Slice,
     Static,
-    Tuple,
+    Union,
     View,
     constant,
+    options_of,
+    parts_of,
 )
 
 if TYPE_CHECKING:
+    from spar.kernel.arena import Contents
     from spar.kernel.frames import Frame
+    from spar.kernel.recursion import Recursion
     from spar.kernel.reductions import Reductions
 
 Call = Callable[["Context", Known, list[Known], dict[str, Known]], Known]
 
 
+Consume = Callable[["Context", Generator, Callable[[Known], None]], None]
+
+
 class Context:
+    """It lasts through the attempts that only widen what lists and fields may hold; see `begin`."""
+
     reductions: Reductions
 
-    def __init__(self, host: HostReads, position: ir.Position, call: Call) -> None:
-        self.host = host
+    def __init__(self, host: HostReads, call: Call, consume: Consume) -> None:
+        self.host, self.lessons, self._call = host, host.lessons, call
+        self.consume = partial(consume, self)
+        self.given = ir.Given(*[ir.Value(ir.I64, everywhere=True) for _ in ir.Given._fields])
+        self.root = Owner()  # of the arena's top and the count of objects
+        self.contents: dict[Hashable, Contents] = {}  # of lists, by where they are made
+        self.fields: dict[type, dict[str, Contents]] = {}  # of boxed objects
+        self.tags: Tags = {}
+
+    def begin(self, position: ir.Position, watch: Watcher) -> None:
         self.ir = Builder()
-        self.flow = Flow(self.ir)
+        self.flow = Flow(self.ir, self.tags, watch)
         self.position = position
+        self.is_stale = False  # some layout has changed, so what was compiled before that is wrong
         self.frames: list[Frame] = []
         self.call_sites: list[ir.Position] = []
-        self.rebound: list[Hashable] = []  # variables that a nested function may assign
-        self.copies = 1  # of the current code, made by unrolling and peeling
+        self.recursions: dict[Hashable, Recursion] = {}
+        self.copies = 1  # of the current code, made by unrolling
         self.deferring: Host | None = None  # the item's list of updates, inside a call of it
-        self.epoch = 0  # moves on at every store and every loop
-        self.effects = (
-            0  # counts stores, updates and loops: what must not be repeated for each inner iteration
-        )
-        self.stores = 0
         self.read_late: set[ir.Buffer] = set()  # by array arithmetic, after the epoch moved on
         self.copies_rows = False
-        self.uses_numpy = False
-        self._call = call
+        # Counters, which tell whether a stretch of code has done such a thing.
+        self.epoch = 0  # assignments to arrays, and loops
+        self.effects = 0  # whatever must not be repeated for each inner iteration
+        self.stores = 0
+        self.escapes = 0  # stores of something in the arena
+
+    @property
+    def site(self) -> tuple[ast.AST, ...]:
+        """The operation that is being compiled, with the calls that led to it."""
+        return tuple(frame.at for frame in self.frames)
 
     @property
     def frame(self) -> Frame:
         return self.frames[-1]
 
     def move_to(self, node: ast.stmt) -> None:
+        self.frame.at = node
         if not self.frame.is_own:
             self.position = ir.Position(self.frame.file, node.lineno)
 
     @contextmanager
-    def entering(self, frame: Frame) -> Generator[None]:
+    def entering(self, frame: Frame) -> Steps[None]:
         """Where the loop is refused inside, the position and the call sites stay for the message."""
         position, depth = self.position, len(self.call_sites)
-        self.call_sites += [] if frame.is_own else [position]
+        self.call_sites += [] if frame.is_own or self.call_sites[-1:] == [position] else [position]
         self.frames.append(frame)
         refused = False
         try:
@@ -90,7 +126,40 @@ class Context:
 
     def inline(self, function: Callable[..., Any], *args: Known) -> Known:
         """Compiles a call of one of spar's own Python functions."""
-        return self.call(Host(self.host.adopt(function)), *args)
+        return self.call(Host(self.host.constant(function)), *args)
+
+    def require_identities(self) -> None:
+        self.lessons.require(IDENTITY)
+
+    def materialise(self, array: Known) -> View:
+        """A new array with the same contents."""
+        made = self.call(Static(np.array), array)
+        assert isinstance(made, View)
+        return made
+
+    def named(self, value: Known, always: bool = False) -> Known:
+        """The value as a variable or a field may hold it."""
+        if any(isinstance(option, Iterator | Generator) for option in options_of(value)):
+            raise Unsupported("an iterator or a generator is compiled only where it is used up at once")
+        if not (always or EAGER in self.lessons) or not any(
+            isinstance(p, Elementwise) for p in parts_of(value)
+        ):
+            return value
+        if isinstance(value, Composite):
+            return replace(value, items=tuple(self.named(item, always) for item in value.items))
+        if isinstance(value, Union):
+            return self.flow.dispatch(lambda option: self.named(option, always), value)
+        return self.materialise(value) if isinstance(value, Elementwise) else value
+
+    def class_of(self, value: Known) -> Known:
+        return self.host.read(self.host.constant(self.type_of(value)), "")
+
+    def finder(self, path: str) -> Callable[[Sequence[Any]], Any]:
+        """Gets an update's target from the binder's objects. A carried one looks it up when it lands."""
+        if not self.deferring:
+            return itemgetter(self.host.keep(path))
+        loop, locate = self.host.keep("loop"), self.host.locator(path)
+        return lambda objects: locate(objects[loop])
 
     def deferred(self) -> int | None:
         return self.host.keep(self.deferring.path) if self.deferring else None
@@ -113,9 +182,13 @@ class Context:
 
     def type_of(self, value: Known) -> type:
         match value:
-            case Number(kind=kind) | Complex(kind=kind) | Tuple(kind=kind) | View(containers=(kind, *_)):
+            case Number(kind=kind) | Complex(kind=kind) | Composite(kind=kind) | View(containers=(kind, *_)):
                 return kind
-            case View() | Elementwise():
+            case Object() | Container():
+                return value.kind
+            case Generator():
+                return GeneratorType
+            case View() | Elementwise() | Records():
                 return np.ndarray
             case Static(obj):
                 return type(obj)
@@ -127,4 +200,4 @@ class Context:
                 return kind
             case Closure() | Method():
                 return type(Context.call)
-        return slice
+        return slice if isinstance(value, Slice) else object

@@ -3,23 +3,31 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Generator
+from collections.abc import Iterator as Steps
 from functools import partial
 
-from spar.kernel import arrays, operators, sequences
+import numpy as np
+
+from spar.kernel import attributes, frames, lists, operators, prelude, sequences
 from spar.kernel.context import Context
-from spar.kernel.flow import Label, Unsupported, options_of
-from spar.kernel.frames import Function
+from spar.kernel.flow import Label, Unsupported
+from spar.kernel.frames import Comprehension, Function
 from spar.kernel.values import (
     NONE,
     UNBOUND,
     Closure,
-    Iterator,
+    Container,
+    Generator,
+    Host,
+    Keywords,
     Known,
     Number,
+    Range,
     Slice,
+    Static,
     Tuple,
     Union,
+    View,
     literal,
 )
 
@@ -49,6 +57,9 @@ OPERATORS: dict[type[ast.AST], str] = {
 }
 
 
+_READERS = (np.array, np.asarray, np.zeros, np.ones, np.empty, np.full)  # of their first argument
+
+
 def not_compiled(node: ast.AST) -> Unsupported:
     text = ast.unparse(node).splitlines()[0]
     return Unsupported(
@@ -59,6 +70,8 @@ def not_compiled(node: ast.AST) -> Unsupported:
 def evaluate(cx: Context, node: ast.expr) -> Known:
     flow = cx.flow
     match node:
+        case ast.Constant(bytes() as data):
+            return cx.host.read(cx.host.constant(data), repr(data))
         case ast.Constant(value):
             return literal(value)
         case ast.Name(name):
@@ -82,17 +95,88 @@ def evaluate(cx: Context, node: ast.expr) -> Known:
                 partial(leave_unless, cx, test), lambda: evaluate(cx, yes), lambda: evaluate(cx, no)
             )
         case ast.Attribute(owner, name):
-            return flow.dispatch(
-                lambda o: operators.attribute(cx, o, cx.frame.mangled(name)), evaluate(cx, owner)
-            )
+            receiver, cx.frame.at = evaluate(cx, owner), node
+            return flow.dispatch(lambda each: attributes.get(cx, each, cx.frame.mangled(name)), receiver)
         case ast.Subscript(target, key):
-            return flow.dispatch(partial(arrays.subscript, cx), evaluate(cx, target), evaluate(cx, key))
-        case ast.Call(function, args, keywords) if all(keyword.arg for keyword in keywords):
-            callee, given = evaluate(cx, function), _spread(cx, args)
-            return cx.call(callee, *given, **{str(each.arg): evaluate(cx, each.value) for each in keywords})
+            operands, cx.frame.at = (
+                (
+                    (evaluate if isinstance(key, ast.Slice) else evaluate_to_read)(cx, target),
+                    evaluate(cx, key),
+                ),
+                node,
+            )
+            return flow.dispatch(partial(operators.get_item, cx), *operands)
+        case ast.Call():
+            return _call(cx, node)
         case ast.Lambda():
             return make_closure(cx, node)
+        case ast.List(items):
+            values, cx.frame.at = _spread(cx, items), node
+            return lists.of(cx, values)
+        case ast.GeneratorExp() | ast.ListComp():
+            source, cx.frame.at = evaluate_to_read(cx, node.generators[0].iter), node
+            return flow.dispatch(partial(_comprehension, cx, node), source, is_long=True)
+        case ast.Yield(value) if cx.frame.on_yield:
+            cx.frame.on_yield(evaluate(cx, value) if value else NONE)
+            return NONE
+        case ast.YieldFrom(value) if on_yield := cx.frame.on_yield:
+            each = cx.call(Host(cx.host.constant(prelude.each_of)), evaluate(cx, value))
+            assert isinstance(each, Generator)
+            cx.consume(each, on_yield)
+            return NONE
     raise not_compiled(node)
+
+
+def evaluate_to_read(cx: Context, node: ast.expr) -> Known:
+    """Where a list that is written out is only read, and at once, a tuple does as well and costs nothing."""
+    if isinstance(node, ast.List):
+        return Tuple(tuple(_spread(cx, node.elts)))
+    return evaluate(cx, node)
+
+
+def _members(cx: Context, node: ast.expr) -> Known:
+    return Tuple(tuple(_spread(cx, node.elts))) if isinstance(node, ast.Set) else evaluate_to_read(cx, node)
+
+
+def _call(cx: Context, node: ast.Call) -> Known:
+    callee = evaluate(cx, node.func)
+    if (
+        isinstance(callee, Static)
+        and callee.obj in _READERS
+        and node.args
+        and isinstance(node.args[0], ast.List)
+    ):
+        args = [_as_tuples(cx, node.args[0]), *_spread(cx, node.args[1:])]
+    else:
+        args = _spread(cx, node.args)
+    keywords: dict[str, Known] = {}
+    for keyword in node.keywords:
+        value = evaluate(cx, keyword.value)
+        if not keyword.arg and not isinstance(value, Keywords):
+            raise not_compiled(node)
+        keywords |= (
+            dict(zip(value.names, value.items, strict=True))
+            if isinstance(value, Keywords) and not keyword.arg
+            else {str(keyword.arg): value}
+        )
+    cx.frame.at = node
+    return cx.call(callee, *args, **keywords)
+
+
+def _as_tuples(cx: Context, node: ast.expr) -> Known:
+    if isinstance(node, ast.List) and not any(isinstance(item, ast.Starred) for item in node.elts):
+        return Tuple(tuple(_as_tuples(cx, item) for item in node.elts))
+    return evaluate(cx, node)
+
+
+def _comprehension(cx: Context, node: Comprehension, source: Known) -> Known:
+    generator = cx.call(Closure(frames.as_generator_function(node), cx.frame, ()), source)
+    if isinstance(node, ast.GeneratorExp):
+        return generator
+    (clause, *others), is_sized = node.generators, isinstance(source, Range | Tuple | View | Container)
+    if others or clause.ifs or not is_sized or sequences.may_grow(source):
+        return cx.inline(prelude.collected, generator)
+    return cx.inline(prelude.filled, Number(sequences.length(cx, source), int), generator)
 
 
 def _operator_chain(cx: Context, node: ast.BinOp) -> Known:
@@ -102,7 +186,8 @@ def _operator_chain(cx: Context, node: ast.BinOp) -> Known:
         chain.append(chain[-1].left)
     result = evaluate(cx, chain[-1].left)
     for link in reversed(chain):
-        result = operators.binary(cx, OPERATORS[type(link.op)], result, evaluate(cx, link.right))
+        right, cx.frame.at = evaluate(cx, link.right), link
+        result = operators.binary(cx, OPERATORS[type(link.op)], result, right)
     return result
 
 
@@ -127,14 +212,14 @@ def _comparison(cx: Context, op: ast.cmpop, left: Known, right: Known) -> Known:
     )
 
 
-def _links(cx: Context, node: ast.Compare | ast.BoolOp) -> Generator[Known]:
+def _links(cx: Context, node: ast.Compare | ast.BoolOp) -> Steps[Known]:
     """The operands of `and` or `or`, or the parts of a chained comparison, each evaluated when asked for."""
     if isinstance(node, ast.BoolOp):
         yield from (evaluate(cx, value) for value in node.values)
         return
     left = evaluate(cx, node.left)
     for op, operand in zip(node.ops, node.comparators, strict=True):
-        right = evaluate(cx, operand)
+        right = _members(cx, operand) if isinstance(op, ast.In | ast.NotIn) else evaluate(cx, operand)
         yield _comparison(cx, op, left, right)
         left = right
 
@@ -185,17 +270,12 @@ def _read_name(cx: Context, name: str) -> Known:
     return cx.fail(reason) if value is UNBOUND else value
 
 
-def require_reusable(value: Known) -> Known:
-    if any(isinstance(option, Iterator) for option in options_of(value)):
-        raise Unsupported("an iterator such as `zip(...)` is compiled only where it is looped over at once")
-    return value
-
-
 def bind_name(cx: Context, name: str, value: Known) -> Known:
     variable = cx.frame.variable(name)
     if variable is None:
         raise Unsupported(f"`{name}` lives outside the loop, and assigning it would link the iterations")
-    cx.flow.variables[variable] = require_reusable(value)
+    value = cx.named(value)
+    cx.flow.variables[variable] = value
     return value
 
 
@@ -203,7 +283,4 @@ def make_closure(cx: Context, node: Function) -> Closure:
     spec = node.args
     pairs = [*zip(reversed([*spec.posonlyargs, *spec.args]), reversed(spec.defaults), strict=False)][::-1]
     pairs += [(arg, value) for arg, value in zip(spec.kwonlyargs, spec.kw_defaults, strict=True) if value]
-    for inner in ast.walk(node):
-        if isinstance(inner, ast.Nonlocal):
-            cx.rebound += [v for v in map(cx.frame.variable, inner.names) if v and v not in cx.rebound]
     return Closure(node, cx.frame, tuple((arg.arg, evaluate(cx, value)) for arg, value in pairs))

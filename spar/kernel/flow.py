@@ -6,17 +6,19 @@ A variable has the type of its current value. Where paths bring different types 
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Callable, Hashable, Iterable
-from typing import NamedTuple, NoReturn
+from collections.abc import Callable, Collection
+from typing import Any, NamedTuple, NoReturn
 
 from spar.kernel import ir
 from spar.kernel.builder import Builder
-from spar.kernel.values import NONE, UNBOUND, Known, Union, leaves, map_leaves, skeleton
+from spar.kernel.layout import Layout, Tags, tag_of
+from spar.kernel.values import NONE, UNBOUND, Known, Union, leaves, options_of
 
-MAX_TYPES = 12  # that one variable may take in a loop
-Variables = dict[Hashable, Known]
-Slot = tuple[ir.Type, int] | None  # the nth leaf of a type; None is the tag
+MAX_TYPES = 40  # that one variable or list may take
+MAX_PARTS = 400  # of all those types together
+Variable = tuple[Any, str]  # an `Owner` and a name
+Variables = dict[Variable, Known]
+Watcher = Callable[[int], Callable[[Variables], None]]
 
 
 class Unreachable(Exception):
@@ -38,65 +40,12 @@ class Label(NamedTuple):
     edges: list[Edge]
 
 
-class Layout:
-    """Slots that can hold any of some values. Options share slots, so `float | np.float64` is cheap."""
-
-    def __init__(self, values: Iterable[Known], tags: dict[Hashable, int]) -> None:
-        self._tags = tags
-        self.options = {skeleton(option): option for value in values for option in options_of(value)}
-        used = {slot: None for option in self.options.values() for slot in _slots(option)}
-        self.slots: list[Slot] = [*([None] if len(self.options) > 1 else []), *used]
-
-    def split(self, value: Known) -> list[ir.Value | None]:
-        """What the value puts in each slot; None where it does not use one."""
-        if isinstance(value, Union):
-            held = {None: value.tag} | {s: v for option in value.options for s, v in _slots(option).items()}
-        else:
-            held = {None: tag_of(value, self._tags)} | _slots(value)
-        return [held.get(slot) for slot in self.slots]
-
-    def filled(self, value: Known) -> list[ir.Value]:
-        return [leaf or ir.const(type, 0) for leaf, type in zip(self.split(value), self.types, strict=True)]
-
-    @property
-    def types(self) -> list[ir.Type]:
-        return [slot[0] if slot else ir.I32 for slot in self.slots]
-
-    def join(self, contents: list[ir.Value]) -> Known:
-        held = dict(zip(self.slots, contents, strict=True))
-
-        def refill(option: Known) -> Known:
-            places = iter(_slots(option))
-            filled: Known = map_leaves(option, lambda _: held[next(places)])
-            return filled
-
-        options = tuple(map(refill, self.options.values()))
-        return options[0] if len(options) == 1 else Union(held[None], options)
-
-
-def options_of(value: Known) -> tuple[Known, ...]:
-    return value.options if isinstance(value, Union) else (value,)
-
-
-def tag_of(option: Known, tags: dict[Hashable, int]) -> ir.Value:
-    return ir.const(ir.I32, tags.setdefault(skeleton(option), len(tags)))
-
-
-def _slots(option: Known) -> dict[Slot, ir.Value]:
-    seen: Counter[ir.Type] = Counter()
-    slots: dict[Slot, ir.Value] = {}
-    for leaf in leaves(option):
-        seen[leaf.type] += 1
-        slots[leaf.type, seen[leaf.type]] = leaf
-    return slots
-
-
 class Flow:
-    def __init__(self, builder: Builder) -> None:
-        self.ir = builder
+    def __init__(self, builder: Builder, tags: Tags, watch: Watcher) -> None:
+        """`watch` hears of each round of a loop; what it gives hears which variables the round changed."""
+        self.ir, self.tags, self._watch = builder, tags, watch
         self.variables: Variables = {}
         self._open: list[Label] = []
-        self._tags: dict[Hashable, int] = {}
 
     def leave_if(self, condition: ir.Value, label: Label, value: Known = NONE) -> None:
         if condition is not ir.FALSE:
@@ -142,9 +91,11 @@ class Flow:
         first = values[0]
         if all(value is first for value in values) and all(leaf.serial < began for leaf in leaves(first)):
             return first
-        layout = Layout(values, self._tags)
+        layout = Layout(values, self.tags)
         contents = []
-        for type, column in zip(layout.types, zip(*map(layout.split, values), strict=True), strict=True):
+        for type, column in zip(
+            layout.slots.values(), zip(*map(layout.split, values), strict=True), strict=True
+        ):
             given = {leaf for leaf in column if leaf}
             if len(given) == 1 and (only := given.pop()).serial < began:
                 contents.append(only)
@@ -182,40 +133,54 @@ class Flow:
         """One of two values that are both at hand, without a branch."""
         if isinstance(condition, ir.Const):
             return yes if condition.value else no
-        layout = Layout([yes, no], self._tags)
+        layout = Layout([yes, no], self.tags)
         pairs = zip(layout.split(yes), layout.split(no), strict=True)
-        return layout.join([self.ir.select(condition, a or b, b or a) for a, b in pairs])
+        either = [self.ir.select(condition, a or b, b or a) if a or b else None for a, b in pairs]
+        return layout.join(
+            [leaf or ir.const(type, 0) for leaf, type in zip(either, layout.slots.values(), strict=True)]
+        )
 
     def holds(self, union: Union, option: Known) -> ir.Value:
-        return self.ir.eq(union.tag, tag_of(option, self._tags))
+        return self.ir.eq(union.tag, tag_of(option, self.tags))
 
-    def dispatch(self, function: Callable[..., Known | None], *args: Known) -> Known:
+    def dispatch(self, function: Callable[..., Known | None], *args: Known, is_long: bool = False) -> Known:
         """Calls `function` with no unions among its arguments, once for each case."""
         union = next((arg for arg in args if isinstance(arg, Union)), None)
         if union is None:
             return function(*args) or NONE
 
         def case(option: Known) -> Known:
-            return self.dispatch(function, *[option if arg is union else arg for arg in args])
+            return self.dispatch(
+                function, *[option if arg is union else arg for arg in args], is_long=is_long
+            )
 
-        def branches(option: Known, *others: Known) -> Known:
-            if not others:
-                return case(option)
-            return self.when(self.holds(union, option), lambda: case(option), lambda: branches(*others))
+        def branches(end: Label) -> Known:
+            for option in union.options[:-1]:
+                self.block(lambda skip, option=option: arm(option, skip, end))  # type: ignore[misc]
+            return case(union.options[-1])
 
-        # Cases that are plain arithmetic need no branch, and often come to the same operations.
+        def arm(option: Known, skip: Label, end: Label) -> None:
+            self.leave_if(self.ir.not_(self.holds(union, option)), skip)
+            self.leave(end, case(option))
+
+        return (None if is_long else self._without_branches(union, case)) or self.block(branches)
+
+    def _without_branches(self, union: Union, case: Callable[[Known], Known]) -> Known | None:
+        """Cases that are plain arithmetic need no branch, and often come to the same operations."""
         undo, start, before = self.checkpoint(), len(self.ir.body), dict(self.variables)
+        merged = None
         try:
-            results = [case(option) for option in union.options]
-            if self.variables == before and all(isinstance(s, ir.Compute) for s in self.ir.body[start:]):
-                merged = results[-1]
-                for option, result in zip(union.options, results[:-1], strict=False):
-                    merged = self.choose(self.holds(union, option), result, merged)
-                return merged
+            for option in reversed(union.options):
+                result = case(option)
+                if self.variables != before or not all(
+                    isinstance(s, ir.Compute) for s in self.ir.body[start:]
+                ):
+                    raise Unreachable
+                merged = self.choose(self.holds(union, option), result, merged) if merged else result
         except Unreachable:
-            pass
-        undo()
-        return branches(*union.options)
+            undo()
+            return None
+        return merged
 
     def checkpoint(self) -> Callable[[], None]:
         """Gives a function that takes back everything compiled from now on."""
@@ -230,45 +195,75 @@ class Flow:
 
         return undo
 
-    def loop(self, carried: list[Hashable], iteration: Callable[[], None], peel: list[Hashable]) -> NoReturn:
+    def loop(
+        self,
+        iteration: Callable[[], None],
+        carried: Collection[Variable],
+        dead: Collection[Variable] = (),
+        peels: bool = False,
+    ) -> NoReturn:
         """Repeats `iteration` until it leaves, compiling it again until the variables' types settle.
 
-        If the first iteration changes how a variable in `peel` is held, as in `total = 0; total += 0.5`,
-        it runs ahead of the loop, so that the others see one type.
+        It carries every older variable that a round changes, but the `dead`; `carried` is a first guess.
+        With `peels`, a first round that changes how a variable is held, as in `total = 0; total += 0.5`,
+        runs ahead of the loop, so that the others see one type.
         """
-        first = {name: self.variables.get(name, UNBOUND) for name in carried}
-        layouts = {name: Layout([value], self._tags) for name, value in first.items()}
-        undo = self.checkpoint()
+        entry, began, undo = dict(self.variables), next(ir.serials), self.checkpoint()
+        layouts = {name: Layout([entry.get(name, UNBOUND)], self.tags) for name in carried}
         while True:
             loop = ir.Loop([], [], [], [])
             for name, layout in layouts.items():
-                contents = [ir.Value(type) for type in layout.types]
-                loop.args += layout.filled(first[name])
-                loop.results += contents
+                loop.args += layout.filled(entry.get(name, UNBOUND))
+                loop.results += (contents := layout.fresh())
                 self.variables[name] = layout.join(contents)
             self.ir.emit(loop)
             try:
                 with self.ir.inside(loop.body):
-                    iteration()
+                    last = self._round(iteration, began, dead)
             except Unreachable:  # it never goes round
                 loop.following = list(loop.args)
                 raise
-            last = {name: self.variables.get(name, UNBOUND) for name in carried}
-            wider = {n: Layout([*layouts[n].options.values(), last[n]], self._tags) for n in carried}
-            if all(len(wider[name].options) == len(layouts[name].options) for name in carried):
-                loop.following = [leaf for name in carried for leaf in layouts[name].filled(last[name])]
+            last = {name: self.variables.get(name, UNBOUND) for name in (*layouts, *last)}
+            wider = {
+                name: (layouts.get(name) or Layout([entry.get(name, UNBOUND)], self.tags)).widened(value)
+                for name, value in last.items()
+            }
+            if wider == layouts:
+                loop.following = [
+                    leaf for name, layout in layouts.items() for leaf in layout.filled(last[name])
+                ]
                 raise Unreachable
             undo()
-            if any(_held_otherwise(first[name], last[name]) for name in peel):
+            if peels and any(self._held_otherwise(entry.get(name, UNBOUND), last[name]) for name in last):
                 iteration()
-                self.loop(carried, iteration, peel=[])
-            if any(len(layout.options) > MAX_TYPES for layout in wider.values()):
-                raise Unsupported(f"a variable takes more than {MAX_TYPES} types in this loop")
+                self.loop(iteration, [*last], dead)
+            for name, layout in wider.items():
+                check_size(layout, f"`{name[1]}`")
             layouts = wider
 
+    def _round(self, iteration: Callable[[], None], began: int, dead: Collection[Variable]) -> Variables:
+        """Compiles one round, and gives the older variables that it changes."""
+        for name in dead:
+            self.variables.pop(name, None)
+        start, finish = dict(self.variables), self._watch(began)
+        iteration()
 
-def _held_otherwise(first: Known, last: Known) -> bool:
-    def holdings(value: Known) -> set[tuple[Slot, ...]]:
-        return {tuple(_slots(option)) for option in options_of(value)}
+        def changed() -> Variables:
+            older = (name for name in self.variables if name[0].serial < began and name not in dead)
+            return {
+                name: self.variables[name] for name in older if self.variables[name] is not start.get(name)
+            }
 
-    return first is not UNBOUND and not holdings(first) <= holdings(last)
+        finish(changed())
+        return changed()
+
+    def _held_otherwise(self, first: Known, last: Known) -> bool:
+        def holdings(value: Known) -> set[tuple[ir.Type, ...]]:
+            return {tuple(Layout([option], self.tags).slots.values()) for option in options_of(value)}
+
+        return first is not UNBOUND and not holdings(first) <= holdings(last)
+
+
+def check_size(layout: Layout, what: str) -> None:
+    if len(layout.options) > MAX_TYPES or layout.size > MAX_PARTS:
+        raise Unsupported(f"{what} takes more than {MAX_TYPES} types, or grows without end")

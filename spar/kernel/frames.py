@@ -3,27 +3,33 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Hashable, Iterable, Iterator
+import os
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 
 from spar import sources
-from spar.kernel.flow import Label
-from spar.kernel.host import OWN
+from spar.kernel.flow import Label, Unsupported, Variable
+from spar.kernel.values import Known, Owner
 
+_SPAR = os.path.dirname(sources.__file__) + os.sep
 Function = ast.FunctionDef | ast.Lambda
+Comprehension = ast.GeneratorExp | ast.ListComp
 
 
-class Frame:
+class Frame(Owner):
     """One call. Names that no frame owns are looked up through `function`, a path on the host."""
 
     def __init__(self, node: Function, function: str, file: str, owner: str | None, parent: Frame | None):
+        super().__init__()
         self.node, self.function, self.file, self.owner, self.parent = node, function, file, owner, parent
         self.locals, self.globals, self.captured = _scope(node)
         self.exported: frozenset[str] = frozenset()
         self.returns: Label | None = None
         self.loops: list[tuple[Label | None, Label]] = []  # where `break` and `continue` go
-        self.is_own = function.startswith(OWN)
+        self.at: ast.AST = node  # the operation that is being compiled
+        self.on_yield: Callable[[Known], None] | None = None
+        self.is_own = file.startswith(_SPAR)  # then errors point at the user's call
 
     @contextmanager
     def in_loop(self, broken: Label | None, skip: Label) -> Iterator[None]:
@@ -33,7 +39,18 @@ class Frame:
         finally:
             self.loops.pop()
 
-    def variable(self, name: str) -> Hashable | None:
+    @property
+    def has_rebinders(self) -> bool:
+        """Whether a function inside this one may assign its variables."""
+        body = self.node.body if isinstance(self.node.body, list) else []
+        inner = (node for node in own_nodes(body) if isinstance(node, ast.FunctionDef))
+        return any(isinstance(node, ast.Nonlocal) for function in inner for node in ast.walk(function))
+
+    def again(self) -> Frame:
+        """Another call of the same function."""
+        return Frame(self.node, self.function, self.file, self.owner, self.parent)
+
+    def variable(self, name: str) -> Variable | None:
         """The kernel's variable of this name, if it is one."""
         if name in self.locals:
             return self, name
@@ -55,7 +72,7 @@ def own_nodes(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
     pending = list(nodes)
     while pending:
         yield (node := pending.pop())
-        if not isinstance(node, Function):
+        if not isinstance(node, Function | Comprehension):
             pending.extend(ast.iter_child_nodes(node))
 
 
@@ -108,12 +125,34 @@ def read_early(loop: ast.For | ast.While) -> set[str]:
 
 
 @lru_cache(maxsize=256)
+def is_generator(node: Function) -> bool:
+    return any(isinstance(each, ast.Yield | ast.YieldFrom) for each in own_nodes(ast.iter_child_nodes(node)))
+
+
+@lru_cache(maxsize=256)
+def as_generator_function(node: Comprehension) -> ast.FunctionDef:
+    """The function that Python makes of a comprehension. Its argument is the outermost iterable."""
+    if any(isinstance(each, ast.NamedExpr) for each in ast.walk(node)):
+        raise Unsupported("`:=` inside a comprehension is not compiled")
+    body: ast.stmt = ast.Expr(ast.Yield(node.elt))
+    for clause in reversed(node.generators):
+        for test in reversed(clause.ifs):
+            body = ast.If(test, [body], [])
+        source = ast.Name(".0", ast.Load()) if clause is node.generators[0] else clause.iter
+        body = ast.For(clause.target, source, [body], [])
+    function = ast.parse("def comprehension(source): pass").body[0]
+    assert isinstance(function, ast.FunctionDef)
+    function.args.args[0].arg, function.body = ".0", [body]
+    return ast.fix_missing_locations(ast.copy_location(function, node))
+
+
+@lru_cache(maxsize=256)
 def _scope(node: Function) -> tuple[frozenset[str], frozenset[str], frozenset[str]]:
     """A function's own names, those that it declares global, and those that functions inside it mention."""
     body = node.body if isinstance(node.body, list) else [node.body]
     nodes = list(own_nodes(body))
     outer = {name for n in nodes if isinstance(n, ast.Global | ast.Nonlocal) for name in n.names}
-    inner = [part for n in nodes if isinstance(n, Function) for part in ast.walk(n)]
+    inner = [part for n in nodes if isinstance(n, Function | Comprehension) for part in ast.walk(n)]
     return (
         frozenset((bound(body) - outer) | set(parameters(node))),
         frozenset(name for n in nodes if isinstance(n, ast.Global) for name in n.names),

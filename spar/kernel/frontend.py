@@ -4,31 +4,48 @@ from __future__ import annotations
 
 import ast
 import itertools
+from contextlib import suppress
 from functools import partial
 from types import FunctionType
 from typing import Any, NamedTuple
 
-from spar.kernel import calls, frames, ir, passes, sequences, statements
+from spar.kernel import aliases, arena, calls, frames, groups, ir, passes, sequences, statements
 from spar.kernel.context import Context
-from spar.kernel.expressions import evaluate
+from spar.kernel.expressions import evaluate_to_read
 from spar.kernel.flow import Label, Unreachable, Unsupported
 from spar.kernel.host import Binder, HostReads, Place
-from spar.kernel.outcomes import ArrayTarget, Target
+from spar.kernel.lessons import Lessons, Retry
+from spar.kernel.outcomes import Effects
+from spar.kernel.rebuild import Makers
 from spar.kernel.reductions import Reductions
-from spar.kernel.values import Iterator, Known, Static, Tuple, Union
+from spar.kernel.values import (
+    Generator,
+    Host,
+    Iterator,
+    Known,
+    Object,
+    Static,
+    Tuple,
+    Union,
+    single_precision,
+)
 from spar.spaces import Space
 from spar.updates import read_update
 
+MAX_ATTEMPTS = 40  # at compiling, each of which widens what some list or field may hold
 MAX_LEVELS = 4  # of directly nested loops that are joined
+
+
+class Options(NamedTuple):
+    fastmath: bool = False
+    float32: bool = False
 
 
 class Compiled(NamedTuple):
     bind: Binder
     kernel: ir.Kernel
-    targets: list[Target]
-    array_targets: list[ArrayTarget]
+    effects: Effects
     copies_rows: bool  # NumPy would buffer overlapping rows, so arrays that overlap need the interpreter
-    uses_numpy: bool  # in arithmetic, so that `np.errstate` applies
     item_levels: int  # how many spans one item of the loop's header takes: several for `np.ndindex`
 
 
@@ -37,16 +54,43 @@ class Refused(NamedTuple):
     reason: str
 
 
-def compile_loop(loop: FunctionType, items: Any, bake_constants: bool = True) -> Compiled | Refused:
+def compile_loop(
+    loop: FunctionType, items: Any, options: Options, bake_constants: bool
+) -> Compiled | Refused:
     """`loop` takes the items, and its body is one `for` over them."""
-    host = HostReads(loop, items, bake_constants)
-    cx = Context(host, ir.Position(loop.__code__.co_filename, loop.__code__.co_firstlineno), calls.call)
+    known, precision = Lessons(), single_precision.set(options.float32)
     try:
-        return _Nest(cx).compile()
-    except (Unsupported, RecursionError) as error:
-        reason = "the code nests too deeply" if isinstance(error, RecursionError) else str(error)
-        chain = "".join(f", called from {site}" for site in reversed(cx.call_sites))
-        return Refused(host.binder([], []), f"{reason} ({cx.position}{chain})")
+        while True:
+            cx = Context(HostReads(loop, items, known, bake_constants), calls.call, calls.consume)
+            cx.host.read_group = partial(groups.read_root, cx)
+            try:
+                return _until_settled(
+                    cx, ir.Position(loop.__code__.co_filename, loop.__code__.co_firstlineno), options
+                )
+            except Retry:
+                continue
+            except (Unsupported, RecursionError) as error:
+                reason = "the code nests too deeply" if isinstance(error, RecursionError) else str(error)
+                chain = "".join(
+                    f", called from {site}" for site in reversed(cx.call_sites) if site != cx.position
+                )
+                return Refused(cx.host.binder([], []), f"{reason} ({cx.position}{chain})")
+    finally:
+        single_precision.reset(precision)
+
+
+def _until_settled(cx: Context, position: ir.Position, options: Options) -> Compiled:
+    for _ in range(MAX_ATTEMPTS):
+        cx.begin(position, partial(arena.watch, cx))
+        nest = _Nest(cx)
+        try:
+            nest.compile()
+        except Unsupported:
+            if not cx.is_stale:
+                raise
+        if not cx.is_stale:
+            return nest.finish(options)
+    raise Unsupported("the types in its lists and objects do not settle")
 
 
 class _Nest:
@@ -58,7 +102,7 @@ class _Nest:
         self.levels = 0
         self.item_levels = 1
 
-    def compile(self) -> Compiled:
+    def compile(self) -> None:
         cx, host = self.cx, self.cx.host
         frame = calls.frame_of(cx, "loop")
         assert isinstance(frame.node, ast.FunctionDef)
@@ -69,22 +113,30 @@ class _Nest:
         frame.exported, frame.locals = frozenset(outside), frame.locals | outside
         cx.frames.append(frame)
         cx.move_to(loop)
-        cx.reductions = Reductions(cx, ir.Value(ir.I64, everywhere=True))
-        try:
+        cx.reductions = Reductions(cx)
+        with suppress(Unreachable):
             self._spans(loop, self._space("items"), limit=host.param("limit"))
-        except Unreachable:
-            pass
-        kernel = ir.Kernel(
-            frame.node.name, [*host.params], [*host.buffers], [], cx.reductions.order, cx.ir.body
+
+    def finish(self, options: Options) -> Compiled:
+        cx, host, makers = self.cx, self.cx.host, Makers(self.cx)
+        name = host.sample("loop").__name__
+        kernel = passes.tidy(
+            ir.Kernel(name, [*host.params], [*host.buffers], [], cx.given, cx.ir.body, options.fastmath)
         )
-        kernel = passes.tidy(kernel)
-        self._check_sharing(kernel)
-        targets = [*cx.reductions.targets.values()]
+        aliases.check(cx, kernel, [*self.exported.values()])
+        targets, write_backs = (
+            [*cx.reductions.targets.values()],
+            groups.finish_all(cx, kernel, makers.of_layout),
+        )
+        for part in (part for target in targets for part in target.parts):
+            part.make = makers.of_value(part.example)
         array_targets = [
             each for each in cx.reductions.array_targets.values() if each.buffer in kernel.buffers
         ]
-        bind = host.binder(kernel.params, kernel.buffers)
-        return Compiled(bind, kernel, targets, array_targets, cx.copies_rows, cx.uses_numpy, self.item_levels)
+        effects = Effects(targets, array_targets, write_backs)
+        return Compiled(
+            host.binder(kernel.params, kernel.buffers), kernel, effects, cx.copies_rows, self.item_levels
+        )
 
     def _space(self, path: str) -> Known:
         host = self.cx.host
@@ -119,6 +171,7 @@ class _Nest:
             self.levels += 1
             with cx.ir.inside(span.body):
                 try:
+                    arena.begin_iteration(cx, index)
                     is_last = cx.ir.and_(is_last, cx.ir.eq(cx.ir.exact_add(index, 1), count))
                     nest((*items, sequences.item(cx, factors[len(items)], index)), is_last)
                 except Unreachable:
@@ -137,6 +190,7 @@ class _Nest:
         def export() -> None:
             own = {n: p for n, p in self.exported.items() if cx.frame.variable(n) not in before_loop}
             cx.reductions.export(own, is_last if plain_path else None)
+            arena.end_iteration(cx)
 
         def until_continue(done: Label, skip: Label) -> None:
             nonlocal plain_path
@@ -146,9 +200,9 @@ class _Nest:
                     statements.run(cx, [last])
                     return
                 cx.move_to(last)
-                sequence = evaluate(cx, last.iter)
+                sequence = evaluate_to_read(cx, last.iter)
                 if cx.effects != effects or not self._joins(last, sequence):
-                    flow.dispatch(partial(statements.run_for, cx, last), sequence)
+                    statements.run_for(cx, last, sequence)
                     return
                 plain_path = not skip.edges
                 export()
@@ -168,42 +222,21 @@ class _Nest:
         carries = own & frames.read_early(loop) or any((cx.frame, name) in cx.flow.variables for name in own)
         return (
             self.levels < MAX_LEVELS
-            and not isinstance(sequence, Tuple | Union)
+            and not isinstance(sequence, Tuple | Union | Generator | Object | Host)
             and not sequences.unrolls(cx, sequences.count_of(cx, sequence))
-            and not (loop.orelse or _breaks(loop.body) or carries or cx.rebound)
+            and not (loop.orelse or _breaks(loop.body) or carries or cx.frame.has_rebinders)
         )
-
-    def _check_sharing(self, kernel: ir.Kernel) -> None:
-        """Refuses what no proof about indices could make right, and has the binder keep it so."""
-        cx, host = self.cx, self.cx.host
-        loaded, stored = ir.buffers_of(ir.Load, kernel.body), ir.buffers_of(ir.Store, kernel.body)
-        if stale := [buffer.name for buffer in cx.read_late & stored]:
-            raise Unsupported(f"an array computed from `{min(stale)}` is kept while the loop writes to that")
-        cx.copies_rows |= bool(cx.read_late)
-        for buffer in cx.reductions.array_targets:
-            if buffer in loaded | stored:
-                raise Unsupported(f"`{buffer.name}` is reduced, and also read or assigned in the loop")
-        for written in (buffer for buffer in kernel.buffers if buffer in stored):
-            for buffer in kernel.buffers:
-                if buffer is not written:
-                    host.ask(f"{host.source_of(written)} is {host.source_of(buffer)}")
-        changed = {*self.exported.values(), *itertools.chain(*cx.reductions.targets)}
-        for place, other in itertools.product(sorted(changed), sorted(changed.union(host.places_read))):
-            if place.key == other.key and (
-                place in host.places_read if place == other else host.ask(f"{place.holder} is {other.holder}")
-            ):
-                name = "a variable" if place.key == "cell_contents" else f"`{place.key}`"
-                raise Unsupported(f"{name} that the loop changes is also read from outside its iteration")
 
 
 def _assigned_plainly(loop: ast.For) -> set[str]:
     """The names that the loop assigns other than in the updates of a `with` block."""
     updates = {
-        update.target
+        part
         for node in frames.own_nodes([loop])
         if isinstance(node, ast.With)
         for update in map(read_update, node.body)
         if update
+        for part in (update.target, *getattr(update.target, "elts", ()))
     }
     return {
         name

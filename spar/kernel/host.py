@@ -8,15 +8,20 @@ gives None and the loop is compiled anew, so a kernel always sees current global
 from __future__ import annotations
 
 import enum
+import importlib
 import itertools
+import re
 from collections.abc import Callable
-from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
-from typing import Any, NamedTuple
+from contextlib import suppress
+from dataclasses import replace
+from types import BuiltinFunctionType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from spar.kernel import ir
+from spar.kernel import ir, marshal
 from spar.kernel.flow import Unsupported
+from spar.kernel.lessons import Lessons
 from spar.kernel.values import (
     UNBOUND,
     Complex,
@@ -25,6 +30,7 @@ from spar.kernel.values import (
     Method,
     Number,
     Range,
+    Records,
     Static,
     Tuple,
     View,
@@ -34,7 +40,10 @@ from spar.kernel.values import (
     literal,
 )
 
-OWN = "own_"  # begins the path of one of spar's own functions
+if TYPE_CHECKING:
+    from spar.kernel.groups import Group
+
+_HOST_MEMORY = (1, 3)  # DLPack's numbers for ordinary and pinned memory
 MAX_TUPLE = 32  # a longer tuple is read as an array
 MAX_CHANNELS = 4  # a last axis this short is a constant of the kernel
 
@@ -46,7 +55,7 @@ class Place(NamedTuple):
     """A variable on the host: an attribute of `holder`, or a key of it if it is a module's globals."""
 
     holder: str
-    key: str
+    key: Any
     in_dict: bool
 
 
@@ -68,14 +77,14 @@ def as_table(nested: Any, memo: dict[int, Any]) -> Table | None:
 
 def _table(nested: Any) -> Table | None:
     if isinstance(nested, bytes | bytearray):
-        return Table(np.frombuffer(bytes(nested), np.uint8), (type(nested),), int, nested)
+        return Table(np.frombuffer(nested, np.uint8), (type(nested),), int, nested)
     level, containers, shape = nested, [type(nested)], [len(nested)]
     while len(kinds := set(map(type, level)) or {int}) == 1 and len(shape) <= 8:
         if is_number_kind(kind := kinds.pop()):
-            try:
-                return Table(np.array(level, kind).reshape(shape), tuple(containers), kind, nested)
-            except OverflowError:
-                break
+            for dtype in (kind, np.uint64):
+                with suppress(OverflowError):
+                    return Table(np.array(level, dtype).reshape(shape), tuple(containers), kind, nested)
+            break
         if kind not in (list, tuple) or len(lengths := set(map(len, level))) > 1:
             break
         containers.append(kind)
@@ -87,6 +96,11 @@ def _table(nested: Any) -> Table | None:
 def halves(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
     """A complex array as a view of floats, with a last axis for the two parts."""
     return array[..., None].view(array.real.dtype)
+
+
+def _longest_tuple(sample: tuple[Any, ...]) -> int:
+    """Each object that is read by a path is a type of its own, so only a few may be."""
+    return 4 if any(marshal.kind_of(item).sort == "object" for item in sample[:MAX_TUPLE]) else MAX_TUPLE
 
 
 def _is_unique(obj: object) -> bool:
@@ -106,19 +120,61 @@ def _is_empty(cell: Any) -> bool:
     return False
 
 
+def _lookup(cls: type, name: str, after: type | None) -> Any:
+    order = cls.__mro__[cls.__mro__.index(after) + 1 :] if after else cls.__mro__
+    for each in order:
+        if name in each.__dict__:
+            return each.__dict__[name]
+    return marshal.MISSING
+
+
+def _adopted(foreign: Any, memo: dict[int, Any] | None) -> Any:
+    """A DLPack array as NumPy's or CuPy's, with the same memory."""
+    memo = {} if memo is None else memo
+    if id(foreign) not in memo:
+        module = importlib.import_module(
+            "numpy" if foreign.__dlpack_device__()[0] in _HOST_MEMORY else "cupy"
+        )
+        memo[id(foreign)] = module.from_dlpack(foreign), foreign
+    return memo[id(foreign)][0]
+
+
+_HELPERS = {
+    "as_table": as_table,
+    "halves": halves,
+    "is_empty": _is_empty,
+    "lookup": _lookup,
+    "adopted": _adopted,
+    "marshal": marshal,
+    "np": np,
+    "geterr": np.geterr,
+    "QUIET": frozenset(("ignore", "warn")),
+}
+_PATH = re.compile(r"\bpath__\d+\b")
+
+
 class HostReads:
-    def __init__(self, loop: FunctionType, items: Any, bake_constants: bool) -> None:
+    read_group: Callable[[str, str], Known]  # the front end's, for what must be read as columns
+
+    def __init__(self, loop: FunctionType, items: Any, lessons: Lessons, bake_constants: bool) -> None:
+        self.lessons = lessons
         self.params: dict[ir.Value, str] = {}
         self.buffers: dict[ir.Buffer, str] = {}
         self.objects: list[str] = []
         self.places_read: list[Place] = []
+        self.groups: list[Group] = []
+        self.roots: dict[str, Group] = {}
+        self.stacked: dict[ir.Buffer, str] = {}  # the path of the arrays that lie end to end in it
         self._bake_constants = bake_constants
         self._lines: list[str] = []
-        self._fixed: dict[str, Any] = {"as_table": as_table, "halves": halves, "is_empty": _is_empty}
-        self._samples: dict[str, Any] = {"loop": loop, "items": items, "memo": {}, **self._fixed}
+        self._fixed: dict[str, Any] = dict(_HELPERS)
+        self._samples: dict[str, Any] = {"loop": loop, "items": items, "memo": {}, **_HELPERS}
         self._paths: dict[str, str] = {}
+        self._origins: dict[str, str] = {}
+        self._classes_above: dict[str, set[type]] = {}
         self._values: dict[str, Known] = {}
-        self._arrays: dict[str, View] = {}
+        self._shared: dict[int, tuple[str, Known]] = {}  # by the identity of an array, list or function
+        self._params: dict[tuple[str, ir.Type], ir.Value] = {}
         self._sources: dict[str, str] = {}
         self._answers: dict[str, bool] = {}
 
@@ -128,11 +184,45 @@ class HostReads:
     def path(self, expression: str) -> str:
         """Names the value of an expression over other paths."""
         if expression not in self._paths:
-            path = f"v{len(self._paths)}"
-            self._samples[path] = eval(expression, self._samples)
+            path = f"path__{len(self._paths)}"
+            obj = self._samples[path] = eval(expression, self._samples)
             self._paths[expression] = path
+            self._origins[path] = _PATH.sub(lambda found: self._origins[found[0]], expression)
+            above = () if callable(obj) else _PATH.findall(expression)
+            self._classes_above[path] = {
+                c for p in above for c in (type(self.sample(p)), *self._classes_above[p])
+            }
             self._lines.append(f"{path} = {expression}")
         return self._paths[expression]
+
+    def origin(self, path: str) -> str:
+        """The path as one expression, the same in every attempt."""
+        return self._origins.get(path, path)
+
+    def locator(self, path: str) -> Callable[[Any], Any]:
+        """Follows a path from the loop's function again, later than the binder did."""
+        locate: Callable[[Any], Any] = eval(f"lambda loop, memo=None: {self.origin(path)}", dict(self._fixed))
+        return locate
+
+    def constant(self, obj: object) -> str:
+        """A path for an object that is the same for every launch."""
+        self._fixed[path := f"constant__{id(obj)}"] = self._samples[f"constant__{id(obj)}"] = obj
+        return path
+
+    def member(self, cls: type, name: str, after: type | None = None) -> str:
+        """The path of what a class or its bases define, before any descriptor is asked."""
+        path = self.path(f"lookup({self.constant(cls)}, {name!r}, {self.constant(after)})")
+        self.fix(f"type({path})")
+        return path
+
+    def is_field(self, cls: type, name: str) -> bool:
+        member = self.sample(self.member(cls, name))
+        return isinstance(member, MemberDescriptorType) or not hasattr(type(member), "__get__")
+
+    def column(self, name: str, type: ir.Type, keys: int, expression: str) -> ir.Buffer:
+        buffer = ir.Buffer(name, type, (type.itemsize,), keys=keys)
+        self.buffers[buffer] = expression
+        return buffer
 
     def ask(self, question: str) -> bool:
         """Answers for the sample; every launch of this kernel will have the same answer."""
@@ -149,14 +239,10 @@ class HostReads:
             self._lines.append(f"if not {expression} {same} {name}: return None")
         return self._fixed[self._paths[f"{expression} {same}"]]
 
-    def adopt(self, function: Callable[..., Any]) -> str:
-        """The path of one of spar's own functions."""
-        path = OWN + function.__name__
-        self._fixed[path] = self._samples[path] = function
-        return path
-
     def param(self, expression: str, type: ir.Type = ir.I64) -> ir.Value:
-        value = ir.Value(type, everywhere=True)
+        if type == ir.F32:
+            expression = f"np.float32({expression})"
+        value = self._params.setdefault((expression, type), ir.Value(type, everywhere=True))
         self.params[value] = expression
         return value
 
@@ -185,7 +271,8 @@ class HostReads:
         return self.path(read) if eval(exists, self._samples) or self.ask(exists) else None
 
     def read_place(self, place: Place, name: str) -> Known:
-        self.places_read.append(place)
+        if place not in self.places_read:
+            self.places_read.append(place)
         path = self.peek(place)
         return UNBOUND if path is None else self.read(path, name)
 
@@ -197,8 +284,15 @@ class HostReads:
         return value
 
     def read(self, path: str, name: str) -> Known:
+        """One array, list or function is one value, by whatever path it is reached."""
         if path not in self._values:
-            self._values[path] = self._read(path, name)
+            obj = self.sample(path)
+            first, value = self._shared.get(id(obj), ("", None))
+            if value is None or not self.ask(f"{first} is {path}"):
+                value = self._read(path, name)
+            if isinstance(obj, np.ndarray | list | FunctionType) or hasattr(type(obj), "__dlpack__"):
+                self._shared.setdefault(id(obj), (path, value))
+            self._values[path] = value
         return self._values[path]
 
     def _read(self, path: str, name: str) -> Known:
@@ -208,18 +302,25 @@ class HostReads:
         kind = self.fix(f"type({path})")
         if kind is str:
             return Static(self.fix(path, "=="))
-        if kind is int and (not self.ask(f"{-(2**63)} <= {path} < {2**63}") or self._is_baked(name)):
+        if kind is int and (self._is_baked(name) or not self.ask(f"{-(2**63)} <= {path} < {2**63}")):
+            if not self._is_baked(name) and self.ask(f"0 <= {path} < {2**64}"):
+                return Number(self.param(path, ir.U64), int)
             return literal(self.fix(path, "=="))
         if is_number_kind(kind):
             if is_complex_kind(kind):
                 real, imag = (self.param(f"{path}.{half}", leaf_type(kind)) for half in ("real", "imag"))
                 return Complex(real, imag, kind)
             return Number(self.param(path, leaf_type(kind)), kind)
-        if kind in (np.ndarray, np.memmap):
-            return self._array(path, name)
+        if kind in (np.ndarray, np.memmap, np.recarray):
+            return self._records(path) if self.fix(f"{path}.dtype", "==").names else self._array(path, name)
+        if hasattr(kind, "__dlpack__") and not issubclass(kind, np.ndarray):
+            self.fix(f"{path}.__dlpack_device__()", "==")
+            return self._array(self.path(f"adopted({path}, memo)"), name)
         if kind is range:
             return self._range(path)
-        if issubclass(kind, tuple) and self.ask(f"len({path}) <= {MAX_TUPLE}"):
+        if issubclass(kind, tuple) and (
+            kind is not tuple or self.ask(f"len({path}) <= {_longest_tuple(obj)}")
+        ):
             count = self.fix(f"len({path})", "==")
             return Tuple(tuple(self.read(self.path(f"{path}[{n}]"), name) for n in range(count)), kind)
         if kind in (list, tuple, bytes, bytearray):
@@ -231,6 +332,8 @@ class HostReads:
             self.fix(f"{path}.__code__")
         elif isinstance(obj, ModuleType | type):
             self.fix(path)
+        elif kind in self._classes_above.get(path, ()) and kind.__module__ != "builtins":
+            return self.read_group(path, name)  # a tree or a linked list, whose paths have no end
         return Host(path)
 
     def _is_baked(self, name: str) -> bool:
@@ -245,49 +348,60 @@ class HostReads:
         step = ir.const(ir.I64, 1) if self.ask(f"{path}.step == 1") else self.param(f"{path}.step")
         return Range(self.param(f"{path}.start"), self.param(f"len({path})"), step)
 
-    def _table(self, path: str, name: str) -> View:
+    def _table(self, path: str, name: str) -> Known:
+        if ("written", self.origin(path)) in self.lessons:
+            return self.read_group(path, name)
         table = self.path(f"as_table({path}, memo)")
         if self.ask(f"{table} is None"):
-            raise Unsupported(f"`{name}` holds more than one kind of number, or rows of different lengths")
+            return self.read_group(path, name)
         containers, kind = self.fix(f"{table}[1:3]", "==")
         view = self._array(self.path(f"{table}.array"), name)
         self._sources[self.buffers[view.buffer]] = path
-        return View(view.buffer, view.origin, view.axes, view.steps, view.shape, kind, containers)
+        return replace(view, kind=kind, containers=containers)
+
+    def _shape(self, path: str) -> tuple[ir.Value, ...]:
+        ndim, shape = self.fix(f"{path}.ndim", "=="), self.path(f"{path}.shape")
+        lengths = [self.param(f"{shape}[{axis}]") for axis in range(ndim)]
+        if ndim > 1 and self.ask(f"{shape}[-1] <= {MAX_CHANNELS}"):
+            lengths[-1] = ir.const(ir.I64, self.fix(f"{shape}[-1]", "=="))
+        return tuple(lengths)
+
+    def _records(self, path: str) -> Records:
+        return Records(path, (), self._shape(path))
 
     def _array(self, path: str, name: str) -> View:
-        for other, view in self._arrays.items():
-            if self.sample(other) is self.sample(path) and self.ask(f"{other} is {path}"):
-                return view
-        dtype, ndim = self.fix(f"{path}.dtype", "=="), self.fix(f"{path}.ndim", "==")
-        if not (is_number_kind(dtype.type) and dtype.isnative and ndim):
-            raise Unsupported(f"`{name}` is a {ndim}-dimensional array of {dtype}")
+        dtype, shape = self.fix(f"{path}.dtype", "=="), self._shape(path)
+        is_encoded = dtype.type is np.float16 or not dtype.isnative
+        if not (is_number_kind(dtype.type) and shape) or (is_encoded and dtype.kind == "c"):
+            raise Unsupported(f"`{name}` is a {len(shape)}-dimensional array of {dtype}")
         memory = self.path(f"halves({path})") if dtype.kind == "c" else path
-        shape, steps = self.path(f"{path}.shape"), self.path(f"{memory}.strides")
-        lengths = [self.param(f"{shape}[{axis}]") for axis in range(ndim - 1)]
-        if ndim > 1 and self.ask(f"{shape}[-1] <= {MAX_CHANNELS}"):
-            lengths.append(ir.const(ir.I64, self.fix(f"{shape}[-1]", "==")))
-        else:
-            lengths.append(self.param(f"{shape}[-1]"))
-        type = leaf_type(dtype.type)
+        memory = self.path(f"{path}.view('u{dtype.itemsize}')") if is_encoded else memory
+        type, steps = self.sample(memory).dtype, self.path(f"{memory}.strides")
         strides: list[int | None] = [None] * len(self.sample(steps))
         for axis in range(len(strides))[:-3:-1]:
             if not self.ask(f"abs({steps}[{axis}]) <= {MAX_CHANNELS * type.itemsize}"):
                 break
             strides[axis] = self.fix(f"{steps}[{axis}]", "==")
-        buffer = ir.Buffer(name, type, tuple(strides))
+        on_device = not isinstance(self.sample(path), np.ndarray)
+        buffer = ir.Buffer(name, np.dtype(type.str), tuple(strides), on_device=on_device)
         self.buffers[buffer] = memory
         self._sources[memory] = path
-        origin = (ir.const(ir.I64, 0),) * ndim
-        view = View(buffer, origin, tuple(range(ndim)), (1,) * ndim, tuple(lengths), dtype.type)
-        self._arrays[path] = view
-        return view
+        axes, encoding = tuple(range(len(shape))), dtype if is_encoded else None
+        origin = (ir.const(ir.I64, 0),) * len(shape)
+        return View(buffer, origin, axes, (1,) * len(shape), shape, dtype.type, encoding=encoding)
+
+    def has_source(self, buffer: ir.Buffer) -> bool:
+        return self.buffers.get(buffer) in self._sources
 
     def source_of(self, buffer: ir.Buffer) -> str:
         """The path of the array, or of the list, that a buffer stands for."""
         return self._sources[self.buffers[buffer]]
 
     def is_table(self, buffer: ir.Buffer) -> bool:
-        return not isinstance(self.sample(self.source_of(buffer)), np.ndarray)
+        return self.has_source(buffer) and isinstance(self.sample(self.source_of(buffer)), marshal.SEQUENCES)
+
+    def is_writable(self, buffer: ir.Buffer) -> bool:
+        return buffer.on_device or self.ask(f"{self.buffers[buffer]}.flags.writeable")
 
     def binder(self, params: list[ir.Value], buffers: list[ir.Buffer]) -> Binder:
         groups = [self.params[p] for p in params], [self.buffers[b] for b in buffers], self.objects

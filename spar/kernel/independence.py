@@ -42,18 +42,33 @@ class Use(NamedTuple):
     is_filled: bool  # every cell of `written` is certain to be written
 
 
-def parallel_levels(found: Findings, vouched: Collection[ir.Buffer]) -> tuple[int, ir.Buffer | None]:
-    """How many outer levels are independent, and the array that stands in the way of one more."""
+def parallel_levels(
+    found: Findings, vouched: Collection[ir.Buffer], distinct: Collection[ir.Buffer] = ()
+) -> tuple[int, ir.Buffer | None]:
+    """How many outer levels are independent, and the array that stands in the way of one more.
+
+    The arrays in `distinct` are taken to hold no number twice, and none below zero.
+    """
     levels, obstacle = len(found.counts) - 1, None
     for write in found.accesses:
         if write.writes and not write.buffer.operator and write.buffer not in vouched:
-            for other in found.accesses:
-                if (
-                    other.buffer is write.buffer
-                    and (apart := _levels_apart(write, other, found.counts)) < levels
-                ):
+            for other in (access for access in found.accesses if access.buffer is write.buffer):
+                lookups = zip(write.looked_up, other.looked_up, strict=True)
+                pairs = [
+                    (write, other),
+                    *((a, b) for a, b in lookups if a and b and a.buffer is b.buffer in distinct),
+                ]
+                if (apart := max(_levels_apart(a, b, found.counts) for a, b in pairs)) < levels:
                     levels, obstacle = apart, write.buffer
     return levels, obstacle
+
+
+def index_arrays(found: Findings) -> list[ir.Buffer]:
+    """The arrays, never written, from which writes take their indices."""
+    written = {access.buffer for access in found.accesses if access.writes}
+    writes = [access for access in found.accesses if access.writes and not access.buffer.operator]
+    sources = [load.buffer for access in writes for load in access.looked_up if load]
+    return [buffer for buffer in dict.fromkeys(sources) if buffer not in written and not buffer.on_device]
 
 
 def _levels_apart(a: Access, b: Access, counts: Sequence[int]) -> int:
@@ -85,14 +100,15 @@ def _levels_apart(a: Access, b: Access, counts: Sequence[int]) -> int:
 
 
 def use_of(buffer: ir.Buffer, found: Findings) -> Use:
-    accesses = [access for access in found.accesses if access.buffer is buffer]
+    own = {a: a._replace(axes=a.axes[buffer.keys :]) for a in found.accesses if a.buffer is buffer}
+    accesses, certain = [*own.values()], [own[access] for access in found.certain if access in own]
     writes = [access for access in accesses if access.writes]
     touched = _region(accesses, found.counts)
     if not writes:
         return Use(touched, None, True, False)
     written = _region(writes, found.counts)
     written = touched if written == touched else written
-    boxes = {_region([w], found.counts) for w in writes if w in found.certain and _is_dense(w, found.counts)}
+    boxes = {_region([w], found.counts) for w in certain if _is_dense(w, found.counts)}
     filled = sum(map(_volume, boxes)) == _volume(written) and all(
         itertools.starmap(_apart, itertools.combinations(boxes, 2))
     )

@@ -83,6 +83,28 @@ class Buffer:
     strides: tuple[int | None, ...]  # in bytes, where they are known
     operator: str | None = None  # an op, "min" or "max"
     identity: Const | None = None
+    keys: int = 0  # an index begins with this many parts that only range analysis reads
+    on_device: bool = False  # it is in a GPU's memory already
+
+
+ARENA = Buffer("the arena", I64, (None, 8))  # by word and lane; a device gives one to each team of lanes
+ARENA_FULL, TOO_DEEP = "the lists and arrays made in the loop need more memory", "the recursion is too deep"
+
+
+class Given(NamedTuple):
+    """What a device tells each iteration."""
+
+    order: Value  # ranks the parallel iterations as the sequential loop would
+    team: Value
+    lane: Value
+    arena_words: Value
+    depth: Value  # that recursion may reach
+
+
+def slot_format(type: Type) -> str:
+    """For `struct`: a scalar at the start of 8 bytes."""
+    code = {"b1": "?", "i1": "b", "u1": "B", "i2": "h", "u2": "H", "i4": "i", "u4": "I", "i8": "q", "u8": "Q"}
+    return f"{(code | {'f4': 'f', 'f8': 'd'})[type.str[1:]]}{8 - type.itemsize}x"
 
 
 @dataclass(eq=False)
@@ -136,6 +158,7 @@ class Guard(Statement):
 
     reason: str
     position: Position
+    protects: Value | None = None  # then it is needed only if this value is
 
 
 @dataclass(eq=False)
@@ -161,10 +184,23 @@ class Exit(Statement):
 
 
 @dataclass(eq=False)
-class Loop(Nest):
-    """Repeats its body. `results` are visible inside it: first `args`, then `following`."""
+class Cycle(Nest):
+    """`results` are visible inside it, and `following` are read at its end."""
 
     following: list[Value]
+
+
+class Loop(Cycle):
+    """Repeats its body. Its variables are first `args`, then `following`."""
+
+
+class Function(Cycle):
+    """Defines a recursive function from `results` to `following`. It sees the values around it."""
+
+
+@dataclass(eq=False)
+class Call(Statement):
+    function: Function
 
 
 @dataclass(eq=False)
@@ -180,8 +216,9 @@ class Kernel:
     params: list[Value]
     buffers: list[Buffer]
     reductions: list[Reduction]
-    order: Value  # ranks the parallel iterations as the sequential loop would
+    given: Given
     body: list[Statement]
+    fastmath: bool = False
     indices: list[Value] = field(default_factory=list)
 
 
@@ -192,13 +229,21 @@ def walk(body: list[Statement]) -> Iterator[Statement]:
             yield from walk(statement.body)
 
 
+def uses(statement: Statement) -> list[Value]:
+    return [*statement.args, *statement.following] if isinstance(statement, Cycle) else statement.args
+
+
+def has(kind: type[Statement], body: list[Statement]) -> bool:
+    return any(isinstance(statement, kind) for statement in walk(body))
+
+
 def buffers_of(kind: type[Load | Store], body: list[Statement]) -> set[Buffer]:
     return {statement.buffer for statement in walk(body) if isinstance(statement, kind)}
 
 
 def verify(kernel: Kernel, after: str) -> None:
     """Checks that values are defined where they are used, and that exits and loops agree on types."""
-    visible: set[object] = {*kernel.params, *kernel.indices, kernel.order}
+    visible: set[object] = {*kernel.params, *kernel.indices, *kernel.given}
 
     def require(holds: bool, what: str) -> None:
         if not holds:
@@ -214,15 +259,17 @@ def verify(kernel: Kernel, after: str) -> None:
             if isinstance(statement, Exit):
                 require(statement.block in visible, "an exit is outside its block")
                 check_uses(statement.args[1:], statement.block.results)
+            if isinstance(statement, Call):
+                check_uses(statement.args, statement.function.results)
             if isinstance(statement, Nest):
                 inside = [statement] if isinstance(statement, Block) else statement.results
                 visible.update(inside)
                 check(statement.body, statement)
                 visible.difference_update(inside)
-            if not isinstance(statement, Loop | Span):
+            if not isinstance(statement, Cycle | Span):
                 visible.update(statement.results)
-        if isinstance(owner, Loop):
-            check_uses(owner.following, owner.results)
+        if isinstance(owner, Cycle):
+            check_uses(owner.following, owner.results if isinstance(owner, Loop) else None)
         visible.difference_update(value for statement in body for value in statement.results)
 
     check(kernel.body, None)

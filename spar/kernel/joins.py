@@ -9,12 +9,14 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from spar.kernel import ir, numbers
+import numpy as np
+
+from spar.kernel import errstate, ir, numbers
 from spar.kernel.builder import Builder
 from spar.kernel.context import Context
 from spar.kernel.ir import BOOL, I64, Value, const
 from spar.kernel.outcomes import Target
-from spar.kernel.values import Known, Scalar, leaf_type
+from spar.kernel.values import Known, Number, Scalar, leaf_type
 
 Join = Callable[[Builder, list[Value], list[Value]], list[Value]]
 OPS_OF = {"+": "add", "-": "add", "*": "mul", "&": "and_", "|": "or_", "^": "xor"}
@@ -24,6 +26,10 @@ ON_BOOLS = {"add": "or_", "max": "or_", "mul": "and_", "min": "and_"}
 def operand_for(cx: Context, operator: str, kind: type, value: Known) -> Scalar:
     """The operand as it would be converted beside a target of this kind, negated for `-`."""
     kind = numbers.common_kind(cx, "sub" if operator == "-" else OPS_OF[operator], kind, cx.type_of(value))
+    if issubclass(kind, np.generic) and errstate.is_strict(cx):
+        cx.fail(errstate.REASON)
+    if kind is int and operator in "+&|^" and isinstance(value, Number) and value.value.type == ir.U64:
+        return value
     if operator in "&|^" and leaf_type(kind).kind == "f":
         cx.fail("a bitwise operator on a float")
     value = numbers.convert(cx, value, kind)

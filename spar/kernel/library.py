@@ -2,17 +2,30 @@
 
 from __future__ import annotations
 
+import cmath
 import itertools
 import math
-from collections.abc import Callable
+import operator
 from functools import cache, partial, reduce
 from typing import Any
 
 import numpy as np
 
-from spar.kernel import arrays, ir, numbers, operators, prelude, sequences
+from spar.kernel import (
+    arrays,
+    attributes,
+    ir,
+    numbers,
+    objects,
+    operators,
+    prelude,
+    prelude_complex,
+    sequences,
+)
 from spar.kernel.context import Context
 from spar.kernel.flow import Unsupported
+from spar.kernel.handlers import HANDLERS, Handler, as_kind, handles
+from spar.kernel.library_storage import sequence
 from spar.kernel.ops import UNARY_LIBM
 from spar.kernel.values import (
     NONE,
@@ -25,31 +38,23 @@ from spar.kernel.values import (
     Number,
     Static,
     Tuple,
+    View,
     is_complex_kind,
     is_number_kind,
     literal,
+    parts_of,
 )
 
-Handler = Callable[..., Known]  # of the context, and arguments that are not unions
-HANDLERS: dict[object, Handler] = {range: sequences.make_range}
 _FLOAT_FUNCTIONS = dict.fromkeys((*UNARY_LIBM, "sqrt", "fabs"), 1)  # and their numbers of arguments
 _FLOAT_FUNCTIONS |= dict.fromkeys(("atan2", "copysign", "fmod", "pow", "hypot"), 2)
+_COMPLEX_FUNCTIONS = (
+    "sqrt exp log log10 sin cos tan sinh cosh tanh phase polar rect isnan isinf isfinite".split()
+)
 _CLASSES = {"isnan": "is_nan", "isinf": "is_inf", "isfinite": "is_finite"}
 
 
-def _handles(*functions: object) -> Callable[[Handler], Handler]:
-    def register(handler: Handler) -> Handler:
-        HANDLERS.update(dict.fromkeys(functions, handler))
-        return handler
-
-    return register
-
-
-def _inlined(function: Callable[..., Any]) -> Handler:
-    return lambda cx, *args, **keywords: cx.call(Host(cx.host.adopt(function)), *args, **keywords)
-
-
 def _scalar(cx: Context, value: Known) -> Known:
+    value = numbers.plain(value)
     if value is NONE or isinstance(value, Tuple):
         cx.fail("a number is needed")
     if not numbers.is_numeric(value):
@@ -58,7 +63,8 @@ def _scalar(cx: Context, value: Known) -> Known:
 
 
 def _as_float(cx: Context, value: Known) -> ir.Value:
-    return numbers.real(cx, _scalar(cx, value), float).value
+    own = objects.method(cx, value, "__float__")
+    return numbers.real(cx, _scalar(cx, cx.call(own) if own else value), float).value
 
 
 # Conversions
@@ -76,7 +82,17 @@ def _construct(kind: type, cx: Context, value: Known | None = None) -> Known:
         return arrays.elementwise(cx, _converter(kind), value)
     if kind in (bool, np.bool_):
         return Number(operators.truth(cx, value), kind)
-    return numbers.fold(cx, kind, _scalar(cx, value)) or numbers.convert(cx, value, kind)
+    if own := objects.method(cx, value, f"__{kind.__name__}__"):
+        return cx.call(own)
+    if kind is int and isinstance(value, Number) and value.value.type == ir.U64:
+        return Number(value.value, int)
+    return numbers.fold(cx, kind, value := _scalar(cx, value)) or numbers.convert(cx, value, kind)
+
+
+@handles(operator.index)
+def _index(cx: Context, value: Known) -> Known:
+    is_whole = issubclass(cx.type_of(value), int | np.integer)
+    return _construct(int, cx, value) if is_whole else cx.fail("an integer is needed")
 
 
 @cache
@@ -84,29 +100,24 @@ def _converter(kind: type) -> Handler:
     return partial(_construct, kind)
 
 
-@_handles(complex)
+@handles(complex)
 def _complex(cx: Context, real: Known | None = None, imag: Known | None = None) -> Known:
     if imag is None:
         return _construct(complex, cx, real)
     return Complex(_as_float(cx, real or literal(0)), _as_float(cx, imag), complex)
 
 
-@_handles(np.ndarray.astype)
+@handles(np.ndarray.astype)
 def _astype(cx: Context, array: Known, dtype: Known) -> Known:
-    return _construct(operators.as_kind(dtype), cx, array)
+    return _construct(as_kind(dtype), cx, array)
 
 
-@_handles(tuple)
-def _tuple(cx: Context, items: Known) -> Known:
-    return Tuple(tuple(sequences.unpack(cx, items)))
-
-
-@_handles(type)
+@handles(type)
 def _type(cx: Context, value: Known) -> Known:
-    return Static(cx.type_of(value))
+    return cx.class_of(value)
 
 
-@_handles(isinstance)
+@handles(isinstance)
 def _isinstance(cx: Context, value: Known, classes: Known) -> Known:
     def resolved(each: Known) -> Any:
         if isinstance(each, Tuple):
@@ -129,27 +140,47 @@ def _to_int(op: str, cx: Context, value: Known) -> Known:
     ):
         cx.fail("the type cannot be rounded")
     if kind in (int, bool) or (op == "rint" and issubclass(kind, np.integer)):
-        return numbers.real(cx, value, int)
-    return numbers.real(cx, Number(cx.ir.compute(op, _as_float(cx, value)), float), int)
+        return _construct(int, cx, value)
+    held = numbers.real(cx, value, np.float64 if issubclass(kind, np.integer | np.bool_) else kind).value
+    return numbers.real(cx, Number(cx.ir.compute(op, held), float), int)
+
+
+@handles(round)
+def _round(cx: Context, number: Known, ndigits: Known = NONE) -> Known:
+    if ndigits is NONE:
+        return _to_int("rint", cx, number)
+    digits, kind = cx.constant(ndigits), cx.type_of(_scalar(cx, number))
+    if digits not in range(16) or not isinstance(number, Number) or kind is np.bool_:
+        raise Unsupported("`round` is compiled with a constant number of digits, from 0 to 15")
+    if number.value.type.kind != "f":
+        return operators.unary(cx, "pos", number)
+    return cx.inline(
+        prelude.round_exactly if kind is float else prelude.round_as_numpy, number, literal(10.0**digits)
+    )
 
 
 # Sequences
 
 
-@_handles(len)
-def _len(cx: Context, sequence: Known) -> Known:
-    if isinstance(sequence, Iterator):
+@handles(len)
+def _len(cx: Context, items: Known) -> Known:
+    if own := objects.method(cx, items, "__len__"):
+        return cx.call(own)
+    if isinstance(items, Iterator):
         cx.fail("an iterator has no length")
-    return Number(sequences.length(cx, sequence), int)
+    return Number(sequences.length(cx, items), int)
 
 
-@_handles(enumerate)
+@handles(enumerate)
 def _enumerate(cx: Context, iterable: Known, start: Known | None = None) -> Known:
-    return Iterator(enumerate, (iterable, Number(numbers.as_index(cx, start or literal(0)), int)))
+    return Iterator(
+        enumerate, (sequence(cx, iterable), Number(numbers.as_index(cx, start or literal(0)), int))
+    )
 
 
-@_handles(zip)
+@handles(zip)
 def _zip(cx: Context, *sources: Known, strict: Known = NONE) -> Known:
+    sources = tuple(sequence(cx, source) for source in sources)
     lax = cx.ir.not_(operators.truth(cx, strict))
     for a, b in itertools.pairwise(sources if lax is not ir.TRUE else ()):
         same = cx.ir.eq(sequences.length(cx, a), sequences.length(cx, b))
@@ -157,23 +188,24 @@ def _zip(cx: Context, *sources: Known, strict: Known = NONE) -> Known:
     return Iterator(zip, sources)
 
 
-@_handles(reversed)
+@handles(reversed)
 def _reversed(cx: Context, source: Known) -> Known:
     return (
         cx.fail("an iterator is reversed") if isinstance(source, Iterator) else Iterator(reversed, (source,))
     )
 
 
-@_handles(itertools.product)
+@handles(itertools.product)
 def _product(cx: Context, *sources: Known, repeat: Known | None = None) -> Known:
     times = cx.constant(repeat or literal(1))
     if times not in range(9):
         raise Unsupported("`repeat` must be a constant up to 8")
-    cx.read_late.update(view.buffer for view in arrays.views_within(Tuple(sources)))  # product copies them
+    sources = tuple(sequence(cx, source) for source in sources)
+    cx.read_late.update(part.buffer for part in parts_of(sources) if isinstance(part, View))  # it copies them
     return Iterator(itertools.product, sources * times)
 
 
-@_handles(np.ndindex)
+@handles(np.ndindex)
 def _ndindex(cx: Context, *shape: Known) -> Known:
     sizes = shape[0].items if len(shape) == 1 and isinstance(shape[0], Tuple) else shape
     ranges = tuple(sequences.make_range(cx, size) for size in sizes)
@@ -182,14 +214,18 @@ def _ndindex(cx: Context, *shape: Known) -> Known:
     return Iterator(itertools.product, ranges)
 
 
-def _extreme(function: Any, comparison: str, cx: Context, *args: Known) -> Known:
+def _extreme(
+    comparison: str, cx: Context, *args: Known, key: Known = NONE, default: Known | None = None
+) -> Known:
     def better(best: Known, other: Known) -> Known:
         return cx.flow.choose(operators.truth(cx, operators.binary(cx, comparison, other, best)), other, best)
 
-    if len(args) == 1 and not isinstance(args[0], Tuple):
-        return cx.inline(prelude.fold, Static(function), args[0])
-    values = args[0].items if len(args) == 1 and isinstance(args[0], Tuple) else args
-    return reduce(lambda a, b: cx.flow.dispatch(better, a, b), values) if values else cx.fail("no values")
+    values = args[0] if len(args) == 1 else Tuple(args)
+    if isinstance(values, Tuple) and values.items and key is NONE:
+        return reduce(lambda a, b: cx.flow.dispatch(better, a, b), values.items)
+    return cx.inline(
+        prelude.extreme, literal(comparison == "gt"), values, key, Tuple((default,) if default else ())
+    )
 
 
 def _ndarray(cx: Context, value: Known) -> Array:
@@ -198,17 +234,17 @@ def _ndarray(cx: Context, value: Known) -> Array:
     return value
 
 
-@_handles(np.sum, np.ndarray.sum)
+@handles(np.sum, np.ndarray.sum)
 def _sum(cx: Context, array: Known) -> Known:
     zero = np.zeros(0, arrays.element_kind(cx, _ndarray(cx, array))).sum()
     return cx.inline(prelude.fold_array, Static(np.add), array, literal(zero))
 
 
-@_handles(np.mean, np.ndarray.mean)
+@handles(np.mean, np.ndarray.mean)
 def _mean(cx: Context, array: Known) -> Known:
     zero = np.zeros(1, arrays.element_kind(cx, _ndarray(cx, array))).mean()
     total = cx.inline(prelude.fold_array, Static(np.add), array, literal(zero))
-    return operators.binary(cx, "truediv", total, operators.attribute(cx, array, "size"))
+    return operators.binary(cx, "truediv", total, attributes.get(cx, array, "size"))
 
 
 def _array_extreme(ufunc: np.ufunc, cx: Context, array: Known) -> Known:
@@ -225,7 +261,7 @@ def _math(op: str, arity: int, cx: Context, *args: Known) -> Known:
     return Number(numbers.libm(cx, op, [_as_float(cx, arg) for arg in args], checked=True), float)
 
 
-@_handles(math.hypot)
+@handles(math.hypot)
 def _hypot(cx: Context, *args: Known) -> Known:
     return reduce(partial(_math, "hypot", 2, cx), args) if len(args) > 1 else _math("fabs", 1, cx, *args)
 
@@ -234,7 +270,7 @@ def _classify(test: str, kind: type, cx: Context, value: Known) -> Known:
     return Number(getattr(cx.ir, test)(_as_float(cx, value)), kind)
 
 
-@_handles(complex.conjugate, np.complex64.conjugate, np.complex128.conjugate)
+@handles(complex.conjugate, np.complex64.conjugate, np.complex128.conjugate)
 def _conjugate(cx: Context, z: Known) -> Known:
     return Complex(z.real, cx.ir.neg(z.imag), z.kind) if isinstance(z, Complex) else z
 
@@ -261,11 +297,13 @@ def _ufunc(ufunc: np.ufunc, on_scalars: Handler) -> Handler:
 
 
 def _numpy_float(op: str, cx: Context, *args: Known) -> Known:
-    if is_complex_kind(kind := cx.type_of(args[0])):
+    if is_complex_kind(kind := cx.type_of(args[0])) and op in _COMPLEX_FUNCTIONS:
+        return numbers.convert(cx, cx.inline(getattr(prelude_complex, op), args[0]), kind)
+    if is_complex_kind(kind):
         raise Unsupported(f"`{op}` of a complex number is not compiled")
     values = [numbers.real(cx, arg, kind).value for arg in args]
     if values[0].type.kind == "f":
-        return Number(numbers.libm(cx, op, values, checked=False), kind)
+        return numbers.rounded(cx, op, values, Number(numbers.libm(cx, op, values, checked=False), kind))
     if op == "fmod":
         raise Unsupported("`np.fmod` of integers is not compiled")
     return args[0]  # an integer, rounded
@@ -276,24 +314,40 @@ def _numpy_extreme(comparison: str, cx: Context, a: Known, b: Known) -> Known:
     return cx.flow.choose(cx.ir.or_(keep, operators.truth(cx, numbers.binary(cx, "ne", a, a))), a, b)
 
 
-@_handles(np.clip)
+@handles(np.clip)
 def _clip(cx: Context, value: Known, low: Known, high: Known) -> Known:
     if cx.type_of(value) in PYTHON_KINDS:
         value = numbers.convert(cx, value, np.dtype(cx.type_of(value)).type)
     return cx.call(Static(np.minimum), cx.call(Static(np.maximum), low, value), high)
 
 
+def _where(cx: Context, condition: Known, yes: Known, no: Known) -> Known:
+    if not any(map(arrays.is_ndarray, (condition, yes, no))):
+        raise Unsupported("`np.where` is compiled for arrays only; use `a if condition else b`")
+    return arrays.elementwise(cx, _choose, condition, yes, no)
+
+
+def _choose(cx: Context, condition: Known, *choices: Known) -> Known:
+    kind = numbers.resolve(cx, np.maximum, *map(cx.type_of, choices))
+    return cx.flow.choose(
+        operators.truth(cx, condition), *[numbers.convert(cx, each, kind) for each in choices]
+    )
+
+
 def _register_python() -> None:
     kinds: set[Any] = {*PYTHON_KINDS, *np.sctypeDict.values()} - {complex}
     HANDLERS.update({kind: _converter(kind) for kind in kinds if is_number_kind(kind)})
-    for builtin in (pow, divmod, sum, any, all):
-        HANDLERS[builtin] = _inlined(getattr(prelude, f"builtin_{builtin.__name__}"))
+    for builtin in (pow, divmod, sum, any, all, sorted, map, filter):
+        HANDLERS[builtin] = getattr(prelude, f"builtin_{builtin.__name__}")
+    for name in _COMPLEX_FUNCTIONS:
+        HANDLERS[getattr(cmath, name)] = getattr(prelude_complex, name)
+    HANDLERS[range] = sequences.make_range
     HANDLERS[abs] = lambda cx, value: operators.unary(cx, "abs", value)
-    HANDLERS[min], HANDLERS[max] = partial(_extreme, min, "lt"), partial(_extreme, max, "gt")
-    for function, op in ((round, "rint"), (math.floor, "floor"), (math.ceil, "ceil"), (math.trunc, "trunc")):
+    HANDLERS[min], HANDLERS[max] = partial(_extreme, "lt"), partial(_extreme, "gt")
+    for function, op in ((math.floor, "floor"), (math.ceil, "ceil"), (math.trunc, "trunc")):
         HANDLERS[function] = partial(_to_int, op)
-    for name in ("gcd", "isqrt", "log", "radians", "degrees"):
-        HANDLERS[getattr(math, name)] = _inlined(getattr(prelude, name))
+    for name in ("gcd", "isqrt", "lcm", "log", "radians", "degrees", "dist", "prod", "isclose", "factorial"):
+        HANDLERS[getattr(math, name)] = getattr(prelude, name)
     HANDLERS[prelude.natural_log] = partial(_math, "log", 1)
     for op, arity in _FLOAT_FUNCTIONS.items():
         HANDLERS.setdefault(getattr(math, op.replace("tgamma", "gamma")), partial(_math, op, arity))
@@ -322,8 +376,12 @@ def _register_numpy() -> None:
     HANDLERS.update({ufunc: _ufunc(ufunc, handler) for ufunc, handler in on_scalars.items()})
     HANDLERS[np.min] = HANDLERS[np.ndarray.min] = partial(_array_extreme, np.minimum)
     HANDLERS[np.max] = HANDLERS[np.ndarray.max] = partial(_array_extreme, np.maximum)
+    for name in ("any", "all"):
+        HANDLERS[getattr(np, name)] = HANDLERS[getattr(np.ndarray, name)] = getattr(prelude, f"array_{name}")
+    HANDLERS[np.where] = _where
     HANDLERS[np.dot] = HANDLERS[np.ndarray.dot] = operators.dot
 
 
-_register_python()
-_register_numpy()
+def register() -> None:
+    _register_python()
+    _register_numpy()

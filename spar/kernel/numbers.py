@@ -5,6 +5,7 @@ A guard may be stricter than Python: where one fails, the interpreter gives the 
 
 from __future__ import annotations
 
+import enum
 import operator
 import sys
 from collections.abc import Callable
@@ -12,11 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from spar.kernel import ir, prelude
+from spar.kernel import errstate, formats, integers, ir, prelude, prelude_complex
 from spar.kernel.builder import Builder
 from spar.kernel.context import Context
-from spar.kernel.flow import Unsupported
-from spar.kernel.ir import BOOL, F32, F64, I64, U64, Const, Value, const
+from spar.kernel.ir import BOOL, F64, I64, U64, Const, Value, const
 from spar.kernel.values import (
     PYTHON_KINDS,
     Complex,
@@ -51,7 +51,7 @@ UFUNCS: dict[str, np.ufunc] = {
     "ne": np.not_equal,
 }
 COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
-OVERFLOW = "an int outgrows 64 bits"
+_INEXACT = (float, complex, np.inexact)
 _BITWISE = ("and_", "or_", "xor")
 _REAL_OPERANDS_STAY_REAL = sys.version_info >= (3, 14)
 
@@ -65,6 +65,8 @@ def fold(cx: Context, function: Callable[..., Any], *args: Known) -> Known | Non
     numbers = [constant(arg) for arg in args]
     if any(number is None for number in numbers):
         return None
+    if any(isinstance(number, np.generic) for number in numbers) and errstate.is_strict(cx):
+        return None
     if function in (operator.pow, operator.lshift) and type(numbers[1]) is int and numbers[1] > 2**16:
         return None
     try:
@@ -76,14 +78,11 @@ def fold(cx: Context, function: Callable[..., Any], *args: Known) -> Known | Non
 
 def resolve(cx: Context, ufunc: np.ufunc, *kinds: type) -> type:
     """The kind in which NumPy computes. Python's numbers are weak."""
-    cx.uses_numpy = True
     given: Any = tuple(kind if kind in (int, float, complex) else np.dtype(kind) for kind in kinds)
     try:
         dtype = ufunc.resolve_dtypes((*given, None))[0]
     except TypeError as error:
         cx.fail(str(error))
-    if dtype == np.float16:
-        raise Unsupported(f"`np.{ufunc.__name__}` of an 8-bit integer gives float16; convert it to float")
     kind: type = dtype.type
     return kind
 
@@ -98,34 +97,44 @@ def common_kind(cx: Context, name: str, left: type, right: type) -> type:
     return int if kind is bool and name not in _BITWISE else kind
 
 
+def plain(value: Known) -> Known:
+    """A member of an `IntEnum` or the like as the number that it is."""
+    if isinstance(value, Static) and isinstance(value.obj, enum.Enum) and isinstance(value.obj, int | float):
+        return literal(value.obj.value)
+    return value
+
+
 def convert(cx: Context, value: Known, kind: type) -> Scalar:
     """As a conversion of an operand: a Python int must fit, and a NumPy one wraps."""
-    if isinstance(value, Static):
-        if kind is int or not isinstance(made := fold(cx, kind, value), Scalar):
-            raise Unsupported("an int here is wider than 64 bits")
-        return made
-    assert isinstance(value, Scalar)
+    if not is_complex_kind(kind):
+        return real(cx, value, kind)
     type = leaf_type(kind)
-    if is_complex_kind(kind):
-        if isinstance(value, Complex):
-            return Complex(cx.ir.cast(value.real, type), cx.ir.cast(value.imag, type), kind)
-        return Complex(real(cx, value, type.type).value, const(type, 0), kind)
-    return real(cx, value, kind)
+    if isinstance(value, Complex):
+        return Complex(cx.ir.cast(value.real, type), cx.ir.cast(value.imag, type), kind)
+    return Complex(real(cx, value, type.type).value, const(type, 0), kind)
 
 
 def real(cx: Context, value: Known, kind: type) -> Number:
+    value = plain(value)
+    if kind is int and is_numeric(value) and not issubclass(cx.type_of(value), _INEXACT):
+        return Number(integers.held_as(cx, value), int)
     if isinstance(value, Static):
-        value = convert(cx, value, kind)
+        value = fold(cx, kind, value) or value
     if not isinstance(value, Number):
         cx.fail("a real number is needed")
     type, held = leaf_type(kind), value.value
     if type.kind in "iu" and held.type.kind == "f":
         held = _truncate(cx, value, type)
-    elif type.kind in "iu" and (kind is int or value.kind is int):
+    elif type.kind in "iu" and value.kind is int:
         require_fit(cx, held, type)
-    elif type == F32 and value.kind is int:
+    elif kind is np.float32 and value.kind is int:
         held = cx.ir.cast(held, F64)
-    return Number(cx.ir.cast(held, type), kind)
+    result = Number(cx.ir.cast(held, type), kind)
+    if kind is np.float16 and value.kind is not kind:
+        result = Number(formats.round_to_half(cx.ir, held), kind)
+    if kind in (np.float16, np.float32) and np.dtype(value.kind).itemsize > np.dtype(kind).itemsize:
+        errstate.check_float(cx, "add", [cx.ir.cast(held, F64)], result.value, kind)
+    return result
 
 
 def for_element(cx: Context, value: Known, kind: type) -> Scalar:
@@ -185,7 +194,7 @@ def unary(cx: Context, name: str, value: Known) -> Known:
         return value if name == "pos" else Complex(b.neg(value.real), b.neg(value.imag), value.kind)
     if not isinstance(value, Number):
         cx.fail("a bad operand for a unary operator")
-    value = real(cx, value, int) if value.kind is bool else value
+    value = real(cx, value, int) if value.kind in (bool, int) else value
     held, kind = value.value, value.kind
     if (held.type == BOOL and name in ("neg", "pos")) or (held.type.kind == "f" and name == "invert"):
         cx.fail("a bad operand for a unary operator")
@@ -195,26 +204,12 @@ def unary(cx: Context, name: str, value: Known) -> Known:
         return value
     if held.type.kind == "f":
         return Number(b.fabs(held) if name == "abs" else b.neg(held), kind)
-    negated = exact(cx, "sub", const(I64, 0), held) if kind is int else b.sub(0, held)
+    negated = integers.exact(cx, "sub", const(I64, 0), held) if kind is int else b.sub(0, held)
+    if kind is not int and errstate.is_strict(cx):
+        cx.guard(
+            b.ne(held, ir.limits(held.type)[0]) if held.type.kind == "i" else b.eq(held, 0), errstate.REASON
+        )
     return Number(b.select(b.lt(held, 0), negated, held) if name == "abs" else negated, kind)
-
-
-def exact(cx: Context, op: str, left: Value, right: Value) -> Value:
-    """`add`, `sub` or `mul` of Python ints, which never wrap."""
-    fixed, other = (right, left) if isinstance(right, Const) else (left, right)
-    if isinstance(fixed, Const):  # then it is a plain comparison
-        (low, high), by = ir.limits(I64), fixed.value
-        if op == "mul":
-            low, high = sorted((low, high), reverse=by < 0)
-            low, high = (-(-low // by), high // by) if by else ir.limits(I64)
-        elif op == "sub" and fixed is left:
-            low, high = by - high, by - low
-        else:
-            low, high = (low - by, high - by) if op == "add" else (low + by, high + by)
-        require_between(cx, other, low, high, OVERFLOW)
-    else:
-        cx.guard(cx.ir.compute(f"{op}_fits", left, right), OVERFLOW)
-    return cx.ir.compute(f"exact_{op}", left, right)
 
 
 def binary(cx: Context, name: str, left: Known, right: Known) -> Known:
@@ -226,42 +221,46 @@ def binary(cx: Context, name: str, left: Known, right: Known) -> Known:
     if is_complex_kind(kind):
         return _complex(cx, name, left, right, kind)
     if kind is int and name == "truediv":
-        left, right, kind = _exact_float(cx, left), _exact_float(cx, right), float
-    if kind is int and name == "and_" and Static in (type(left), type(right)):
-        raise Unsupported("arithmetic masked to 64 bits is not compiled; np.uint64 values wrap by themselves")
+        divisor = constant(right)  # a power of two only moves the point, so one rounding is right
+        scales = divisor is not None and divisor > 0 and divisor & (divisor - 1) == 0
+        left, right, kind = left if scales else _exact_float(cx, left), _exact_float(cx, right), float
+    if kind is int and name != "pow":
+        return Number(integers.binary(cx, name, left, right), int)
     x, y = real(cx, left, kind), real(cx, right, kind)
     if name == "pow":
-        return _power(cx, x, y)
-    if x.value.type.kind == "f":
-        return Number(_float(cx, name, x.value, y.value, kind is float), kind)
-    if x.value.type == BOOL:
-        name = {"add": "or_", "mul": "and_"}.get(name, name)
-    return Number(_integer(cx, name, x.value, y.value, kind is int), kind)
+        result = _power(cx, x, y)
+    elif x.value.type.kind == "f":
+        result = Number(_float(cx, name, x.value, y.value, kind is float), kind)
+    elif x.value.type == BOOL:
+        return Number(cx.ir.compute({"add": "or_", "mul": "and_"}.get(name, name), x.value, y.value), kind)
+    else:
+        result = Number(_integer(cx, name, x.value, y.value), kind)
+        errstate.check_integer(cx, name, x.value, y.value, result.value)
+    return rounded(cx, name, [x.value, y.value], result)
 
 
-def _integer(cx: Context, name: str, x: Value, y: Value, python: bool) -> Value:
+def rounded(cx: Context, op: str, args: list[Value], result: Known) -> Known:
+    """What NumPy does with a float that it has computed."""
+    if not isinstance(result, Number) or not issubclass(result.kind, np.floating):
+        return result
+    if result.kind is np.float16:
+        result = Number(formats.round_to_half(cx.ir, result.value), np.float16)
+    errstate.check_float(cx, op, args, result.value, result.kind)
+    return result
+
+
+def _integer(cx: Context, name: str, x: Value, y: Value) -> Value:
+    """Of NumPy, which wraps."""
     b, bits = cx.ir, 8 * x.type.itemsize
-    if name in ("floordiv", "mod"):
-        if isinstance(y, Const) and y.value > 0 and y.value & (y.value - 1) == 0:
-            return b.and_(x, y.value - 1) if name == "mod" else b.shr(x, y.value.bit_length() - 1)
-        if python:
-            cx.guard(b.ne(y, 0), "division by zero")
-        if python and name == "floordiv":
-            cx.guard(b.or_(b.ne(y, -1), b.ne(x, -(2**63))), OVERFLOW)
-    elif name in ("lshift", "rshift"):
-        if python:
-            cx.guard(b.le(0, y), "a negative shift count")
-        if python and name == "lshift":
-            cx.guard(b.le(y, 62), OVERFLOW)
-            return exact(cx, "mul", x, b.shl(1, y))
-        inside = b.and_(b.le(0, y), b.lt(y, bits))
-        count = b.select(inside, y, bits - 1)
-        if name == "rshift" and x.type.kind == "i":
-            return b.shr(x, count)
-        return b.select(inside, b.compute("shl" if name == "lshift" else "shr", x, count), 0)
-    elif python and name not in _BITWISE:
-        return exact(cx, name, x, y)
-    return b.compute(name, x, y)
+    if name in ("floordiv", "mod") and isinstance(y, Const) and y.value > 0 and y.value & (y.value - 1) == 0:
+        return b.and_(x, y.value - 1) if name == "mod" else b.shr(x, y.value.bit_length() - 1)
+    if name not in ("lshift", "rshift"):
+        return b.compute(name, x, y)
+    inside = b.and_(b.le(0, y), b.lt(y, bits))
+    count = b.select(inside, y, bits - 1)
+    if name == "rshift" and x.type.kind == "i":
+        return b.shr(x, count)
+    return b.select(inside, b.compute("shl" if name == "lshift" else "shr", x, count), 0)
 
 
 def _float(cx: Context, name: str, x: Value, y: Value, python: bool) -> Value:
@@ -312,9 +311,11 @@ def _compare(cx: Context, name: str, left: Known, right: Known) -> Number:
         return Number(same if name == "eq" else b.not_(same), result)
     if name in ("gt", "ge"):
         name, left, right = "l" + name[1], right, left
-    if leaf_type(kind).kind == "f" and any(leaf_type(each).kind == "f" for each in kinds):
+    if any(issubclass(each, _INEXACT) for each in kinds):
         return Number(b.compute(name, real(cx, left, kind).value, real(cx, right, kind).value), result)
-    x, y = (v.value if isinstance(v, Number) else real(cx, v, np.uint64).value for v in (left, right))
+    if not (isinstance(left, Number) and isinstance(right, Number)):  # a constant beyond every other int
+        return Number(const(BOOL, getattr(operator, name)(constant(left) or 0, constant(right) or 0)), result)
+    x, y = left.value, right.value
     if x.type == y.type or U64 not in (x.type, y.type):
         type = x.type if x.type == y.type else I64
         return Number(b.compute(name, b.cast(x, type), b.cast(y, type)), result)
@@ -393,14 +394,16 @@ def _complex(cx: Context, name: str, left: Known, right: Known, kind: type) -> K
     if name in ("floordiv", "mod", "lshift", "rshift", *_BITWISE):
         cx.fail("an operator that complex numbers lack")
     if name == "pow":
-        exponent = cx.constant(right)
+        exponent = constant(right)
         if type(exponent) not in (int, float) or exponent not in range(101):
-            raise Unsupported("the power of a complex number must be a constant from 0 to 100")
+            return convert(cx, cx.inline(prelude_complex.power, z, w), kind)
         result = _repeated_product(cx, z, int(exponent))
         assert isinstance(result, Complex)
         if kind is complex:
             cx.guard(b.not_(b.or_(b.is_inf(result.real), b.is_inf(result.imag))), "a power is out of range")
         return result
+    if kind is not complex and errstate.is_strict(cx):
+        cx.fail(errstate.REASON)
     if name == "truediv" and kind is complex:
         cx.guard(is_true(cx, w), "division by zero")
     if _REAL_OPERANDS_STAY_REAL and kind is complex:
@@ -417,5 +420,5 @@ def _complex(cx: Context, name: str, left: Known, right: Known, kind: type) -> K
     if name == "mul":
         return Complex(*complex_product(b, z.real, z.imag, w.real, w.imag), kind)
     parts = [Number(part, part.type.type) for part in (z.real, z.imag, w.real, w.imag)]
-    quotient: Any = cx.inline(prelude.complex_quotient, *parts)
+    quotient: Any = cx.inline(prelude_complex.quotient, *parts)
     return Complex(quotient.items[0].value, quotient.items[1].value, kind)

@@ -1,16 +1,14 @@
-"""Operators, truth and attributes, on any value that a kernel can hold."""
+"""Operators, truth and subscripts, on any value that a kernel can hold."""
 
 from __future__ import annotations
 
-import enum
-from dataclasses import replace
 from functools import cache, partial
-from types import FunctionType, GetSetDescriptorType, MemberDescriptorType, ModuleType
+from types import FunctionType
 from typing import Any
 
 import numpy as np
 
-from spar.kernel import arrays, ir, numbers, prelude, sequences
+from spar.kernel import arrays, integers, ir, lessons, numbers, objects, prelude, sequences
 from spar.kernel.context import Context
 from spar.kernel.flow import Unsupported
 from spar.kernel.host import Place
@@ -19,22 +17,38 @@ from spar.kernel.values import (
     UNBOUND,
     Array,
     Closure,
-    Complex,
+    Container,
     Elementwise,
     Host,
     Known,
     Method,
     Number,
+    Object,
     Range,
+    Records,
     Scalar,
+    Slice,
     Static,
     Tuple,
     View,
-    constant,
-    leaf_type,
     leaves,
     literal,
 )
+
+_MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
+_PYTHONS_OWN = {int, float, tuple, list}
+_NOT_IMPLEMENTED = Static(NotImplemented)
+
+
+def _is_users(cx: Context, value: Known) -> bool:
+    """Whether the value's class may define operators in Python."""
+    if isinstance(value, Host):
+        return cx.type_of(value).__module__ != "builtins"
+    return isinstance(value, Object) or (isinstance(value, Tuple) and value.kind is not tuple)
+
+
+def is_list(cx: Context, value: Known) -> bool:
+    return cx.type_of(value) is list
 
 
 def truth(cx: Context, value: Known) -> ir.Value:
@@ -43,13 +57,13 @@ def truth(cx: Context, value: Known) -> ir.Value:
             return Number(numbers.is_true(cx, option), bool)
         if isinstance(option, Static | Closure | Method):
             return literal(bool(option.obj) if isinstance(option, Static) else True)
-        if isinstance(option, Host) and not any(
-            hasattr(cx.type_of(option), m) for m in ("__bool__", "__len__")
-        ):
-            return literal(True)
-        if isinstance(option, Tuple | Range | View) and not arrays.is_ndarray(option):
+        if test := objects.method(cx, option, "__bool__") or objects.method(cx, option, "__len__"):
+            return Number(truth(cx, cx.call(test)), bool)
+        if isinstance(option, Tuple | Range | View | Container) and not arrays.is_ndarray(option):
             return Number(cx.ir.lt(0, sequences.count_of(cx, option)), bool)
-        raise Unsupported(f"the truth of a {cx.type_of(option).__name__} is not compiled")
+        if any(hasattr(cx.type_of(option), name) for name in ("__bool__", "__len__")):
+            raise Unsupported(f"the truth of a {cx.type_of(option).__name__} is not compiled")
+        return literal(True)
 
     return leaves(cx.flow.dispatch(one, value))[0]
 
@@ -64,9 +78,9 @@ def unary(cx: Context, name: str, operand: Known) -> Known:
     def one(value: Known) -> Known:
         if arrays.is_ndarray(value):
             return arrays.elementwise(cx, _on_elements(numbers.unary, name), value)
-        if not numbers.is_numeric(value) and value is not NONE:
-            raise Unsupported(f"`{name}` of a {cx.type_of(value).__name__} is not compiled")
-        return numbers.unary(cx, name, value)
+        if own := objects.method(cx, value, f"__{name}__"):
+            return cx.call(own)
+        return numbers.unary(cx, name, numbers.plain(value))
 
     return cx.flow.dispatch(one, operand)
 
@@ -76,31 +90,94 @@ def binary(cx: Context, name: str, left: Known, right: Known) -> Known:
 
 
 def _binary(cx: Context, name: str, left: Known, right: Known) -> Known:
+    if _is_users(cx, left) or _is_users(cx, right):
+        return _by_methods(cx, name, left, right)
+    return _built_in(cx, name, numbers.plain(left), numbers.plain(right))
+
+
+def _by_methods(cx: Context, name: str, left: Known, right: Known) -> Known:
+    """Python's protocol: the left operand's method, or the right one's reflection, until one accepts."""
+    bare, kinds = name.rstrip("_"), (cx.type_of(left), cx.type_of(right))
+    reflected = f"__{_MIRRORED[name]}__" if name in _MIRRORED else f"__r{bare}__"
+    if isinstance(left, Scalar) and issubclass(kinds[0], np.generic):
+        if hasattr(kinds[1], "__getitem__"):
+            raise Unsupported(f"NumPy would take this {kinds[1].__name__} for an array")
+        if not any(hasattr(kinds[1], each) for each in ("__array_ufunc__", "__array_priority__")):
+            left = numbers.convert(cx, left, type(kinds[0](0).item()))  # NumPy hands on a Python number
+    attempts = [(_comparing(cx, left, f"__{bare}__"), right)]
+    if kinds[0] is not kinds[1] or name in _MIRRORED:
+        attempts.append((_comparing(cx, right, reflected), left))
+        overrides = getattr(kinds[1], reflected, None) is not getattr(kinds[0], reflected, None)
+        if kinds[0] is not kinds[1] and issubclass(kinds[1], kinds[0]) and (overrides or name in _MIRRORED):
+            attempts.reverse()
+
+    def attempt(remaining: list[tuple[Known | None, Known]], result: Known = _NOT_IMPLEMENTED) -> Known:
+        if not (isinstance(result, Static) and result.obj is NotImplemented):
+            return result
+        if not remaining:
+            return _built_in(cx, name, left, right)
+        (own, other), *rest = remaining
+        return cx.flow.dispatch(partial(attempt, rest), cx.call(own, other)) if own else attempt(rest)
+
+    return attempt(attempts)
+
+
+def _comparing(cx: Context, receiver: Known, name: str) -> Known | None:
+    """A method; without `__ne__`, the opposite of `__eq__`."""
+    own = objects.method(cx, receiver, name)
+    if own or name != "__ne__" or not (equal := objects.method(cx, receiver, "__eq__")):
+        return own
+    return Method(Host(cx.host.constant(prelude.not_equal)), equal)
+
+
+def _built_in(cx: Context, name: str, left: Known, right: Known) -> Known:
     if name == "matmul":
         return dot(cx, left, right)
     if arrays.is_ndarray(left) or arrays.is_ndarray(right):
+        left, right = (
+            cx.materialise(v) if isinstance(v, Tuple) or is_list(cx, v) else v for v in (left, right)
+        )
         return arrays.elementwise(cx, _on_elements(numbers.binary, name), left, right)
     if numbers.is_numeric(left) and numbers.is_numeric(right):
         return numbers.binary(cx, name, left, right)
     if isinstance(left, Tuple) and isinstance(right, Tuple):
         if name in numbers.COMPARISONS:
             return _compare_tuples(cx, name, left.items, right.items)
-        if name == "add" and left.kind is right.kind is tuple:
+        if name == "add":
             return Tuple(left.items + right.items)
-    if name in ("eq", "ne") and all(_is_plain(each) for each in (left, right)):
-        same = isinstance(left, Static) and isinstance(right, Static) and left.obj == right.obj
-        return literal(bool(same) == (name == "eq"))
-    if NONE in (left, right) and all(_is_plain(each) for each in (left, right)):
-        cx.fail("an operand is None")
+    if is_list(cx, left) and is_list(cx, right) and name in ("add", *numbers.COMPARISONS):
+        if name == "add":
+            return cx.inline(prelude.joined, left, right)
+        return binary(cx, name, *sequences.unpack(cx, cx.inline(prelude.first_difference, left, right), 2))
+    for items, times in ((left, right), (right, left)) if name == "mul" else ():
+        if is_list(cx, items) and cx.type_of(times) in (int, bool):
+            return cx.inline(prelude.repeated, items, times)
+        if isinstance(items, Tuple) and cx.constant(times) in range(33):
+            return Tuple(items.items * cx.constant(times))
+    if name in ("eq", "ne") and (equal := _equal(cx, left, right)):
+        return Number(equal if name == "eq" else cx.ir.not_(equal), bool)
+    if any(each is NONE or isinstance(each, Object) for each in (left, right)):
+        cx.fail("the operands do not support the operator")
     kinds = " and ".join(f"a {cx.type_of(each).__name__}" for each in (left, right))
     raise Unsupported(f"`{name.rstrip('_')}` between {kinds} is not compiled")
 
 
-def _is_plain(value: Known) -> bool:
-    """Whether the value equals no value of another sort. An `IntEnum` does."""
-    if isinstance(value, Static):
-        return not isinstance(value.obj, int | float)
-    return isinstance(value, Scalar | Tuple)
+def _equal(cx: Context, left: Known, right: Known) -> ir.Value | None:
+    """Of values that are not two numbers, two tuples or two lists."""
+    if isinstance(left, Static) and isinstance(right, Static):
+        return ir.const(ir.BOOL, left.obj == right.obj)
+    kinds = cx.type_of(left), cx.type_of(right)
+    if all(isinstance(each, Object | Host) for each in (left, right)):
+        by_identity = all(
+            isinstance(kind.__eq__, FunctionType) or "__eq__" not in _defined(kind) for kind in kinds
+        )
+        return truth(cx, identical(cx, left, right)) if by_identity else None
+    differ = any(isinstance(each, Static | Object) for each in (left, right)) or {*kinds} <= _PYTHONS_OWN
+    return ir.FALSE if differ and kinds[0] is not kinds[1] else None
+
+
+def _defined(cls: type) -> set[str]:
+    return {name for base in cls.__mro__[:-1] for name in vars(base)}
 
 
 def _compare_tuples(cx: Context, name: str, left: tuple[Known, ...], right: tuple[Known, ...]) -> Known:
@@ -116,109 +193,100 @@ def _compare_tuples(cx: Context, name: str, left: tuple[Known, ...], right: tupl
     )
 
 
+def in_place(cx: Context, name: str, current: Known, operand: Known) -> Known:
+    """What `current += operand` assigns."""
+    if isinstance(current, Elementwise):
+        cx.lessons.learn(lessons.EAGER)
+    if isinstance(current, View) and not current.containers:
+        result = binary(cx, name, current, operand)
+        assert isinstance(result, Array)
+        arrays.require_in_place(cx, current, arrays.element_kind(cx, result))
+        arrays.assign(cx, current, result)
+        return current
+    if is_list(cx, current):
+        if name != "add":
+            raise Unsupported("a list is changed in place only by `+=`")
+        cx.call(Static(list.extend), current, operand)
+        return current
+    own = objects.method(cx, current, f"__i{name.rstrip('_')}__")
+    result = cx.call(own, operand) if own else _NOT_IMPLEMENTED
+
+    def settled(option: Known) -> Known:
+        declined = isinstance(option, Static) and option.obj is NotImplemented
+        return binary(cx, name, current, operand) if declined else option
+
+    return cx.flow.dispatch(settled, result)
+
+
 def identical(cx: Context, left: Known, right: Known) -> Known:
     def one(a: Known, b: Known) -> Known:
-        if isinstance(a, Host) and isinstance(b, Host):
-            return literal(cx.host.ask(f"{a.path} is {b.path}"))
         if isinstance(a, Static) and isinstance(b, Static):
             return literal(a.obj is b.obj)
-        if cx.type_of(a) is not cx.type_of(b):
+        if cx.type_of(a) is not cx.type_of(b) or isinstance(a, Static) or isinstance(b, Static):
             return literal(False)
         if cx.type_of(a) in (bool, np.bool_):
             return Number(truth(cx, numbers.binary(cx, "eq", a, b)), bool)
+        if all(isinstance(each, Object | Host | Container) for each in (a, b)):
+            return Number(objects.same_object(cx, a, b), bool)
         raise Unsupported(f"`is` between two of {cx.type_of(a).__name__} is not compiled")
 
     return cx.flow.dispatch(one, left, right)
 
 
 def contains(cx: Context, container: Known, wanted: Known) -> Known:
-    if isinstance(container, Array) and len(container.shape) > 1:
-        raise Unsupported("`in` looks only in one-dimensional sequences")
+    if own := objects.method(cx, container, "__contains__"):
+        return Number(truth(cx, cx.call(own, wanted)), bool)
+    if arrays.is_ndarray(container) and arrays.depth_of(cx, container) > 1:
+        raise Unsupported("`in` looks only in one-dimensional arrays")
     if isinstance(container, Range) and container.step is sequences.ONE and cx.type_of(wanted) is int:
-        offset = numbers.exact(cx, "sub", numbers.as_index(cx, wanted), container.start)
+        offset = integers.exact(cx, "sub", numbers.as_index(cx, wanted), container.start)
         return Number(cx.ir.within(offset, sequences.length(cx, container)), bool)
     return cx.inline(prelude.contains, container, wanted)
 
 
 def dot(cx: Context, left: Known, right: Known) -> Known:
-    if not all(isinstance(v, Array) and arrays.is_ndarray(v) and len(v.shape) == 1 for v in (left, right)):
-        raise Unsupported("a dot product is compiled for two one-dimensional arrays only")
-    return cx.inline(prelude.dot, left, right)
+    left, right = (each if arrays.is_ndarray(each) else cx.materialise(each) for each in (left, right))
+    depths = arrays.depth_of(cx, left), arrays.depth_of(cx, right)
+    if depths not in ((1, 1), (2, 1)):
+        raise Unsupported("a dot product is compiled for a vector or a matrix, and a vector")
+    return cx.inline(prelude.dot if depths == (1, 1) else prelude.matrix_times_vector, left, right)
 
 
-def attribute(cx: Context, owner: Known, name: str) -> Known:
-    match owner:
-        case Host():
-            return _host_attribute(cx, owner, name)
-        case Tuple(items, kind) if name in getattr(kind, "_fields", ()):
-            return items[kind._fields.index(name)]  # type: ignore[attr-defined]
-        case Complex(real, imag, kind) if name in ("real", "imag"):
-            return Number(real if name == "real" else imag, float if kind is complex else real.type.type)
-        case Number(kind=kind) if name in ("real", "imag"):
-            kind = int if kind is bool else kind
-            return numbers.real(cx, owner if name == "real" else literal(0), kind)
-        case Static(np.dtype() | enum.Enum() | type() as obj) if hasattr(obj, name):
-            return literal(getattr(obj, name))
-        case View() | Elementwise() if arrays.is_ndarray(owner):
-            if found := _array_attribute(cx, owner, name):
-                return found
-    if owner is NONE:
-        cx.fail("None has no attributes")
-    method = getattr(cx.type_of(owner), name, None)
-    if not callable(method):
-        raise Unsupported(f"`.{name}` of a {cx.type_of(owner).__name__} is not compiled")
-    return Method(Static(method), owner)
+def dict_place(cx: Context, target: Known, key: Known) -> Place | None:
+    """An entry of a dict of the host, under a constant key."""
+    if not (isinstance(target, Host) and cx.type_of(target) is dict):
+        return None
+    fixed = key.obj if isinstance(key, Static) else cx.constant(key)
+    if type(fixed) not in (str, int):
+        raise Unsupported("a dict is compiled only with a constant string or int as its key")
+    return Place(target.path, fixed, True)
 
 
-def _array_attribute(cx: Context, array: Array, name: str) -> Known | None:
-    if name == "shape":
-        return Tuple(tuple(Number(size, int) for size in array.shape))
-    if name == "ndim":
-        return literal(len(array.shape))
-    if name == "size":
-        size = sequences.ONE
-        for count in array.shape:
-            size = cx.ir.exact_mul(size, count)
-        return Number(size, int)
-    if name == "dtype":
-        return Static(np.dtype(arrays.element_kind(cx, array)))
-    if name == "T" and isinstance(array, View):
-        return replace(array, axes=array.axes[::-1], steps=array.steps[::-1], shape=array.shape[::-1])
-    return None
+def get_item(cx: Context, target: Known, key: Known) -> Known:
+    if own := objects.method(cx, target, "__getitem__"):
+        return cx.call(own, key)
+    if place := dict_place(cx, target, key):
+        value = cx.host.read_place(place, repr(place.key).lower())
+        return cx.fail("the key is missing") if value is UNBOUND else value
+    return arrays.subscript(cx, target, key)
 
 
-def _host_attribute(cx: Context, owner: Host, name: str) -> Known:
-    """Reads a field. Only code that is inlined may run for it, since a binder reads it once a launch."""
-    host, obj = cx.host, cx.host.sample(owner.path)
-    if type(member := _member(obj, name)) is property and isinstance(member.fget, FunctionType):
-        return cx.call(host.read(host.path(f"type({owner.path}).{name}.fget"), name), owner)
-    value = host.read_place(field(cx, owner, name), name)
-    return cx.fail(f"there is no attribute `{name}`") if value is UNBOUND else value
-
-
-def _member(obj: object, name: str) -> Any:
-    return next((vars(cls)[name] for cls in type(obj).__mro__ if name in vars(cls)), None)
-
-
-def field(cx: Context, owner: Host, name: str) -> Place:
-    obj = cx.host.sample(owner.path)
-    if isinstance(obj, ModuleType) and name in vars(obj):
-        return Place(cx.host.path(f"vars({owner.path})"), name, True)
-    member = _member(obj, name)
-    plain = (FunctionType, staticmethod, classmethod, MemberDescriptorType, GetSetDescriptorType)
-    computed = hasattr(type(member), "__get__") and not isinstance(member, plain)
-    hooked = isinstance(type(obj).__getattribute__, FunctionType)
-    missing = member is None and name not in getattr(obj, "__dict__", ()) and hasattr(obj, "__getattr__")
-    if (computed or hooked or missing) and not isinstance(obj, ModuleType | type):
-        raise Unsupported(f"`.{name}` of a {type(obj).__name__} is not a plain field, method or property")
-    return Place(owner.path, name, False)
-
-
-def as_kind(value: Known) -> type:
-    """The NumPy scalar type that a `dtype` argument names."""
-    if not isinstance(value, Static) or constant(value) is not None:
-        raise Unsupported("a dtype must be a constant")
-    kind: type = np.dtype(value.obj).type
-    if leaf_type(kind).kind not in "biuf" or leaf_type(kind) == np.float16:
-        raise Unsupported(f"{np.dtype(kind)} is not compiled")
-    return kind
+def set_item(cx: Context, target: Known, key: Known, value: Known) -> None:
+    if own := objects.method(cx, target, "__setitem__"):
+        cx.call(own, key, value)
+    elif isinstance(target, Container) and isinstance(key, Slice):
+        cx.inline(prelude.set_slice, target, sequences.slice_indices(cx, key, target.count(cx)), value)
+    elif isinstance(target, Container):
+        target.set_item(cx, arrays.checked_index(cx, numbers.plain(key), target.count(cx)), value)
+    elif isinstance(target, Records) and isinstance(key, Static):
+        set_item(cx, arrays.record_field(cx, target, key.obj), Tuple(()), value)
+    elif isinstance(target, View):
+        arrays.with_selected(
+            cx, target, key, lambda cells: cx.flow.dispatch(partial(arrays.assign, cx, cells), value)
+        )
+    elif isinstance(target, Elementwise):
+        cx.lessons.learn(lessons.EAGER)
+    elif isinstance(target, Host | Records):
+        raise Unsupported(f"an item of a {cx.type_of(target).__name__} cannot be assigned in compiled code")
+    else:
+        cx.fail("the value's items cannot be assigned")

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import operator
+import sys
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from spar.kernel import ir
-from spar.kernel.values import Complex, Known, Number, Range, Static, Tuple, View, leaves
+from spar.kernel.values import Known
 
 OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
     "+": operator.add,
@@ -30,39 +31,43 @@ class Inconclusive(Exception):
     """The launch's reductions do not settle Python's answer."""
 
 
-@dataclass(eq=False)
-class Kept(Known):
-    """One of the objects that the binder hands out."""
+class Scene:
+    """What values are rebuilt from, besides their scalars."""
 
-    index: int
+    def __init__(self, objects: Sequence[Any], arenas: Callable[[int], np.ndarray[Any, Any]] | None) -> None:
+        self.objects, self.place = objects, (0, 0)
+        self.made: dict[Any, Any] = {}  # so that one object that is stored twice stays one
+        self._arenas, self._lanes = arenas, dict[tuple[int, int], np.ndarray[Any, Any]]()
 
+    def within(self, team: int, lane: int) -> Scene:
+        self.place = team, lane
+        return self
 
-@dataclass(eq=False)
-class Within(Known):
-    """A view of such an object."""
-
-    index: int
-    view: View
-
-
-@dataclass(eq=False)
-class Choice(Known):
-    chosen: tuple[ir.Value, ...]
-    options: tuple[Known, ...]
+    def arena(self) -> np.ndarray[Any, Any]:
+        if self.place not in self._lanes:
+            assert self._arenas
+            self._lanes[self.place] = np.ascontiguousarray(self._arenas(self.place[0])[:, self.place[1]])
+        return self._lanes[self.place]
 
 
-class Part(NamedTuple):
+Maker = Callable[[Sequence[Any], Scene], Any]
+Finder = Callable[[Sequence[Any]], Any]  # of the binder's objects
+
+
+@dataclass
+class Part:
     """The updates of one target that have one type."""
 
     form: str  # how the state holds the value: "plain", "wide", "checked" or "picked"
     example: Known
     reduction: ir.Reduction
+    make: Maker = field(init=False)
 
 
 class Target(NamedTuple):
-    """A variable to reduce into, or, with the operator "=", variables to assign."""
+    """Variables to reduce into, or, with the operator "=", to assign. Several take a tuple together."""
 
-    places: tuple[tuple[int, str, bool], ...]  # the holder's index, the key, and whether it is a dict's
+    places: tuple[tuple[Finder, Any, bool], ...]  # the holder, the key, and whether it is a dict's
     operator: str
     target_first: bool
     deferred: int | None  # the index of the item's `Deferred`
@@ -71,100 +76,85 @@ class Target(NamedTuple):
 
 class ArrayTarget(NamedTuple):
     buffer: ir.Buffer  # the partial result
-    source: int  # the index of the array or list
+    source: Finder
     kind: type
     target_first: bool
     deferred: int | None
 
 
-def apply(
-    targets: Sequence[Target],
-    array_targets: Sequence[ArrayTarget],
-    states: dict[ir.Reduction, Sequence[Any]],
-    partials: dict[ir.Buffer, np.ndarray[Any, Any]],
-    objects: Sequence[Any],
-) -> None:
-    """Updates every target, or notes the update in its item's `Deferred`. If it is inconclusive, none."""
+class Effects(NamedTuple):
+    """What remains to be done on the host after a launch."""
 
-    def update(deferred: int | None, function: Callable[..., None], *args: Any) -> None:
-        function(*args) if deferred is None else objects[deferred].append((function, args))
+    targets: list[Target]
+    array_targets: list[ArrayTarget]
+    write_backs: list[tuple[int, Maker | None]]  # the index of a `Changes`, and how to make its values
 
-    for _, target, value in sorted(_values(targets, states, objects), key=operator.itemgetter(0)):
-        update(target.deferred, _merge_scalar, target, objects, value)
-    for each in array_targets:
-        update(each.deferred, _merge_array, each, objects[each.source], partials[each.buffer])
+    def apply(
+        self,
+        states: dict[ir.Reduction, Sequence[Any]],
+        partials: dict[ir.Buffer, np.ndarray[Any, Any]],
+        scene: Scene,
+    ) -> None:
+        """An update that its item carries is only noted. If the launch is inconclusive, nothing is done."""
+        objects = scene.objects
 
+        def update(deferred: int | None, function: Callable[..., None], *args: Any) -> None:
+            function(*args) if deferred is None else objects[deferred].append((function, args))
 
-def _values(
-    targets: Sequence[Target], states: dict[ir.Reduction, Sequence[Any]], objects: Sequence[Any]
-) -> Iterator[tuple[int, Target, Any]]:
-    """Each part's value, with the rank of the iteration that it comes from."""
-    for target in targets:
-        ranks = set()
-        for form, example, reduction in target.parts:
-            present, *state = states.get(reduction, (False,))
-            if not present:
-                continue
-            rank = state.pop(0) if form == "picked" else 0
-            if form == "picked" and rank in ranks:
-                raise Inconclusive("one iteration gives a variable values of two types")
-            if form == "checked" and not state[1]:
-                raise Inconclusive("a product outgrows 64 bits")
-            ranks.add(rank)
-            value = state[0] + (state[1] << 64) if form == "wide" else _rebuild(example, iter(state), objects)
-            yield rank, target, value
+        for _, target, value in sorted(self._values(states, scene), key=operator.itemgetter(0)):
+            update(target.deferred, _merge_scalar, target, objects, value)
+        for each in self.array_targets:
+            update(each.deferred, _merge_array, each, objects, partials[each.buffer])
+        for changes, make in self.write_backs:
+            objects[changes].write_back(make, scene)
 
-
-def _rebuild(example: Known, state: Iterator[Any], objects: Sequence[Any]) -> Any:
-    match example:
-        case Number(kind=kind):
-            return kind(next(state))
-        case Tuple(items, kind):
-            return tuple.__new__(kind, [_rebuild(item, state, objects) for item in items])
-        case Complex(kind=kind):
-            return kind(complex(next(state), next(state)))
-        case Static(obj):
-            return obj
-        case Kept(index):
-            return objects[index]
-        case Choice(chosen, options):
-            flags = [next(state) for _ in chosen]
-            parts = [[next(state) for _ in leaves(option)] for option in options]
-            return _rebuild(options[flags.index(True)], iter(parts[flags.index(True)]), objects)
-        case Range():
-            start, count, step, *stop = (next(state) for _ in leaves(example))
-            return range(start, stop[0] if stop else start + count * step, step)
-    assert isinstance(example, Within)
-    view = example.view
-    origin, shape = [next(state) for _ in view.origin], [next(state) for _ in view.shape]
-    key: list[Any] = list(origin)
-    for axis, step, size in zip(view.axes, view.steps, shape, strict=True):
-        stop = origin[axis] + step * size
-        key[axis] = slice(origin[axis], stop if stop >= 0 else None, step) if size else slice(0, 0)
-    whole = objects[example.index]
-    if isinstance(whole, np.ndarray):
-        part = whole[tuple(key)].transpose([sorted(view.axes).index(axis) for axis in view.axes])
-        return whole if (part.shape, part.strides) == (whole.shape, whole.strides) else part
-    for index in origin[: view.axes[0]]:
-        whole = whole[index]
-    return whole if shape[0] == len(whole) and view.steps[0] == 1 else whole[key[view.axes[0]]]
+    def _values(
+        self, states: dict[ir.Reduction, Sequence[Any]], scene: Scene
+    ) -> Iterator[tuple[int, Target, Any]]:
+        """Each part's value, with the rank of the iteration that it comes from."""
+        for target in self.targets:
+            ranks = set()
+            for part in target.parts:
+                present, *state = states.get(part.reduction, (False,))
+                if not present:
+                    continue
+                rank = state.pop(0) if part.form == "picked" else 0
+                if part.form == "picked" and rank in ranks:
+                    raise Inconclusive("one iteration gives a variable values of two types")
+                if part.form == "checked" and not state[1]:
+                    raise Inconclusive("a product outgrows 64 bits")
+                ranks.add(rank)
+                yield (
+                    rank,
+                    target,
+                    state[0] + (state[1] << 64) if part.form == "wide" else part.make(state, scene),
+                )
 
 
 def _merge_scalar(target: Target, objects: Sequence[Any], value: Any) -> None:
-    values = value if target.operator == "=" else (value,)
-    for (index, key, in_dict), new in zip(target.places, values, strict=True):
-        holder = objects[index]
-        if target.operator != "=":
-            old = holder[key] if in_dict else getattr(holder, key)
-            new = OPERATORS[target.operator](*((old, new) if target.target_first else (new, old)))
+    places = [(find(objects), key, in_dict) for find, key, in_dict in target.places]
+    if target.operator != "=":
+        olds = tuple([holder[key] if in_dict else getattr(holder, key) for holder, key, in_dict in places])
+        old = olds if places[1:] else olds[0]
+        value = OPERATORS[target.operator](*((old, value) if target.target_first else (value, old)))
+    for (holder, key, in_dict), new in zip(places, value if places[1:] else (value,), strict=True):
         if in_dict:
             holder[key] = new
         else:
             setattr(holder, key, new)
 
 
-def _merge_array(target: ArrayTarget, whole: Any, partial: np.ndarray[Any, Any]) -> None:
+def _merge_array(target: ArrayTarget, objects: Sequence[Any], partial: np.ndarray[Any, Any]) -> None:
     """Joins a partial result into the user's array or list."""
+    whole = target.source(objects)
+    if isinstance(whole, np.ndarray | list | tuple | bytearray):
+        _merge_on_host(target, whole, partial)
+    else:  # CuPy's
+        _merge_on_host(target, copy := whole.get(), partial)
+        whole[...] = sys.modules["cupy"].asarray(copy)
+
+
+def _merge_on_host(target: ArrayTarget, whole: Any, partial: np.ndarray[Any, Any]) -> None:
     op, identity = target.buffer.operator, target.buffer.identity
     assert op and identity
     if np.dtype(target.kind).kind == "c":

@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable
 from copy import copy
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from spar.kernel import ir
 from spar.kernel.builder import Builder
@@ -20,7 +21,9 @@ def tidy(kernel: Kernel) -> Kernel:
     """What the front end hands on: the parameters and buffers that are used, and no others."""
     kernel = run(kernel, drop_unused, merge_exits)
     statements = list(ir.walk(kernel.body))
-    used = {arg for s in statements for arg in (*s.args, *getattr(s, "following", ()))}
+    for guard in (s for s in statements if isinstance(s, ir.Guard)):
+        guard.protects = None  # those that are left are needed
+    used = {arg for s in statements for arg in ir.uses(s)}
     accessed = {s.buffer for s in statements if isinstance(s, ir.Load | ir.Store)}
     return replace(
         kernel,
@@ -58,7 +61,7 @@ class Rewriter:
         self.replaced: dict[Value, Value] = {}
         self.original: Statement = Statement([], [])
         self._change = change
-        self._blocks: dict[Statement, ir.Block] = {}
+        self._copies: dict[Statement, Any] = {}
 
     def run(self, kernel: Kernel) -> Kernel:
         self.statements(kernel.body)
@@ -71,10 +74,12 @@ class Rewriter:
         for self.original in body:
             statement = copy(self.original)
             statement.args = self.values(statement.args)
-            if isinstance(statement, ir.Block):
-                self._blocks[self.original] = statement
+            if isinstance(statement, ir.Block | ir.Function):
+                self._copies[self.original] = statement
             elif isinstance(statement, ir.Exit):
-                statement.block = self._blocks[statement.block]
+                statement.block = self._copies[statement.block]
+            elif isinstance(statement, ir.Call):
+                statement.function = self._copies[statement.function]
             if not self._change(self, statement):
                 self.keep(statement)
 
@@ -84,7 +89,7 @@ class Rewriter:
             body, statement.body = statement.body, []
             with self.ir.inside(statement.body):
                 self.statements(body)
-            if isinstance(statement, ir.Loop):
+            if isinstance(statement, ir.Cycle):
                 statement.following = self.values(statement.following)
 
 
@@ -96,7 +101,9 @@ def drop_unused(kernel: Kernel) -> Kernel:
         idle = {s for s in ir.walk(kernel.body) if isinstance(s, ir.Block) and _is_idle(s)}
         for s in ir.walk(kernel.body):
             if isinstance(s, ir.Compute | ir.Load):
-                needs[s.results[0]] = s.args
+                needs[s.results[0]] = list(s.args)
+            elif isinstance(s, ir.Guard) and s.protects:
+                needs[s.protects] += s.args
             elif isinstance(s, ir.Loop):
                 needs.update({r: [a, f] for r, a, f in zip(s.results, s.args, s.following, strict=True)})
             elif isinstance(s, ir.Exit):
@@ -104,7 +111,7 @@ def drop_unused(kernel: Kernel) -> Kernel:
                 for result, arg in zip(s.block.results, s.args[1:], strict=True):
                     needs.setdefault(result, []).append(arg)
             else:
-                pending += s.args
+                pending += ir.uses(s)
         live: set[Value] = set()
         while pending:
             if (value := pending.pop()) not in live:
@@ -132,6 +139,8 @@ def _drop(live: set[Value], idle: set[ir.Block], rewriter: Rewriter, s: Statemen
         s.args, s.following = kept(s.args, s.results), kept(s.following, s.results)
     if isinstance(s, ir.Block | ir.Loop):
         s.results = kept(s.results, s.results)
+    if isinstance(s, ir.Guard) and s.protects:
+        return s.protects not in live
     return rewriter.original in idle or (isinstance(s, ir.Compute | ir.Load) and s.results[0] not in live)
 
 
@@ -160,10 +169,12 @@ def merge_exits(kernel: Kernel) -> Kernel:
 
 
 def apply_facts(facts: Facts, kernel: Kernel) -> Kernel:
-    """Drops the guards that hold, and the sign handling of values that are never negative."""
+    """Drops guards that hold, the sign handling of what is never negative, and what only analysis reads."""
 
     def change(rewriter: Rewriter, s: Statement) -> bool:
-        if isinstance(s, ir.Compute):
+        if isinstance(s, ir.Load | ir.Store):
+            s.args = s.args[s.buffer.keys :]
+        elif isinstance(s, ir.Compute):
             if (s.results[0], "natural") in facts:
                 s.op = "quot" if s.op == "floordiv" else "rem"
             for outcome, arm in ((True, 1), (False, 2)):
@@ -221,11 +232,12 @@ def narrow_integers(facts: Facts, kernel: Kernel) -> Kernel:
         if isinstance(s, ir.Block | ir.Loop):
             s.results = narrowed(s.results)
             rewriter.replaced.update(zip(old.results, s.results, strict=True))
-        if isinstance(s, ir.Loop):
-            s.args = sized(s.args, s.results)
+        if isinstance(s, ir.Cycle):
+            like = s.results if isinstance(s, ir.Loop) else s.following
+            s.args = sized(s.args, like[: len(s.args)])
             rewriter.keep(s)
             with b.inside(s.body):
-                s.following = sized(s.following, s.results)
+                s.following = sized(s.following, like)
             return True
         if isinstance(s, ir.Exit):
             s.args[1:] = sized(s.args[1:], s.block.results)

@@ -6,6 +6,8 @@ import math
 import sys
 from typing import Any
 
+import numpy as np
+
 # The built-in `sum` carries the rounding error of Python floats along.
 SUM_COMPENSATES, SUM_COMPENSATES_INTS = sys.version_info >= (3, 12), sys.version_info >= (3, 14)
 
@@ -41,22 +43,67 @@ def builtin_divmod(a: Any, b: Any) -> Any:
     return a // b, a % b
 
 
-def complex_quotient(a: Any, b: Any, c: Any, d: Any) -> Any:
-    """(a + bj) / (c + dj) by Smith's method, as CPython has it."""
-    if abs(c) >= abs(d):
-        ratio = d / c if c else c
-        scale = c + d * ratio if c else abs(c)
-        return (a + b * ratio) / scale, (b - a * ratio) / scale
-    ratio = c / d
-    scale = c * ratio + d
-    return (a * ratio + b) / scale, (b * ratio - a) / scale
-
-
 def gcd(a: int, b: int) -> int:
     a, b = abs(int(a | 0)), abs(int(b | 0))  # `| 0` raises for a float, as math.gcd does
     while b:
         a, b = b, a % b
     return a
+
+
+def lcm(a: int, b: int) -> int:
+    return abs(int(a) // gcd(a, b) * int(b)) if a and b else 0
+
+
+def factorial(n: int) -> Any:
+    assert n >= 0
+    return prod(range(2, n + 1))
+
+
+def prod(values: Any, start: Any = 1) -> Any:
+    for value in values:
+        start = start * value
+    return start
+
+
+def dist(p: Any, q: Any) -> float:
+    result = 0.0
+    for a, b in zip(p, q, strict=True):
+        result = math.hypot(result, float(a) - float(b))
+    return result
+
+
+def isclose(a: float, b: float, rel_tol: float = 1e-9, abs_tol: float = 0.0) -> bool:
+    assert rel_tol >= 0 and abs_tol >= 0
+    a, b = float(a), float(b)
+    gap = abs(b - a)
+    return a == b or bool(
+        math.isfinite(a) and math.isfinite(b) and gap <= max(rel_tol * max(abs(a), abs(b)), abs_tol)
+    )
+
+
+def round_as_numpy(x: Any, scale: float) -> Any:
+    return np.rint(x * scale) / scale
+
+
+def round_exactly(x: float, scale: float) -> float:
+    """Python rounds the exact value, so a product that looks like a tie is settled by its rounding error."""
+    scaled = x * scale
+    if not abs(scaled) < 2.0**52:
+        assert not math.isfinite(x) or abs(x) >= 2.0**52
+        return x
+    whole = float(np.rint(scaled))
+    if abs(scaled - whole) == 0.5:
+        (a, b), (c, d) = _halves(x), _halves(scale)
+        error = ((a * c - scaled) + a * d + b * c) + b * d
+        whole = math.copysign(scaled + math.copysign(0.5, error), x) if error else whole
+    return whole / scale
+
+
+def _halves(x: float) -> tuple[float, float]:
+    """Dekker's split into two floats whose products are exact."""
+    spread = x * 134217729.0
+    high = spread - (spread - x)
+    return high, x - high
 
 
 def isqrt(n: int) -> int:
@@ -109,18 +156,252 @@ def builtin_all(values: Any) -> bool:
     return True
 
 
-def contains(values: Any, wanted: Any) -> bool:
+def builtin_map(function: Any, *sources: Any) -> Any:
+    for values in zip(*sources) if len(sources) > 1 else ((value,) for value in sources[0]):  # noqa: B905
+        yield function(*values)
+
+
+def builtin_filter(function: Any, values: Any) -> Any:
     for value in values:
-        if value == wanted:
-            return True
-        assert wanted == wanted  # Python would look for this very NaN object
+        if value if function is None else function(value):
+            yield value
+
+
+def builtin_sorted(values: Any, key: Any = None, reverse: Any = False) -> Any:
+    result = list(values)
+    list_sort(result, key=key, reverse=reverse)
+    return result
+
+
+def extreme(largest: bool, values: Any, key: Any, default: Any) -> Any:
+    best = None
+    for value in values:
+        rank = value if key is None else key(value)
+        if best is None or (rank > best[0] if largest else rank < best[0]):
+            best = rank, value
+    return default[0] if best is None else best[1]
+
+
+def each_of(values: Any) -> Any:
+    for value in values:  # noqa: UP028
+        yield value
+
+
+def not_equal(equal: Any, other: Any) -> Any:
+    result = equal(other)
+    return result if result is NotImplemented else not result
+
+
+def same(a: Any, b: Any) -> Any:
+    """How a list compares its items: one object is equal to itself, even a NaN."""
+    if a == b:
+        return True
+    assert a == a
     return False
 
 
-def fold(function: Any, values: Any) -> Any:
-    result = values[0]
+def contains(values: Any, wanted: Any) -> bool:
     for value in values:
-        result = function(result, value)
+        if same(wanted, value):
+            return True
+    return False
+
+
+def holds_one_of(values: Any, kind: type) -> bool:
+    for value in values:
+        if isinstance(value, kind):
+            return True
+    return False
+
+
+# Lists. The first three stand for primitives.
+
+
+def blank_list(count: int) -> Any:
+    return [None] * count
+
+
+def resize(items: Any, count: int) -> None:
+    items[:] = (items + [None] * count)[:count]
+
+
+def set_unchecked(items: Any, index: int, value: Any) -> None:
+    items[index] = value
+
+
+def filled(count: int, values: Any) -> Any:
+    result, n = blank_list(count), 0
+    for value in values:
+        set_unchecked(result, n, value)
+        n += 1
+    return result
+
+
+def collected(values: Any) -> Any:
+    result = blank_list(0)
+    for value in values:
+        list_append(result, value)
+    return result
+
+
+def picked(items: Any, indices: range) -> Any:
+    return filled(len(indices), (items[n] for n in indices))
+
+
+def joined(left: Any, right: Any) -> Any:
+    result = blank_list(len(left) + len(right))
+    for n, value in enumerate(left):
+        set_unchecked(result, n, value)
+    for n, value in enumerate(right, len(left)):
+        set_unchecked(result, n, value)
+    return result
+
+
+def repeated(items: Any, times: int) -> Any:
+    return filled(len(items) * max(int(times), 0), (value for _ in range(times) for value in items))
+
+
+def first_difference(left: Any, right: Any) -> Any:
+    """The two values that settle a comparison of two lists."""
+    for a, b in zip(left, right):  # noqa: B905
+        if not same(a, b):
+            return a, b
+    return len(left), len(right)
+
+
+def set_slice(items: Any, indices: range, values: Any) -> None:
+    values = list(values)
+    assert len(values) == len(indices)
+    for n, value in zip(indices, values):  # noqa: B905
+        items[n] = value
+
+
+def list_append(items: Any, value: Any) -> None:
+    count = len(items)
+    resize(items, count + 1)
+    set_unchecked(items, count, value)
+
+
+def list_extend(items: Any, values: Any) -> None:
+    for value in list(values):
+        list_append(items, value)
+
+
+def list_insert(items: Any, index: int, value: Any) -> None:
+    count = len(items)
+    index = max(index + count, 0) if index < 0 else min(index, count)
+    list_append(items, value)
+    for n in range(count, index, -1):
+        items[n] = items[n - 1]
+    items[index] = value
+
+
+def list_pop(items: Any, index: int = -1) -> Any:
+    value, last = items[index], len(items) - 1
+    for n in range(index + last + 1 if index < 0 else index, last):
+        items[n] = items[n + 1]
+    resize(items, last)
+    return value
+
+
+def list_clear(items: Any) -> None:
+    resize(items, 0)
+
+
+def list_reverse(items: Any) -> None:
+    for n in range(len(items) // 2):
+        items[n], items[-1 - n] = items[-1 - n], items[n]
+
+
+def list_index(items: Any, wanted: Any) -> int:
+    for n, value in enumerate(items):
+        if same(wanted, value):
+            return n
+    raise ValueError
+
+
+def list_count(items: Any, wanted: Any) -> int:
+    return builtin_sum(1 for value in items if same(wanted, value))  # type: ignore[no-any-return]
+
+
+def list_sort(items: Any, key: Any = None, reverse: Any = False) -> None:
+    """A stable merge sort of the indices. A NaN would make the order depend on the algorithm."""
+    count, values = len(items), list(items)
+    ranks = values if key is None else [key(value) for value in values]
+    for rank in ranks:
+        assert rank == rank
+    order = filled(2 * count, range(2 * count))  # two halves, which take turns as source and target
+    source, width = 0, 1
+    while width < count:
+        for start in range(0, count, 2 * width):
+            middle, stop = min(start + width, count), min(start + 2 * width, count)
+            i, j = start, middle
+            for n in range(start, stop):
+                right_first = i == middle
+                if i < middle and j < stop:
+                    a, b = ranks[order[source + i]], ranks[order[source + j]]
+                    right_first = bool(a < b if reverse else b < a)
+                order[count - source + n] = order[source + (j if right_first else i)]
+                i, j = i + (not right_first), j + right_first
+        source, width = count - source, 2 * width
+    for n in range(count):
+        items[n] = values[order[source + n]]
+
+
+# Arrays
+
+
+def array_fill(array: Any, value: Any) -> None:
+    array[:] = value
+
+
+def elements(array: Any) -> Any:
+    for part in array:
+        if array.ndim == 1:
+            yield part
+        else:
+            yield from elements(part)
+
+
+def array_any(array: Any) -> Any:
+    return np.bool_(builtin_any(elements(array)))
+
+
+def array_all(array: Any) -> Any:
+    return np.bool_(builtin_all(elements(array)))
+
+
+def argmin(array: Any) -> Any:
+    return _place_of_extreme(array, False)
+
+
+def argmax(array: Any) -> Any:
+    return _place_of_extreme(array, True)
+
+
+def _place_of_extreme(array: Any, largest: bool) -> Any:
+    best, place, n = array[(0,) * array.ndim], 0, 0
+    for value in elements(array):
+        if best == best and (value != value or (value > best if largest else value < best)):
+            best, place = value, n
+        n += 1
+    return np.int64(place)
+
+
+def norm(vector: Any) -> Any:
+    size = np.abs(np.asarray(vector) * 1.0)
+    return np.sqrt((size * size).sum())
+
+
+def cross(a: Any, b: Any) -> Any:
+    (x, y, z), (u, v, w) = np.asarray(a), np.asarray(b)
+    return np.array((y * w - z * v, z * u - x * w, x * v - y * u))
+
+
+def matrix_times_vector(matrix: Any, vector: Any) -> Any:
+    result = np.empty(len(matrix), (matrix[:, :0] * vector[:0]).dtype)
+    for n, row in enumerate(matrix):
+        result[n] = dot(row, vector)
     return result
 
 

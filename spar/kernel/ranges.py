@@ -25,6 +25,9 @@ class Access(NamedTuple):
     buffer: ir.Buffer
     writes: bool
     axes: tuple[Bounds, ...]
+    looked_up: tuple[
+        Access | None, ...
+    ]  # for each axis, the load that gives its index, as in `out[order[i]]`
 
 
 class Findings(NamedTuple):
@@ -49,6 +52,7 @@ class Analyser:
         self.kernel = kernel
         statements = list(ir.walk(kernel.body))
         self.definitions = {s.results[0]: s for s in statements if isinstance(s, ir.Compute)}
+        self.loads = {s.results[0]: s for s in statements if isinstance(s, ir.Load)}
         self.sources: dict[Value, list[Value]] = {}  # of block results and loop variables
         self.loop_variables: set[Value] = set()
         for s in statements:
@@ -64,6 +68,23 @@ class Analyser:
         loops = [s for s in statements if isinstance(s, ir.Loop)]
         self.innermost = {s for s in loops if not any(isinstance(t, ir.Loop) for t in ir.walk(s.body))}
         self.shaping = self._shaping(statements)
+
+    def lookup_behind(self, index: Value) -> ir.Statement:
+        """The statement that gives an index, supposing that it is not negative."""
+        while made := self.definitions.get(index):
+            test = self.definitions.get(made.args[0])
+            is_wrap = (
+                made.op == "select"
+                and test
+                and (test.op, test.args) == ("lt", [made.args[2], ir.const(I64, 0)])
+            )
+            if not (
+                is_wrap
+                or (made.op in ("cast", "exact_cast") and index.type == I64 and made.args[0].type.kind != "f")
+            ):
+                return made
+            index = made.args[-1]
+        return self.loads.get(index) or ir.Statement([], [])
 
     def _moves(self, value: Value, counter: Value, seen: dict[Value, set[bool] | None]) -> set[bool] | None:
         """Whether `value` is the counter plus small steps up (True) and down; None if it is anything else."""
@@ -89,8 +110,9 @@ class Analyser:
             if made.op in ("lt", "le", "within") and made.args[0].type.kind != "f":
                 for a, b in (made.args, made.args[::-1]):
                     related.setdefault(a, []).append(b)
-        pending = [arg for s in statements if isinstance(s, ir.Load | ir.Span) for arg in s.args]
-        pending += [arg for s in statements if isinstance(s, ir.Store) for arg in s.args[:-1]]
+        outside = [s for s in statements if getattr(s, "buffer", None) is not ir.ARENA]
+        pending = [arg for s in outside if isinstance(s, ir.Load | ir.Span) for arg in s.args]
+        pending += [arg for s in outside if isinstance(s, ir.Store) for arg in s.args[:-1]]
         pending += [made.args[1] for made in self.definitions.values() if made.op == "within"]
         found: set[Value] = set()
         while pending:
@@ -144,9 +166,11 @@ class _Run:
             elif isinstance(s, ir.Guard | ir.Assume):
                 self.facts[s] = s if isinstance(s, ir.Guard) and self.test(s.args[0]).low else None
                 self.learn(s.args[0], True)
-            elif isinstance(s, ir.Load | ir.Store):
+            elif isinstance(s, ir.Load | ir.Store) and s.buffer is not ir.ARENA:
                 writes = isinstance(s, ir.Store)
-                access = Access(s.buffer, writes, tuple(map(self.get, s.args[:-1] if writes else s.args)))
+                index = s.args[:-1] if writes else s.args
+                looked_up = tuple(self.accesses.get(self.analyser.lookup_behind(part)) for part in index)
+                access = Access(s.buffer, writes, tuple(map(self.get, index)), looked_up)
                 self.accesses[s] = access
                 if writes:
                     self.written |= {access}
@@ -156,6 +180,10 @@ class _Run:
                 self.block(s)
             elif isinstance(s, ir.Loop):
                 self.loop(s)
+            elif isinstance(s, ir.Function):  # once serves all calls: nothing is known of its parameters
+                narrowed, written = dict(self.narrowed), self.written
+                self.body(s.body)
+                self.narrowed, self.written = narrowed, written
             elif isinstance(s, ir.Span):
                 self.span(s)
 
@@ -202,7 +230,7 @@ class _Run:
     def learn(self, condition: Value, holds: bool) -> None:
         self.narrow(condition, holds, holds)
         made = self.analyser.definitions.get(condition)
-        if made is None or made.args[-1].type.kind == "f" or made.op in ("select", "cast"):
+        if made is None or made.args[-1].type.kind == "f" or len(made.args) != 2:
             return
         op, (x, y) = made.op, made.args
         if op == "xor" and y is ir.TRUE:

@@ -13,28 +13,27 @@ from functools import partial
 
 import numpy as np
 
-from spar.kernel import ir, joins, numbers, operators, statements
+from spar.kernel import arena, arrays, attributes, ir, joins, numbers, operators
 from spar.kernel.builder import Builder
 from spar.kernel.cell_reductions import add_to_cells
 from spar.kernel.context import Context
 from spar.kernel.expressions import evaluate
-from spar.kernel.flow import Unsupported, options_of
+from spar.kernel.flow import Unsupported
 from spar.kernel.host import Place
 from spar.kernel.ir import FALSE, I64, TRUE, U64, Value, const
-from spar.kernel.outcomes import ArrayTarget, Choice, Kept, Part, Target, Within
+from spar.kernel.outcomes import ArrayTarget, Part, Target
 from spar.kernel.values import (
+    NONE,
     UNBOUND,
     Complex,
     Host,
     Known,
     Number,
-    Range,
-    Static,
     Tuple,
-    Union,
     View,
     is_number_kind,
     leaves,
+    options_of,
     skeleton,
 )
 from spar.updates import Update
@@ -45,56 +44,61 @@ _ADDS_LOOSELY = {int, float, complex, np.int64, np.float32, np.float64, np.compl
 
 
 class Reductions:
-    def __init__(self, cx: Context, order: Value) -> None:
-        self.cx, self.order = cx, order
+    def __init__(self, cx: Context) -> None:
+        self.cx = cx
         self.targets: dict[tuple[Place, ...], Target] = {}
         self.array_targets: dict[ir.Buffer, ArrayTarget] = {}
         self._parts: dict[Hashable, Part] = {}
 
     def add(self, update: Update) -> bool:
-        """Compiles an update. False if its target is the iteration's own, and needs no reduction."""
-        cx, target = self.cx, update.target
+        """Compiles an update. False if it is better run as the ordinary assignment that it is."""
+        cx, node = self.cx, update.target
         cx.effects += 1
-        if isinstance(target, ast.Subscript):
-            statements.with_cells(cx, target, partial(add_to_cells, cx, update))
+        undo = cx.flow.checkpoint()
+        parts = node.elts if isinstance(node, ast.Tuple) else [node]
+        targets = [self._locate(part) for part in parts]
+        if isinstance(targets[0], View) and cx.host.has_source(targets[0].buffer):
+            add_to_cells(cx, update, targets[0])
             return True
-        if isinstance(target, ast.Name) and cx.frame.variable(target.id):
-            if not isinstance(own := evaluate(cx, target), View):
-                return False
-            add_to_cells(cx, update, own)
-            return True
-        place = self._place(target)
-        path = cx.host.peek(place)
-        if path is None:
-            cx.fail(f"`{ast.unparse(target)}` has no value before the loop")
-        if cx.host.fix(f"type({path})") in (np.ndarray, np.memmap):
-            whole = cx.host.read(path, ast.unparse(target))
-            assert isinstance(whole, View)
-            add_to_cells(cx, update, whole)
-            return True
+        places = tuple(each for each in targets if isinstance(each, Place))
+        if len(places) < len(parts):
+            undo()
+            return False
         for operand in update.operands:
             stores, value = cx.stores, evaluate(cx, operand)
             if update.operator in ("and", "or") and stores != cx.stores:
                 raise Unsupported(f"the operand of `{update.operator}` may write to an array")
-            cx.flow.dispatch(partial(self._add_to_scalar, update, place, type(cx.host.sample(path))), value)
+            cx.flow.dispatch(partial(self._add_to_scalar, update, places), value)
         return True
 
-    def _place(self, target: ast.expr) -> Place:
-        cx = self.cx
-        if isinstance(target, ast.Name):
-            return cx.host.place(cx.frame.function, cx.frame.mangled(target.id))
-        if not (isinstance(target, ast.Attribute) and isinstance(owner := evaluate(cx, target.value), Host)):
-            raise Unsupported(f"`{ast.unparse(target)}` cannot be the target of a reduction")
-        place = operators.field(cx, owner, cx.frame.mangled(target.attr))
-        if not place.in_dict and type(cx.host.sample(owner.path)).__setattr__ not in _PLAIN_SETTERS:
-            raise Unsupported(f"assigning `{ast.unparse(target)}` runs its class's `__setattr__`")
-        return place
+    def _locate(self, node: ast.expr) -> Place | Known:
+        """A variable of the host that holds no array, or else the cells or the value that it names."""
+        cx, host, place = self.cx, self.cx.host, None
+        if isinstance(node, ast.Name):
+            if cx.frame.variable(node.id):
+                return evaluate(cx, node)
+            place = host.place(cx.frame.function, cx.frame.mangled(node.id))
+        elif isinstance(node, ast.Subscript):
+            whole, key = evaluate(cx, node.value), evaluate(cx, node.slice)
+            if isinstance(whole, View):
+                return arrays.with_selected(cx, whole, key, lambda cells: cells)
+            place = operators.dict_place(cx, whole, key)
+        elif isinstance(node, ast.Attribute) and isinstance(owner := evaluate(cx, node.value), Host):
+            place = attributes.place_of(cx, owner, cx.frame.mangled(node.attr))
+            if not place.in_dict and cx.type_of(owner).__setattr__ not in _PLAIN_SETTERS:
+                raise Unsupported(f"assigning `{ast.unparse(node)}` runs its class's `__setattr__`")
+        if place is None:
+            return NONE
+        path = host.peek(place) or cx.fail(f"`{ast.unparse(node)}` has no value before the loop")
+        return host.read(path, ast.unparse(node)) if host.ask(f"hasattr({path}, '__dlpack__')") else place
 
     def _target(self, places: tuple[Place, ...], operator: str, target_first: bool = True) -> Target:
-        holders = tuple((self.cx.host.keep(place.holder), place.key, place.in_dict) for place in places)
-        made = Target(holders, operator, target_first, self.cx.deferred(), [])
-        known = self.targets.setdefault(places, made)
-        if known[:4] != made[:4]:
+        cx = self.cx
+        known = self.targets.get(places)
+        if known is None:
+            holders = tuple((cx.finder(place.holder), place.key, place.in_dict) for place in places)
+            known = self.targets[places] = Target(holders, operator, target_first, cx.deferred(), [])
+        if known[1:4] != (operator, target_first, cx.deferred()):
             raise Unsupported(f"`{places[0].key}` is reduced in two different ways")
         return known
 
@@ -116,11 +120,12 @@ class Reductions:
             target.parts.append(self._parts[key])
         self.cx.ir.emit(ir.Accumulate(state, [], self._parts[key].reduction))
 
-    def _add_to_scalar(self, update: Update, place: Place, kind: type, value: Known) -> None:
-        cx, operator = self.cx, update.operator
+    def _add_to_scalar(self, update: Update, places: tuple[Place, ...], value: Known) -> None:
+        cx, operator, place = self.cx, update.operator, places[0]
         if operator not in joins.OPS_OF:
-            self._pick(self._target((place,), operator, update.target_first), value)
+            self._pick(self._target(places, operator, update.target_first), value)
             return
+        kind = cx.host.fix(f"type({cx.host.peek(place)})")
         if not (numbers.is_numeric(value) and is_number_kind(kind)):
             raise Unsupported(f"`{operator}` reduces numbers only, and `{place.key}` is a {kind.__name__}")
         target = self._target((place,), operator.replace("-", "+"))
@@ -134,7 +139,10 @@ class Reductions:
         join: joins.Join = partial(joins.slot_by_slot, op)
         if total.kind is int and op == "add":
             form, join, identity = "wide", joins.wide_sum, [const(U64, 0), const(I64, 0)]
-            state = [cx.ir.cast(state[0], U64), cx.ir.shr(state[0], 63)]
+            state = [
+                cx.ir.cast(state[0], U64),
+                cx.ir.shr(state[0], 63) if state[0].type == I64 else const(I64, 0),
+            ]
         elif total.kind is int and op == "mul":
             form, join, identity, state = "checked", joins.checked_product, [*identity, TRUE], [*state, TRUE]
         elif isinstance(total, Complex) and op == "mul":
@@ -161,39 +169,21 @@ class Reductions:
         self._keep(target, value, keys, present)
 
     def _keep(self, target: Target, value: Known, keys: list[Value], present: Value) -> None:
-        payload = leaves(example := self._returnable(value))
-        state = [present, self.order, *payload, *(keys if target.operator in ("and", "or") else ())]
+        payload = leaves(example := arena.lasting(self.cx, value))
+        state = [present, self.cx.given.order, *payload, *(keys if target.operator in ("and", "or") else ())]
         identity = [const(each.type, 0) for each in state]
         self._accumulate(target, "picked", example, identity, partial(joins.best, target, len(keys)), state)
-
-    def _returnable(self, value: Known) -> Known:
-        """The value as the host will rebuild it. What stays there is named by its index."""
-        host = self.cx.host
-        match value:
-            case Tuple(items):
-                return replace(value, items=tuple(map(self._returnable, items)))
-            case Union(options=options):
-                tags = tuple(self.cx.flow.holds(value, option) for option in options)
-                return Choice(tags, tuple(map(self._returnable, options)))
-            case Host(path):
-                return Kept(host.keep(path))
-            case View():
-                return Within(host.keep(host.source_of(value.buffer)), value)
-            case Number() | Complex() | Static() | Range():
-                return value
-        kind = self.cx.type_of(value).__name__
-        raise Unsupported(f"a {kind} made in the loop would outlive it; put the loop in a function")
 
     def export(self, places: dict[str, Place], is_last: Value | None) -> None:
         """Notes the variables at the end of an iteration. One that is always set matters only in the last."""
         cx, flow = self.cx, self.cx.flow
-        values = {name: flow.variables.get(cx.frame.variable(name), UNBOUND) for name in sorted(places)}
+        values = {name: flow.variables.get((cx.frame, name), UNBOUND) for name in sorted(places)}
         always = [name for name, value in values.items() if is_last and UNBOUND not in options_of(value)]
 
         def keep(names: list[str], *options: Known) -> None:
             if UNBOUND not in options:
                 target = self._target(tuple(places[name] for name in names), "=", target_first=False)
-                self._keep(target, Tuple(options), [], TRUE)
+                self._keep(target, Tuple(options) if names[1:] else options[0], [], TRUE)
 
         if always and is_last:
             flow.when(is_last, lambda: keep(always, *[values[name] for name in always]), lambda: None)

@@ -4,25 +4,39 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable
+from dataclasses import replace
 from functools import reduce
 
-from spar.kernel import ir, numbers
+import numpy as np
+
+from spar.kernel import arena, formats, integers, ir, numbers
 from spar.kernel.context import Context
-from spar.kernel.flow import Label, Unsupported
+from spar.kernel.flow import Label, Unsupported, Variable
 from spar.kernel.ir import I64, Const, Value, const
 from spar.kernel.values import (
     NONE,
     Complex,
+    Container,
     Elementwise,
+    Generator,
+    Host,
     Iterator,
     Known,
     Number,
+    Object,
+    Owner,
+    Packing,
     Range,
+    Records,
+    Slice,
+    Static,
     Tuple,
     View,
     is_complex_kind,
     leaf_type,
+    leaves,
     literal,
+    parts_of,
 )
 
 ZERO: Value = const(I64, 0)
@@ -37,10 +51,10 @@ def make_range(cx: Context, *args: Known) -> Range:
         cx.fail("range takes one to three arguments")
     start, stop, step = (ZERO, *bounds, ONE) if len(bounds) == 1 else (*bounds, ONE)[:3]
     cx.guard(b.ne(step, 0), "the step of a range is zero")
-    count = numbers.exact(cx, "sub", stop, start)
+    count = integers.exact(cx, "sub", stop, start)
     if step is not ONE:
-        backwards = numbers.exact(cx, "sub", ZERO, count)
-        count = numbers.exact(cx, "sub", ZERO, b.floordiv(backwards, step))
+        backwards = integers.exact(cx, "sub", ZERO, count)
+        count = integers.exact(cx, "sub", ZERO, b.floordiv(backwards, step))
     return Range(start, count, step, stop)
 
 
@@ -49,10 +63,14 @@ def count_of(cx: Context, sequence: Known) -> Value:
     match sequence:
         case Range(count=count) | View(shape=(count, *_)) | Elementwise(shape=(count, *_)):
             return count
+        case Records(shape=(count, *_)):
+            return count
         case Tuple(items):
             return const(I64, len(items))
+        case Container():
+            return sequence.count(cx)
         case Iterator(function, sources) if function is itertools.product:
-            return reduce(lambda a, b: numbers.exact(cx, "mul", a, b), [length(cx, s) for s in sources], ONE)
+            return reduce(lambda a, b: integers.exact(cx, "mul", a, b), [length(cx, s) for s in sources], ONE)
         case Iterator(function, sources):
             counts = [count_of(cx, source) for source in (sources if function is zip else sources[:1])]
             return reduce(cx.ir.minimum, counts) if counts else ZERO
@@ -63,7 +81,7 @@ def count_of(cx: Context, sequence: Known) -> Value:
 
 def length(cx: Context, sequence: Known) -> Value:
     count = count_of(cx, sequence)
-    return count if isinstance(sequence, View | Elementwise) else cx.ir.maximum(0, count)
+    return count if isinstance(sequence, View | Elementwise | Container) else cx.ir.maximum(0, count)
 
 
 def item(cx: Context, sequence: Known, index: Value) -> Known:
@@ -84,6 +102,10 @@ def item(cx: Context, sequence: Known, index: Value) -> Known:
             return chosen
         case View():
             return element_or_view(cx, fix_axis(cx, sequence, 0, index))
+        case Container():
+            return sequence.item(cx, index)
+        case Records(path, chosen_so_far, shape):
+            return Records(path, (*chosen_so_far, index), shape[1:])
         case Elementwise():
             return _computed_item(cx, sequence, index)
         case Iterator(function, sources) if function is enumerate:
@@ -130,27 +152,83 @@ def move_origin(cx: Context, view: View, axis: int, by: Value) -> tuple[Value, .
 
 
 def fix_axis(cx: Context, view: View, axis: int, index: Value) -> View:
-    axes, steps, shape = (each[:axis] + each[axis + 1 :] for each in (view.axes, view.steps, view.shape))
-    origin = move_origin(cx, view, axis, index)
-    return View(view.buffer, origin, axes, steps, shape, view.kind, view.containers[1:])  # type: ignore[arg-type]
+    return replace(
+        view,
+        origin=move_origin(cx, view, axis, index),
+        axes=view.axes[:axis] + view.axes[axis + 1 :],
+        steps=view.steps[:axis] + view.steps[axis + 1 :],
+        shape=view.shape[:axis] + view.shape[axis + 1 :],
+        containers=view.containers[1:],
+    )
 
 
-def cells(view: View) -> list[list[Value]]:
+def packed_view(
+    cx: Context,
+    buffer: ir.Buffer,
+    path: tuple[Value, ...],
+    start: Value,
+    shape: tuple[Value, ...],
+    kind: type,
+) -> View:
+    axes = tuple(range(len(shape)))
+    return View(
+        buffer, (ZERO,) * len(axes), axes, (1,) * len(axes), shape, kind, (), Packing(path, start, shape)
+    )
+
+
+def cells(cx: Context, view: View) -> list[list[Value]]:
     """The buffer's indices of a single element: two of them if it is complex."""
-    halves = [[ZERO], [ONE]] if is_complex_kind(view.kind) else [[]]
-    return [[*view.origin, *half] for half in halves]
+    b, halves = cx.ir, [ZERO, ONE] if is_complex_kind(view.kind) else []
+    if view.packing is None:
+        return [[*view.origin, half] for half in halves] or [list(view.origin)]
+    flat = ZERO
+    for index, size in zip(view.origin, view.packing.shape, strict=True):
+        flat = b.exact_add(b.exact_mul(flat, size), index)
+    start = (
+        view.packing.start if view.buffer is ir.ARENA or not halves else b.exact_mul(view.packing.start, 2)
+    )
+    flat = b.exact_add(start, b.exact_mul(flat, len(halves) or 1))
+    return [[*view.packing.path, b.exact_add(flat, half)] for half in halves or [ZERO]]
 
 
 def element_or_view(cx: Context, view: View) -> Known:
     if view.shape:
         return view
-    parts = []
-    for index in cells(view):
-        parts.append(Value(view.buffer.type))
-        cx.ir.emit(ir.Load(index, parts[-1:], view.buffer))
-    if len(parts) == 2:
-        return Complex(parts[0], parts[1], view.kind)
-    return Number(cx.ir.cast(parts[0], leaf_type(view.kind)), view.kind)
+    parts, type = [], ir.U64 if view.buffer.type == ir.U64 and view.kind is int else leaf_type(view.kind)
+    for index in cells(cx, view):
+        if view.buffer is ir.ARENA:
+            parts.append(arena.load(cx, index[0], type))
+            continue
+        cx.ir.emit(ir.Load(index, [raw := Value(view.buffer.type)], view.buffer))
+        parts.append(formats.decode(cx.ir, raw, view.encoding) if view.encoding else cx.ir.cast(raw, type))
+    return Complex(parts[0], parts[1], view.kind) if parts[1:] else Number(parts[0], view.kind)
+
+
+def slice_bounds(cx: Context, key: Slice, size: Value) -> tuple[Value, int, Value]:
+    """A slice's first index, its step and its length."""
+    b, given = cx.ir, 1 if key.step is NONE else cx.constant(key.step)
+    if not isinstance(given, int | np.integer) or not 0 < abs(step := int(given)) < 2**31:
+        raise Unsupported("the step of a slice must be a constant")
+    low, high = (ZERO, size) if step > 0 else (const(I64, -1), b.exact_sub(size, 1))
+
+    def clamped(bound: Known, default: Value) -> Value:
+        def one(option: Known) -> Known:
+            if option is NONE:
+                return Number(default, int)
+            index = numbers.as_index(cx, option)
+            from_end = b.maximum(low, b.exact_add(index, size))
+            return Number(b.select(b.lt(index, 0), from_end, b.minimum(index, high)), int)
+
+        return leaves(cx.flow.dispatch(one, bound))[0]
+
+    start, stop = clamped(key.start, low if step > 0 else high), clamped(key.stop, high if step > 0 else low)
+    distance = b.maximum(0, b.exact_sub(stop, start) if step > 0 else b.exact_sub(start, stop))
+    return start, step, b.floordiv(b.exact_add(distance, abs(step) - 1), abs(step))
+
+
+def slice_indices(cx: Context, key: Slice, size: Value) -> Range:
+    start, step, count = slice_bounds(cx, key, size)
+    return Range(start, count, const(I64, step))
 
 
 def unpack(cx: Context, sequence: Known, count: int | None = None) -> list[Known]:
@@ -165,11 +243,18 @@ def unpack(cx: Context, sequence: Known, count: int | None = None) -> list[Known
     def at(n: int) -> Known:
         return cx.flow.dispatch(lambda option: _item_if_any(cx, option, n), sequence)
 
+    sequence = cx.flow.dispatch(
+        lambda option: cx.call(Static(tuple), option) if _is_lazy(option) else option, sequence
+    )
     total = cx.flow.dispatch(checked_count, sequence)
     assert isinstance(total, Number)
     if not isinstance(total.value, Const) or total.value.value > 256:
         raise Unsupported("only a short sequence of constant length can be unpacked")
     return [at(n) for n in range(total.value.value)]
+
+
+def _is_lazy(value: Known) -> bool:
+    return isinstance(value, Generator | Object | Host)
 
 
 def _item_if_any(cx: Context, sequence: Known, n: int) -> Known:
@@ -192,26 +277,33 @@ def unroll(cx: Context, count: int, body: Callable[[Value], object]) -> None:
         cx.copies = copies
 
 
+def may_grow(sequence: Known) -> bool:
+    return any(isinstance(part, Container) and part.may_grow for part in parts_of(sequence))
+
+
 def repeat(
     cx: Context,
-    count: Value,
+    count: Callable[[], Value],
     body: Callable[[Value], object],
-    loop: Callable[[object, Callable[[], None]], None],
+    loop: Callable[[Variable, Callable[[], None]], None],
 ) -> None:
     """Compiles `body` for each index below `count`. `loop` makes a loop that carries the given counter."""
-    if unrolls(cx, count):
-        assert isinstance(count, Const)
-        unroll(cx, count.value, body)
+    if isinstance(first := count(), Const) and unrolls(cx, first):
+        unroll(cx, first.value, body)
         return
-    counter, flow = object(), cx.flow
+    counter, flow = (Owner(), "index"), cx.flow
 
     def iteration(done: Label) -> None:
         index = flow.variables[counter]
         assert isinstance(index, Number)
-        flow.leave_if(cx.ir.le(count, index.value), done)
+        flow.leave_if(cx.ir.le(count(), index.value), done)
         body(index.value)
         flow.variables[counter] = Number(cx.ir.exact_add(index.value, 1), int)
 
     flow.variables[counter] = literal(0)
     flow.block(lambda done: loop(counter, lambda: iteration(done)))
     del flow.variables[counter]
+
+
+def for_each(cx: Context, count: Value, body: Callable[[Value], object]) -> None:
+    repeat(cx, lambda: count, body, lambda counter, once: cx.flow.loop(once, [counter]))

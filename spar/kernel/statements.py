@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from functools import partial
 
 from spar import markers
-from spar.kernel import arrays, frames, ir, operators, sequences
+from spar.kernel import attributes, frames, ir, operators, sequences
 from spar.kernel.context import Context
 from spar.kernel.expressions import (
     OPERATORS,
     bind_name,
     evaluate,
+    evaluate_to_read,
     leave_unless,
     make_closure,
     not_compiled,
 )
-from spar.kernel.flow import Label, Unsupported
-from spar.kernel.values import NONE, UNBOUND, Array, Host, Known, Tuple, View
+from spar.kernel.flow import Label, Unsupported, Variable
+from spar.kernel.values import NONE, UNBOUND, Generator, Host, Known, Slice, Static, Tuple, literal
 from spar.updates import read_update
 
 MAX_STATEMENTS = 200_000  # of IR, after inlining and unrolling
@@ -49,7 +50,7 @@ def _run(cx: Context, node: ast.stmt) -> None:
         case ast.If(test, body, orelse):
             flow.branch(partial(leave_unless, cx, test), lambda: run(cx, body), lambda: run(cx, orelse))
         case ast.For():
-            flow.dispatch(partial(run_for, cx, node), evaluate(cx, node.iter))
+            run_for(cx, node, evaluate_to_read(cx, node.iter))
         case ast.While():
             flow.block(partial(_while, cx, node))
         case ast.Break() | ast.Continue():
@@ -63,6 +64,8 @@ def _run(cx: Context, node: ast.stmt) -> None:
                 cx.guard(operators.truth(cx, evaluate(cx, test)), "an assertion fails")
         case ast.Raise():
             cx.fail("an exception is raised")
+        case ast.Try():
+            _try(cx, node)
         case ast.With():
             _with(cx, node)
         case ast.FunctionDef(name, decorator_list=[]):
@@ -83,45 +86,60 @@ def assign(cx: Context, target: ast.expr, value: Known) -> None:
     match target:
         case ast.Name(name):
             bind_name(cx, name, value)
-        case ast.Tuple(parts) | ast.List(parts) if not any(isinstance(part, ast.Starred) for part in parts):
-            for part, item in zip(parts, sequences.unpack(cx, value, len(parts)), strict=True):
-                assign(cx, part, item)
-        case ast.Subscript():
-            with_cells(cx, target, lambda cells: cx.flow.dispatch(partial(arrays.assign, cx, cells), value))
+        case ast.Tuple(parts) | ast.List(parts):
+            for part, item in zip(parts, _unpacked(cx, parts, value), strict=True):
+                assign(cx, part.value if isinstance(part, ast.Starred) else part, item)
         case _:
-            raise Unsupported(f"`{ast.unparse(target)}` cannot be assigned in compiled code")
+            _place(cx, target)[1](value)
 
 
-def with_cells(cx: Context, target: ast.Subscript, use: Callable[[View], Known | None]) -> None:
-    """Hands `use` the part of an array that a subscript names."""
+def _unpacked(cx: Context, targets: list[ast.expr], value: Known) -> list[Known]:
+    star = next((n for n, target in enumerate(targets) if isinstance(target, ast.Starred)), None)
+    if star is None:
+        return [cx.named(item) for item in sequences.unpack(cx, value, len(targets))]
+    items, after = cx.call(Static(list), value), len(targets) - star - 1
+    middle = Slice(literal(star), literal(-after) if after else NONE, NONE)
+    enough = operators.binary(cx, "ge", cx.call(Static(len), items), literal(star + after))
+    cx.guard(operators.truth(cx, enough), "too few values to unpack")
+    keys = [*map(literal, range(star)), middle, *map(literal, range(-after, 0))]
+    return [cx.flow.dispatch(partial(operators.get_item, cx), items, key) for key in keys]
 
-    def select(array: Known, key: Known) -> Known:
-        if not isinstance(array, View):
-            raise Unsupported(f"`{ast.unparse(target.value)}` is not an array from outside the loop")
-        return arrays.with_selected(cx, array, key, use)
 
-    cx.flow.dispatch(select, evaluate(cx, target.value), evaluate(cx, target.slice))
+def _place(cx: Context, target: ast.expr) -> tuple[Callable[[], Known], Callable[[Known], object]]:
+    """How to read and how to write a target, whose own operands are evaluated once."""
+    dispatch = cx.flow.dispatch
+    if isinstance(target, ast.Subscript):
+        operands = evaluate(cx, target.value), evaluate(cx, target.slice)
+        return (
+            lambda: dispatch(partial(operators.get_item, cx), *operands),
+            lambda value: dispatch(lambda t, k: operators.set_item(cx, t, k, value), *operands, is_long=True),
+        )
+    if isinstance(target, ast.Attribute):
+        owner, name = evaluate(cx, target.value), cx.frame.mangled(target.attr)
+        return (
+            lambda: dispatch(lambda each: attributes.get(cx, each, name), owner),
+            lambda value: dispatch(lambda each: attributes.set(cx, each, name, value), owner, is_long=True),
+        )
+    return lambda: evaluate(cx, target), lambda value: assign(cx, target, value)
 
 
 def _update(cx: Context, target: ast.expr, operator: str, operand: ast.expr) -> None:
-    def in_place(cells: View) -> None:
-        result = operators.binary(cx, operator, sequences.element_or_view(cx, cells), evaluate(cx, operand))
+    read, write = _place(cx, target)
+    current = read()
+    value, cx.frame.at = evaluate(cx, operand), operand
+    result = cx.flow.dispatch(partial(operators.in_place, cx, operator), current, value)
+    if result is not current:  # which it is for an array or a list, changed in place
+        write(result)
 
-        def write(option: Known) -> None:
-            if cells.shape and isinstance(option, Array):
-                arrays.require_in_place(cx, cells, arrays.element_kind(cx, option))
-            arrays.assign(cx, cells, option)
 
-        cx.flow.dispatch(write, result)
-
-    if isinstance(target, ast.Subscript):
-        with_cells(cx, target, in_place)
-    elif isinstance(current := evaluate(cx, target), View):
-        in_place(current)
-    elif any(isinstance(option, Array) for option in getattr(current, "options", (current,))):
-        raise Unsupported(f"`{ast.unparse(target)}` is an array made in the loop, and cannot be changed")
-    else:
-        assign(cx, target, operators.binary(cx, operator, current, evaluate(cx, operand)))
+def _try(cx: Context, node: ast.Try) -> None:
+    """Whatever raises hands the iteration to the interpreter, so no handler is ever needed here."""
+    jumps = (ast.Break, ast.Continue, ast.Return, ast.Yield)
+    if node.finalbody and any(
+        isinstance(each, jumps) for each in frames.own_nodes([*node.body, *node.orelse])
+    ):
+        raise Unsupported("a jump out of a `try` with a `finally` is not compiled")
+    run(cx, [*node.body, *node.orelse, *node.finalbody])
 
 
 def _with(cx: Context, node: ast.With) -> None:
@@ -137,31 +155,30 @@ def _with(cx: Context, node: ast.With) -> None:
         update = read_update(statement) if markers.reduce in found else None
         cx.move_to(statement)
         if not (update and cx.reductions.add(update)):
+            if update and cx.deferring:
+                raise Unsupported(
+                    f"`{ast.unparse(update.target)}` outlives the item, and is not a number or an array"
+                )
             run(cx, [statement])
 
 
 def _carrying_loop(
-    cx: Context, node: ast.For | ast.While, counter: Hashable, iteration: Callable[[], None]
+    cx: Context, node: ast.For | ast.While, counter: Variable | None, iteration: Callable[[], None]
 ) -> None:
     """A loop that carries only the variables that are read in a later iteration, or after it."""
     frame = cx.frame
-    assigned, early = frames.bound([node]), frames.read_early(node)
-    wanted = early | frames.read([frame.node], besides=node) | frames.read(node.orelse)
+    assigned = frames.bound([node]) & frame.locals
+    wanted = frames.read_early(node) | frames.read([frame.node], besides=node) | frames.read(node.orelse)
     wanted |= frame.exported | frame.captured
-    carried = [v for name in sorted(assigned & wanted) if (v := frame.variable(name))]
-    carried += [v for v in (counter, *cx.rebound) if v and v not in carried]
-    peel = [v for name in sorted(assigned & early) if (v := frame.variable(name))]
-    dropped = [frame.variable(name) for name in assigned - wanted]
+    carried = [*([counter] if counter else []), *((frame, name) for name in sorted(assigned & wanted))]
 
     def once() -> None:
         cx.epoch += 1
         cx.effects += 1
-        for variable in dropped:
-            if variable not in carried:
-                cx.flow.variables.pop(variable, None)
         iteration()
 
-    cx.flow.loop(carried, once, peel if sum(len(f.loops) for f in cx.frames) < MAX_PEELING_DEPTH else [])
+    peels = sum(len(each.loops) for each in cx.frames) < MAX_PEELING_DEPTH
+    cx.flow.loop(once, carried, [(frame, name) for name in assigned - wanted], peels)
 
 
 def _body(cx: Context, body: list[ast.stmt], broken: Label) -> None:
@@ -172,17 +189,28 @@ def _body(cx: Context, body: list[ast.stmt], broken: Label) -> None:
     cx.flow.block(until_continue)
 
 
-def run_for(cx: Context, node: ast.For, sequence: Known) -> None:
+def run_for(cx: Context, node: ast.For, source: Known) -> None:
+    cx.flow.dispatch(partial(_for, cx, node), cx.call(Static(iter), source), is_long=True)
+
+
+def _for(cx: Context, node: ast.For, sequence: Known) -> None:
     def whole(broken: Label) -> None:
-        def step(index: ir.Value) -> None:
-            cx.move_to(node)
-            assign(cx, node.target, sequences.item(cx, sequence, index))
+        def use(item: Known) -> None:
+            assign(cx, node.target, item)
             _body(cx, node.body, broken)
 
-        if isinstance(sequence, Tuple) and len(sequence.items) * cx.copies <= sequences.MAX_COPIES:
+        def step(index: ir.Value) -> None:
+            cx.move_to(node)
+            use(sequences.item(cx, sequence, index))
+
+        if isinstance(sequence, Generator):
+            cx.consume(sequence, use)
+        elif isinstance(sequence, Tuple) and len(sequence.items) * cx.copies <= sequences.MAX_COPIES:
             sequences.unroll(cx, len(sequence.items), step)
         else:
-            sequences.repeat(cx, sequences.count_of(cx, sequence), step, partial(_carrying_loop, cx, node))
+            first, grows = sequences.count_of(cx, sequence), sequences.may_grow(sequence)
+            count = partial(sequences.count_of, cx, sequence) if grows else lambda: first
+            sequences.repeat(cx, count, step, partial(_carrying_loop, cx, node))
         run(cx, node.orelse)
 
     cx.flow.block(whole)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Hashable
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -12,9 +13,19 @@ import numpy as np
 from spar.kernel import ir
 
 if TYPE_CHECKING:
+    from spar.kernel.context import Context
     from spar.kernel.frames import Frame
 
 PYTHON_KINDS = (bool, int, float, complex)
+IDENTITY, ALIVE = "#identity", "#alive"  # fields that no program can name
+single_precision = ContextVar("single_precision", default=False)  # of Python's floats
+
+
+class Owner:
+    """Whose variables are: a call, an object, a loop's counter. One that is older than a loop outlives it."""
+
+    def __init__(self) -> None:
+        self.serial = next(ir.serials)
 
 
 class Known:
@@ -35,9 +46,113 @@ class Complex(Known):
 
 
 @dataclass(eq=False)
-class Tuple(Known):
+class Composite(Known):
+    """A fixed number of values."""
+
     items: tuple[Known, ...]
     kind: type = tuple
+
+
+class Tuple(Composite):
+    pass
+
+
+@dataclass(eq=False)
+class Keywords(Composite):
+    """`**kwargs`, which can be passed on."""
+
+    names: tuple[str, ...] = ()
+
+
+class Object(Known):
+    """An instance of a user's class, other than one that is reached by a plain path on the host."""
+
+    kind: type
+
+    def field(self, cx: Context, name: str) -> Known:
+        """`UNBOUND` where it is not set."""
+        raise NotImplementedError
+
+    def set_field(self, cx: Context, name: str, value: Known) -> None:
+        raise NotImplementedError
+
+    def has_own(self, cx: Context, name: str) -> bool:
+        return self.field(cx, name) is not UNBOUND
+
+    def identity(self, cx: Context) -> ir.Value:
+        raise NotImplementedError
+
+
+@dataclass(eq=False)
+class Instance(Composite, Object):
+    """An object made in the loop that never changes."""
+
+    names: tuple[str, ...] = ()
+
+    def field(self, cx: Context, name: str) -> Known:
+        return self.items[self.names.index(name)] if name in self.names else UNBOUND
+
+    def set_field(self, cx: Context, name: str, value: Known) -> None:
+        cx.lessons.learn(("mutable", self.kind))
+
+    def identity(self, cx: Context) -> ir.Value:
+        cx.require_identities()
+        return leaves(self.field(cx, IDENTITY))[0]
+
+
+@dataclass(eq=False)
+class Ref(Object):
+    """An object made in the loop whose fields are variables."""
+
+    owner: Owner
+    kind: type
+
+    def _variables(self, cx: Context) -> dict[Any, Known]:
+        if (self.owner, ALIVE) not in cx.flow.variables:  # `__init__` has let it out
+            cx.lessons.learn(("mutable", self.kind))
+        return cx.flow.variables
+
+    def field(self, cx: Context, name: str) -> Known:
+        return self._variables(cx).get((self.owner, name), UNBOUND)
+
+    def set_field(self, cx: Context, name: str, value: Known) -> None:
+        self._variables(cx)[self.owner, name] = value
+
+
+class Container(Known):
+    """A list in the arena or on the host. Indices are known to be in range."""
+
+    kind: type
+
+    @property
+    def may_grow(self) -> bool:
+        return False
+
+    def count(self, cx: Context) -> ir.Value:
+        raise NotImplementedError
+
+    def item(self, cx: Context, index: ir.Value) -> Known:
+        raise NotImplementedError
+
+    def set_item(self, cx: Context, index: ir.Value, value: Known) -> None:
+        raise NotImplementedError
+
+    def sliced(self, cx: Context, key: Slice) -> Known:
+        raise NotImplementedError
+
+    def resize(self, cx: Context, count: ir.Value) -> None:
+        raise NotImplementedError
+
+    def identity(self, cx: Context) -> ir.Value:
+        raise NotImplementedError
+
+
+@dataclass(eq=False)
+class Generator(Known):
+    """A call of a generator function, which is inlined where it is looped over."""
+
+    frame: Frame
+    args: tuple[tuple[str, Known], ...]
 
 
 @dataclass(eq=False)
@@ -93,6 +208,15 @@ class Iterator(Known):
 
 
 @dataclass(eq=False)
+class Packing(Known):
+    """An array that lies in a one-dimensional buffer, row after row."""
+
+    path: tuple[ir.Value, ...]
+    start: ir.Value
+    shape: tuple[ir.Value, ...]
+
+
+@dataclass(eq=False)
 class View(Known):
     """Part of a buffer. Axis k moves along the buffer's axis `axes[k]`, by `steps[k]`."""
 
@@ -103,6 +227,17 @@ class View(Known):
     shape: tuple[ir.Value, ...]
     kind: type  # of an element
     containers: tuple[type, ...] = ()  # for nested lists and tuples, the type at each level
+    packing: Packing | None = None
+    encoding: ir.Type | None = None  # the dtype, if the buffer only holds its bytes
+
+
+@dataclass(eq=False)
+class Records(Known):
+    """A structured array of the host, with its first indices chosen."""
+
+    path: str
+    index: tuple[ir.Value, ...]
+    shape: tuple[ir.Value, ...]
 
 
 @dataclass(eq=False)
@@ -132,7 +267,12 @@ UNBOUND = Static(type("Unbound", (), {})())
 def leaf_type(kind: type) -> ir.Type:
     """How a number, or one half of a complex number, is held."""
     dtype: ir.Type = np.dtype(kind)
+    if kind is np.float16 or (kind in (float, complex) and single_precision.get()):
+        return ir.F32
     return np.dtype(f"f{dtype.itemsize // 2}") if dtype.kind == "c" else dtype
+
+
+_NUMPY_FLOATS = (np.float16, np.float32, np.float64, np.complex64, np.complex128)
 
 
 def is_number_kind(kind: type) -> bool:
@@ -140,7 +280,7 @@ def is_number_kind(kind: type) -> bool:
         return True
     if kind.__module__ != "numpy" or not issubclass(kind, np.generic):
         return False
-    return np.dtype(kind).kind in "biu" or kind in (np.float32, np.float64, np.complex64, np.complex128)
+    return np.dtype(kind).kind in "biu" or kind in _NUMPY_FLOATS
 
 
 def is_complex_kind(kind: type) -> bool:
@@ -153,8 +293,10 @@ def literal(obj: Any) -> Known:
         return Tuple(tuple(map(literal, obj)))
     if obj is None:
         return NONE
-    if not is_number_kind(kind) or (kind is int and not -(2**63) <= obj < 2**63):
+    if not is_number_kind(kind) or (kind is int and not -(2**63) <= obj < 2**64):
         return Static(obj)
+    if kind is int and obj >= 2**63:
+        return Number(ir.const(ir.U64, obj), int)
     if is_complex_kind(kind):
         return Complex(ir.const(leaf_type(kind), obj.real), ir.const(leaf_type(kind), obj.imag), kind)
     return Number(ir.const(leaf_type(kind), obj), kind)
@@ -180,6 +322,19 @@ def map_leaves(value: Any, change: Callable[[ir.Value], Any]) -> Any:
     if isinstance(value, Known) and not isinstance(value, Static):
         return type(value)(*[map_leaves(part, change) for part in vars(value).values()])
     return value
+
+
+def options_of(value: Known) -> tuple[Known, ...]:
+    return value.options if isinstance(value, Union) else (value,)
+
+
+def parts_of(value: Any) -> list[Known]:
+    """The value, and every value inside it."""
+    if type(value) is tuple:
+        return [part for item in value for part in parts_of(item)]
+    if not isinstance(value, Known):
+        return []
+    return [value] if isinstance(value, Static | Number) else [value, *parts_of(tuple(vars(value).values()))]
 
 
 def leaves(value: Known) -> list[ir.Value]:

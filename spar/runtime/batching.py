@@ -29,6 +29,7 @@ class BatchSize:
         self._code, self._given, self._replicas, self._launches = code, given, replicas, launches
         self._compiling = launches and code not in self._learned
         self._confirmed = False
+        self._enough = self.LARGEST
         self.size = given or self._learned.get(code, 1)
 
     def take(self, waiting: int) -> int:
@@ -38,6 +39,10 @@ class BatchSize:
         return min(
             self.size, -(-waiting // self._replicas)
         )  # these items may be heavy: leave the others some
+
+    def limit(self, enough: int) -> None:
+        """More items than fill the device would only push each other out of the caches."""
+        self._enough = min(self._enough, enough)
 
     def record(self, count: int, seconds: float) -> None:
         if self._given:
@@ -53,6 +58,7 @@ class BatchSize:
             # Time in a launch is mostly fixed cost until batches are large, so it says little about the next.
             hoped = count * self.GROWTH if self._launches and seconds < budget / 2 else fitting
             self.size = min(max(self.size, min(hoped, count * self.GROWTH)), self.LARGEST)
+        self.size, self._enough = min(self.size, self._enough), self.LARGEST
         self._confirmed = True
         if self._launches:
             self._learned[self._code] = self.size

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import sys
 import threading
 import time
 import warnings
@@ -13,9 +14,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from spar import settings
-from spar.devices.base import Array, Device, Failure, Job, Result, Schedule
+from spar.devices.base import Array, Device, Failure, Job, Result, Room, Schedule
 from spar.errors import CompileError, PerformanceWarning
-from spar.kernel import outcomes
+from spar.kernel import ir, outcomes
 from spar.kernel.frontend import Refused
 from spar.kernel.host import Bound
 from spar.runtime import loops, overlap, placement
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
     from spar.runtime.launch import Launch
 
 NO_LIMIT = 2**62
+GROWTH = 4  # of the arena or the depth, each time that one runs out
+SPARE_DEPTH = 60  # short of Python's limit, near which only the interpreter knows if it raises
 IN_ORDER = Schedule(1, 1, in_order=True)
 
 # Every driver call lets go of the GIL. Without turns, a replica would then wait for all the others
@@ -41,13 +44,16 @@ class _Task:
     result: Result | None = None
     excuse = ""  # for interpreting, where that is worth a warning
     stop: int | None = None  # where only the loop's first items are to run
+    most: Room  # that its program can give
+    had_most_room: bool
     saved: Sequence[tuple[Array, Array]] = ()
 
     def __init__(self, launch: Launch, default_device: str, limit: int, memo: dict[int, Any]) -> None:
-        self.launch, self.device = launch, launch.device or default_device
+        self.launch, self.limit, self.device = launch, limit, launch.device or default_device
         items = launch.items
         if settings.parse_device(self.device)[0] != "python" and (type(items) is not range or items):
-            self.form, self.bound = loops.bind(launch.loop, items, limit, memo)
+            self.form, self.bound = loops.bind(launch.loop, items, launch.options, limit, memo)
+            self.excuse = "" if self.form else "the types of the values that it reads keep changing"
 
     def restore(self) -> None:
         for part, saved in self.saved:
@@ -92,14 +98,15 @@ def _start(tasks: list[_Task], independent: bool) -> list[Callable[[], None]] | 
         vouched = _vouched(group, form) if group[0].launch.shared else ()
         proofs = list(form.prove([task.bound for task in group], vouched))
         for task, (proof, item) in zip(group, proofs, strict=True):
-            task.job = Job(task.bound[0], task.bound[1], proof.counts, proof.uses, item)
-        if not independent and overlap.jobs_interfere([task.job for task in group]):
+            task.job = Job(task.bound[0], task.bound[1], proof.counts, proof.uses, item, form.room)
+        if not independent and (
+            form.compiled.effects.write_backs or overlap.jobs_interfere([t.job for t in group])
+        ):
             return None
-        if form.compiled.uses_numpy and not {"ignore", "warn"}.issuperset(np.geterr().values()):
-            for task in group:
-                task.excuse = "`np.errstate` asks for errors that compiled code does not raise"
-            continue
-        device, unvouched = placement.choose(name, form), [n for n in form.written if n not in vouched]
+        device, unvouched = (
+            placement.choose(name, form, group[0].job.arrays),
+            [n for n in form.written if n not in vouched],
+        )
         together: dict[Schedule, tuple[list[_Task], dict[int, Proof]]] = {}
         for task, (proof, _) in zip(group, proofs, strict=True):
             # With no iterations, or a header that raises, the interpreter is as quick as anything.
@@ -108,7 +115,7 @@ def _start(tasks: list[_Task], independent: bool) -> list[Callable[[], None]] | 
                 members.append(task)
                 used[id(proof)] = proof
         for schedule, (members, used) in together.items():
-            own = placement.cpu() if schedule.in_order else device
+            own = placement.cpu() if schedule.in_order or form.needs_one_lane else device
             waits.append(_launch(members, form, [*used.values()], own, schedule))
     return waits
 
@@ -121,20 +128,30 @@ def _vouched(tasks: list[_Task], form: Form) -> tuple[int, ...]:
 
 
 def _schedule(task: _Task, form: Form, proof: Proof, device: Device, written: list[int]) -> Schedule | None:
-    if pair := overlap.overlapping(task.job.arrays, written):
+    job, levels = task.job, proof.levels
+    arrays = [*map(overlap.as_addresses, job.arrays)] if form.on_device else job.arrays
+    if proof.levels_if_distinct:
+        indices = (job.arrays[n][job.uses[n].touched.at(job.item)] for n in proof.index_arrays)
+        levels = proof.levels_if_distinct if all(map(overlap.are_distinct, indices)) else 0
+    if pair := overlap.overlapping(arrays, written):
         first, second = (form.kernel.buffers[n] for n in pair)
         other = "itself" if first is second else f"`{second.name}`"
         reason = f"`{first.name}` shares memory with {other}. Pass a copy."
-        if first.operator or second.operator or form.compiled.copies_rows:
-            task.excuse = reason
-            return None
-    elif proof.obstacle and not proof.levels:
-        name = proof.obstacle.name
-        reason = f"two iterations may use one cell of `{name}`. If none do, add `shared=({name},)`."
+        in_order_would_do = not (first.operator or second.operator or form.compiled.copies_rows)
+    elif levels:
+        task.launch.enough = device.appetite // math.prod(proof.counts) + 1
+        if form.needs_one_lane:
+            return Schedule(levels)
+        if (device, levels) not in proof.schedules:
+            proof.schedules[device, levels] = device.schedule(form.kernel, proof.counts[:levels])
+        return proof.schedules[device, levels]
     else:
-        if device not in proof.schedules:
-            proof.schedules[device] = device.schedule(form.kernel, proof.counts[: proof.levels])
-        return proof.schedules[device]
+        name, in_order_would_do = proof.obstacle.name if proof.obstacle else "", True
+        reason = f"two iterations may use one cell of `{name}`."
+        reason += f" If none do, add `shared=({name},)`." * name.isidentifier()
+    if form.on_device or not in_order_would_do:
+        task.excuse = reason
+        return None
     _warn(task.launch, f"this loop is compiled, but runs in order on one core: {reason}")
     return IN_ORDER
 
@@ -142,17 +159,33 @@ def _schedule(task: _Task, form: Form, proof: Proof, device: Device, written: li
 def _launch(
     tasks: list[_Task], form: Form, proofs: list[Proof], device: Device, schedule: Schedule
 ) -> Callable[[], None]:
-    facts = (
-        proofs[0].facts.intersection(*[each.facts for each in proofs[1:]]) if proofs[1:] else proofs[0].facts
+    first, *others = (proof.facts for proof in proofs)
+    variant = form.variant(device, schedule, first.intersection(*others) if others else first)
+    most = Room(
+        variant.program.most.arena_words,
+        min(variant.program.most.depth, sys.getrecursionlimit() - SPARE_DEPTH),
     )
-    variant = form.variant(device, schedule, facts)
+    may_fail, room = form.may_be_inconclusive or variant.has_guards, Room(*map(min, tasks[0].job.room, most))
+    for task in tasks:
+        task.most, task.had_most_room = most, device.writes_in_place and schedule.lanes == 1
+        if task.job.room != room:
+            task.job = task.job._replace(room=room)
+        if may_fail and form.on_device:  # the kernel writes these itself, as soon as it starts
+            task.saved = _snapshot(task.job, [n for n in form.updated if n in form.on_device])
     began, jobs = time.perf_counter(), [task.job for task in tasks]
     finish = variant.program.start(jobs)
 
     def wait() -> None:
-        if form.may_be_inconclusive or (variant.has_guards and device.writes_in_place):
-            for task in tasks:  # in order, even an array that is only written may overlap one that is read
-                task.saved = _snapshot(task.job, form.overwritten if schedule.in_order else form.updated)
+        if (
+            form.updated or schedule.in_order
+        ):  # in order, an array that is only written may overlap one that is read
+            at_risk = [
+                n
+                for n in (form.overwritten if schedule.in_order else form.updated)
+                if n not in form.on_device
+            ]
+            for task in tasks if form.may_be_inconclusive or (may_fail and device.writes_in_place) else ():
+                task.saved = [*task.saved, *_snapshot(task.job, at_risk)]
         for task, result in zip(tasks, finish(), strict=True):
             task.result = result
         if tasks[0].device == "auto" and not schedule.in_order:
@@ -181,9 +214,10 @@ def _finish(task: _Task) -> None:
             _recover(task, form, result.failure)
             return
         try:
-            if result.states or result.partials:
-                compiled = form.compiled
-                outcomes.apply(compiled.targets, compiled.array_targets, *result[1:], task.bound[2])
+            if result.states or result.partials or form.compiled.effects.write_backs:
+                form.compiled.effects.apply(
+                    result.states, result.partials, outcomes.Scene(task.bound[2], result.arenas)
+                )
             return
         except outcomes.Inconclusive as reason:
             task.restore()
@@ -206,16 +240,41 @@ def _recover(task: _Task, form: Form, failure: Failure) -> None:
     If the guard stood for an error, the interpreter raises it at once, exactly as Python does.
     """
     task.restore()
+    if _make_room(task, form, failure.guard.reason):
+        _run_again(task, task.limit, task.stop)
+        return
     passed = failure.passed * math.prod(task.job.counts[1 : form.compiled.item_levels])
     if passed:
-        before = _Task(task.launch, task.device, failure.passed, {})
-        before.stop = passed
-        for wait in _start([before], independent=True) or ():
-            wait()
-        _finish(before)
+        _run_again(task, failure.passed, passed)
     _interpret(task, passed)
     reason = f"{failure.guard.reason} ({failure.guard.position})"
     _warn(task.launch, f"this loop went on in the interpreter from iteration {passed}: {reason}")
+
+
+def _run_again(task: _Task, limit: int, stop: int | None) -> None:
+    again = _Task(task.launch, task.device, limit, {})
+    again.stop = stop
+    for wait in _start([again], independent=True) or ():
+        wait()
+    _finish(again)
+
+
+def _make_room(task: _Task, form: Form, reason: str) -> bool:
+    """Whether a guard that has failed was only short of room, and the loop's launches now have more."""
+    if reason not in (ir.ARENA_FULL, ir.TOO_DEEP):
+        return False
+    which = int(reason == ir.TOO_DEEP)
+    had, most = task.job.room[which], task.most[which]
+    if had < most:
+        form.room = form.room._replace(**{Room._fields[which]: max(form.room[which], GROWTH * had)})
+        return True
+    is_pythons_limit = which and most == sys.getrecursionlimit() - SPARE_DEPTH
+    if task.had_most_room or is_pythons_limit or form.on_device:
+        return False
+    if settings.parse_device(task.device)[0] not in ("auto", "cpu"):
+        _warn(task.launch, f"this loop runs on the CPU: for {task.device}, {reason}")
+    form.needs_one_lane = True
+    return True
 
 
 def _warn(launch: Launch, message: str) -> None:

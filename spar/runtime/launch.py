@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from spar.arguments import check_arguments
 from spar.spaces import in_kernels, over
 
 __all__ = ["Launch", "map", "map_reduce", "over", "run_batch"]
@@ -13,7 +15,7 @@ __all__ = ["Launch", "map", "map_reduce", "over", "run_batch"]
 class Launch:
     """One run of a pure loop: `loop(items)` is what it means. The other arguments are the marker's."""
 
-    __slots__ = ("device", "items", "loop", "shared")
+    __slots__ = ("device", "enough", "items", "loop", "options", "shared")
 
     def __init__(
         self,
@@ -21,10 +23,18 @@ class Launch:
         items: Iterable[Any],
         device: str | None = None,
         shared: Iterable[object] = (),
-        fastmath: bool = False,  # these two only allow differences, and exact code has none
+        fastmath: bool = False,
         float32: bool = False,
     ) -> None:
-        self.loop, self.items, self.device, self.shared = loop, items, device, shared
+        if hasattr(shared, "__dlpack__"):  # `shared=(out)`, without its comma
+            shared = (shared,)
+        if device is not None or type(shared) is not tuple:
+            check_arguments(
+                loop.__code__.co_filename, loop.__code__.co_firstlineno, device=device, shared=shared
+            )
+        self.loop, self.items, self.device, self.shared = loop, items, device, tuple(shared)
+        self.options = bool(fastmath), bool(float32)
+        self.enough = sys.maxsize  # how many like it fill its device, once that is known
 
 
 def _as_plain_loop(

@@ -8,10 +8,10 @@ from collections.abc import Hashable, Iterator, Sequence
 from types import CodeType
 from typing import Any, NamedTuple
 
-from spar.devices.base import Device, Program, Schedule
+from spar.devices.base import Device, Program, Room, Schedule
 from spar.kernel import bounds, independence, ir, passes
 from spar.kernel.bounds import Bounds
-from spar.kernel.frontend import Compiled, Refused, compile_loop
+from spar.kernel.frontend import Compiled, Options, Refused, compile_loop
 from spar.kernel.host import Bound
 from spar.kernel.independence import Use
 from spar.kernel.ranges import Analyser
@@ -20,6 +20,8 @@ MAX_FORMS = 32  # kept for one loop
 MAX_BAKED_FORMS = 4  # after these, a "constant" that keeps changing becomes a parameter
 MAX_PROGRAMS = 3  # for one schedule; later ones assume only what all before them did
 MAX_PROOFS = 4096
+FIRST_ROOM = Room(arena_words=64, depth=16)
+MAX_RACES = 8  # compiles in a row that another thread outdates
 MIN_RUN = 4  # items whose integers step evenly, from which they are analysed as one
 
 _compiling = threading.RLock()
@@ -33,7 +35,9 @@ class Proof(NamedTuple):
     levels: int  # how many of them are independent
     obstacle: ir.Buffer | None
     uses: tuple[Use, ...]
-    schedules: dict[Device, Schedule]
+    index_arrays: list[int]
+    levels_if_distinct: int  # if none of those holds a number twice
+    schedules: dict[tuple[Device, int], Schedule]
 
 
 class Variant(NamedTuple):
@@ -58,10 +62,13 @@ class Form:
         self.written = [n for n, buffer in enumerate(self.kernel.buffers) if buffer in stored]
         self.overwritten = [n for n in self.written if not self.kernel.buffers[n].operator]
         self.updated = [n for n in self.written if self.kernel.buffers[n] in loaded]
+        self.on_device = [n for n, buffer in enumerate(self.kernel.buffers) if buffer.on_device]
+        self.room = FIRST_ROOM
+        self.needs_one_lane = False  # of the CPU, which has the most room
         self.spans = sum(isinstance(s, ir.Span) for s in ir.walk(self.kernel.body))
         self.may_be_inconclusive = any(
             part.form == "checked" or (part.form == "picked" and len(target.parts) > 1)
-            for target in compiled.targets
+            for target in compiled.effects.targets
             for part in target.parts
         )
 
@@ -103,11 +110,24 @@ class Form:
             known[params[n]] = bounds.index_of(0, items, value, step) if step else bounds.point(value)
         found = self._analyser.analyse(known, items)
         levels, obstacle = independence.parallel_levels(found, [buffers[n] for n in vouched])
+        sources = [] if levels else independence.index_arrays(found)
+        if_distinct = (
+            independence.parallel_levels(found, [buffers[n] for n in vouched], sources)[0] if sources else 0
+        )
         uses = tuple(independence.use_of(buffer, found) for buffer in buffers)
         if len(self._proofs) >= MAX_PROOFS:
             self._proofs.clear()
             self._chosen.clear()
-        proof = self._proofs[key] = Proof(found.facts, found.counts[1:], levels, obstacle, uses, {})
+        proof = self._proofs[key] = Proof(
+            found.facts,
+            found.counts[1:],
+            levels,
+            obstacle,
+            uses,
+            [*map(buffers.index, sources)],
+            if_distinct,
+            {},
+        )
         return proof
 
     def variant(self, device: Device, schedule: Schedule, facts: passes.Facts) -> Variant:
@@ -154,7 +174,7 @@ def _even_run(keys: list[tuple[Any, ...]], start: int) -> tuple[int, tuple[int, 
 class _Loop:
     def __init__(self, code: CodeType) -> None:
         self.code = code  # keeps its identity from being reused
-        self.forms: list[Form | Refused] = []  # the newest first
+        self.forms: dict[tuple[bool, bool], list[Form | Refused]] = {}  # by `Options`, the newest first
         self.has_warned = False
 
 
@@ -172,19 +192,22 @@ def first_warning(code: CodeType) -> bool:
         return is_first
 
 
-def bind(loop: Any, items: Any, limit: int, memo: dict[int, Any]) -> tuple[Form | Refused, Bound]:
+def bind(
+    loop: Any, items: Any, options: tuple[bool, bool], limit: int, memo: dict[int, Any]
+) -> tuple[Form | Refused | None, Bound]:
     """The loop's form for the current values, compiled if need be, and its arguments."""
-    known = _loop_of(loop.__code__)
-    for form in known.forms:
-        if bound := form.bind(loop, items, limit, memo):
-            return form, bound
-    with _compiling:
-        for form in known.forms:  # another thread may have compiled it meanwhile
+    forms = _loop_of(loop.__code__).forms
+    for _ in range(MAX_RACES):
+        for form in (seen := forms.get(options, ())):
             if bound := form.bind(loop, items, limit, memo):
                 return form, bound
-        compiled = compile_loop(loop, items, bake_constants=len(known.forms) < MAX_BAKED_FORMS)
-        form = compiled if isinstance(compiled, Refused) else Form(compiled)
-        if not (bound := form.bind(loop, items, limit, memo)):
-            return Refused(form.bind, "a value that it reads changes each time it is read"), ((), (), ())
-        known.forms = [form, *known.forms[: MAX_FORMS - 1]]
-        return form, bound
+        with _compiling:
+            if forms.get(options, ()) is seen:  # or another thread has compiled something meanwhile
+                compiled = compile_loop(
+                    loop, items, Options(*options), bake_constants=len(seen) < MAX_BAKED_FORMS
+                )
+                forms[options] = [
+                    compiled if isinstance(compiled, Refused) else Form(compiled),
+                    *seen[: MAX_FORMS - 1],
+                ]
+    return None, ((), (), ())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,29 @@ from numpy.lib.array_utils import byte_bounds
 from spar.devices.base import Array, Job
 
 MAX_WORK: Any = 10_000  # for NumPy's exact test, which can take exponential time
+
+
+def as_addresses(array: Any) -> Array:
+    """A CuPy array as a NumPy one that has its addresses, and must never be read."""
+    if isinstance(array, np.ndarray):
+        return array
+    interface = array.__cuda_array_interface__
+    return np.asarray(
+        SimpleNamespace(
+            __array_interface__=interface | {"version": 3, "data": (interface["data"][0] or 8, True)}
+        )
+    )
+
+
+def are_distinct(indices: Array) -> bool:
+    """Whether no number is there twice, or below zero."""
+    if not indices.size or indices.min() < 0:
+        return not indices.size
+    if (top := int(indices.max())) > 64 * indices.size:
+        return len(np.unique(indices)) == indices.size
+    seen = np.zeros(top + 1, bool)
+    seen[indices.astype(np.intp, copy=False)] = True
+    return int(np.count_nonzero(seen)) == indices.size
 
 
 def overlapping(arrays: Sequence[Array], written: Sequence[int]) -> tuple[int, int] | None:
@@ -45,7 +69,7 @@ def jobs_interfere(jobs: Sequence[Job]) -> bool:
     for n, job in enumerate(jobs):
         for array, use in zip(job.arrays, job.uses, strict=True):
             for region, writes in ((use.touched, False), (use.written, True)):
-                if region and (part := array[region.at(job.item)]).size:
+                if region and (part := as_addresses(array)[region.at(job.item)]).size:
                     spans.append((*byte_bounds(part), n, writes))
     # For reads and for writes: where the spans so far end, for the two jobs that reach furthest.
     ends: tuple[dict[int, int], dict[int, int]] = {}, {}

@@ -6,7 +6,9 @@ second of it tries the GPU, if there is one, and then stays where it is faster.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cache
+from typing import Any
 from weakref import WeakKeyDictionary
 
 from spar import devices, settings
@@ -38,8 +40,16 @@ def _gpu() -> Device | None:
         return None
 
 
-def choose(name: str, form: Form) -> Device:
+def choose(name: str, form: Form, arrays: Sequence[Any]) -> Device:
     kind, index = settings.parse_device(name)
+    for n in form.on_device:
+        own = {arrays[m].device.id for m in form.on_device}
+        if len(own) > 1 or (kind, index) not in (("auto", 0), ("cuda", *own)):
+            where = f"cuda:{arrays[n].device.id}"
+            raise DeviceError(
+                f"`{form.kernel.buffers[n].name}` is in the memory of {where}, so the loop must run there"
+            )
+        return devices.get("cuda", *own)
     if kind != "auto":
         return devices.get(kind, index)
     records = _records.get(form, {})

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 from collections.abc import Generator
 from time import perf_counter
 from typing import Any
 
+from spar.cancellation import is_cancelled
 from spar.excerpts import refusal
 from spar.runtime import launch
 from spar.runtime.batching import BatchSize, Window
@@ -55,6 +57,7 @@ class Worker:
         """Called on each thread that has worked for it, at the end."""
 
     def run(self) -> None:
+        is_cancelled.set(lambda: self.cancelled)
         while True:
             with self.wakeup:
                 while not (job := None if self.exhausted else self.claim()):
@@ -211,6 +214,7 @@ class StageWorker(Worker):
                     del items[n + 1 :]
                     break
             outcomes = self._launch(launches) if launches else []
+            self.sizes.limit(launches[0].enough if launches else sys.maxsize)
             running = [(n, stage, error) for (n, stage), error in zip(paused, outcomes, strict=True)]  # type: ignore[misc]
         if running:
             return Break().settle(())

@@ -62,6 +62,8 @@ class Oracle:
             found = variant(form, device, schedule, facts)
 
             class Spy:
+                most = found.program.most
+
                 def start(_, jobs):
                     self.launches.append((device, schedule, len(jobs), found.has_guards))
                     return found.program.start(jobs)
@@ -129,7 +131,7 @@ def device(request, monkeypatch):
         on_cpu = CpuDevice.compile
 
         def compile_both(self, kernel, schedule):
-            assert compile_source(source_of(kernel), 90).startswith(b"\x7fELF")
+            assert compile_source(source_of(kernel), 90, kernel.fastmath).startswith(b"\x7fELF")
             return on_cpu(self, kernel, schedule)
 
         monkeypatch.setattr(CpuDevice, "compile", compile_both)

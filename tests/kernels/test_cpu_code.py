@@ -29,7 +29,10 @@ def waves(x):
 
 def programs():
     variants = [
-        each for loop in loops._loops.values() for form in loop.forms for each in form._variants.values()
+        each
+        for loop in loops._loops.values()
+        for form in loop.forms[False, False]
+        for each in form._variants.values()
     ]
     return [variant.program for each in variants for variant in each]
 

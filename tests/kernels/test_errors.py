@@ -133,11 +133,11 @@ def describe(i):
     return len(str(i))
 
 
-def fibonacci(n):
-    return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
+def remember(i):
+    return {i: 1}[i]
 
 
-@pytest.mark.parametrize(("helper", "reason"), [(describe, "`str`"), (fibonacci, "recursive")])
+@pytest.mark.parametrize(("helper", "reason"), [(describe, "`str`"), (remember, "not among the forms")])
 def test_what_cannot_be_compiled_is_interpreted_or_an_error(cpu_oracle, monkeypatch, helper, reason):
     def run():
         out = np.zeros(12)

@@ -12,12 +12,14 @@ from queue import Empty, SimpleQueue
 import numpy as np
 
 from spar import settings
-from spar.devices.base import NO_FAILURE, Array, Job, Layout, Result, Schedule, address
+from spar.cancellation import Cancelled, is_cancelled
+from spar.devices.base import NO_FAILURE, Array, Job, Layout, Result, Room, Schedule, address
 from spar.devices.cpu import entry, target
+from spar.devices.cpu.divergence import Divergence
 from spar.devices.cpu.pool import helpers
 from spar.devices.cpu.straighten import convert_branches, exit_loops_late
+from spar.devices.cpu.threads import ThreadMemory
 from spar.kernel import ir, passes
-from spar.kernel.outcomes import UFUNCS
 
 MIN_FOR_VECTORS = 64  # iterations; fewer are better spread over the cores one by one
 MIN_WIDTH = 12  # a shorter innermost level would leave too many lanes off
@@ -26,19 +28,29 @@ CHUNK_ITERATIONS = 2048  # at least, of a body without a loop
 SOLO_SECONDS = 100e-6  # a helper would come too late for less work than this
 WAKING_SECONDS = 15e-6  # what each costs the others, mostly in handing round the GIL
 SLICE_SECONDS = 0.1  # between the caller's looks at Ctrl-C
-MAX_THREADS = 1024
-MAX_PARTIAL_BYTES = 2**30  # over all threads
+STACK_BYTES = 2**22  # that recursion may use; a thread has twice as much
+MAX_ARENA_WORDS = 2**28  # of one thread
 
 _WORK = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
 _FINISH = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
 
 
 def _has_loop(kernel: ir.Kernel) -> bool:
-    return any(isinstance(s, ir.Loop) for s in ir.walk(kernel.body))
+    return ir.has(ir.Cycle, kernel.body)
+
+
+def _suits_lanes(kernel: ir.Kernel) -> bool:
+    """Lanes that each sort or build their own lists hardly ever do the same thing at the same time."""
+    statements = list(ir.walk(kernel.body))
+    if any(isinstance(s, ir.Function) and ir.has(ir.Store, s.body) for s in statements):
+        return False
+    words = [s.args[0] for s in statements if isinstance(s, ir.Store) and s.buffer is ir.ARENA]
+    varying = Divergence(kernel, 2).varying if words else ()
+    return 2 * sum(word in varying for word in words) <= len(words)
 
 
 class CpuDevice:
-    writes_in_place = True
+    appetite, writes_in_place = 2**16, True
 
     def __init__(self, machine: target.Target | None = None) -> None:
         self.target = machine or target.host()
@@ -46,7 +58,7 @@ class CpuDevice:
     def schedule(self, kernel: ir.Kernel, counts: tuple[int, ...]) -> Schedule:
         while len(counts) > 1 and counts[-1] < min(MIN_WIDTH, max(counts[:-1])):
             counts = counts[:-1]
-        if math.prod(counts) < MIN_FOR_VECTORS:
+        if math.prod(counts) < MIN_FOR_VECTORS or not _suits_lanes(kernel):
             return Schedule(len(counts))
         # Several vectors at once hide the latency of a loop whose rounds depend on each other.
         return Schedule(len(counts), 32 if self.target.vector_bytes == 64 and _has_loop(kernel) else 16)
@@ -71,6 +83,9 @@ class CpuProgram:
         self._smallest_chunk = 1 if self._has_loop else CHUNK_ITERATIONS // schedule.lanes
         self._reduced = {n: buffer for n, buffer in enumerate(kernel.buffers) if buffer.operator}
         self._seconds_a_vector = 0.0
+        functions = [s for s in ir.walk(kernel.body) if isinstance(s, ir.Function)]
+        frame = 256 + 4 * schedule.lanes * max((len(list(ir.walk([each]))) for each in functions), default=0)
+        self.most = Room(MAX_ARENA_WORDS // schedule.lanes, STACK_BYTES // frame)
 
     def start(self, jobs: list[Job]) -> Callable[[], list[Result]]:
         return partial(self._run, jobs)
@@ -79,7 +94,9 @@ class CpuProgram:
         if self._reduced and len(jobs) > 1:  # a partial result for each job and thread would be too much
             return [result for job in jobs for result in self._run([job])]
         layout, (levels, lanes, _) = self.layout, self.schedule
-        partials = _Partials({buffer: jobs[0].arrays[n].shape for n, buffer in self._reduced.items()})
+        shapes = {buffer: jobs[0].arrays[n].shape for n, buffer in self._reduced.items()}
+        room = jobs[0].room
+        own = ThreadMemory(shapes | {ir.ARENA: (room.arena_words, lanes)} if layout.has_arena else shapes)
         rows, chunks, all_vectors = [], 0, 0
         for job in jobs:
             counts = job.counts[:levels]
@@ -88,40 +105,43 @@ class CpuProgram:
             chunks, all_vectors = max(chunks, -(-vectors // size)), all_vectors + vectors
             places: list[int] = []
             for buffer, array in zip(layout.buffers, job.arrays, strict=True):
-                places += partials.place(buffer) if buffer.operator else (address(array), 0, *array.strides)
-            rows.append(layout.row.pack(NO_FAILURE, vectors, size, *counts, *job.scalars, *places))
+                start, like = (
+                    (own.table(buffer), own.copies[buffer][0]) if buffer.operator else (address(array), array)
+                )
+                places += start, 0, *like.strides
+            rows.append(
+                layout.row.pack(
+                    NO_FAILURE, vectors, size, own.table(ir.ARENA), *room, *counts, *job.scalars, *places
+                )
+            )
         tasks, states = chunks * len(jobs), entry.HEADER.size + layout.row.size * len(jobs)
         memory = np.empty(states + tasks * layout.state.size, np.uint8)
         memory.data[:states] = b"".join([entry.HEADER.pack(0, 0, tasks, chunks, states), *rows])
-        self._launch(memory, tasks, all_vectors, partials)
+        self._launch(memory, tasks, all_vectors, own)
         if layout.states and chunks > 1:
             self._finish(address(memory), len(jobs))
-        joined = partials.joined()
+        joined, arenas = own.joined(), own.copies[ir.ARENA].__getitem__ if layout.has_arena else None
+        rows_at, state_size = entry.HEADER.size, chunks * layout.state.size
         return [
-            layout.result(
-                memory,
-                entry.HEADER.size + n * layout.row.size,
-                states + n * chunks * layout.state.size,
-                joined,
-            )
+            layout.result(memory, rows_at + n * layout.row.size, states + n * state_size, joined, arenas)
             for n in range(len(jobs))
         ]
 
-    def _launch(self, memory: Array, tasks: int, vectors: int, partials: _Partials) -> None:
+    def _launch(self, memory: Array, tasks: int, vectors: int, own: ThreadMemory) -> None:
         """Works alone for as long as that is cheaper than waking helpers, by the last launch's measure."""
         expected, state = self._seconds_a_vector * vectors, entry.OUT_OF_TIME
         if expected < SOLO_SECONDS and (expected or not self._has_loop):  # with a loop, one chunk may be long
             state = self._work(address(memory), 0, int(SOLO_SECONDS * 1e9))
         if state == entry.OUT_OF_TIME:
-            self._share(memory, tasks, expected or math.inf, partials)
+            self._share(memory, tasks, expected or math.inf, own)
         own_tasks, nanoseconds = entry.OWN_SHARE.unpack_from(memory.data, entry.OWN_TASKS)
         if own_tasks:
             self._seconds_a_vector = max(nanoseconds, 1) * 1e-9 / own_tasks * tasks / vectors
 
-    def _share(self, memory: Array, tasks: int, expected: float, partials: _Partials) -> None:
+    def _share(self, memory: Array, tasks: int, expected: float, own: ThreadMemory) -> None:
         finished: SimpleQueue[None] = SimpleQueue()
         counters, cores = memory[:16].view(np.int64), settings.workers()
-        most = 1 if self.schedule.in_order else min(cores, tasks, partials.most_threads)
+        most = 1 if self.schedule.in_order else min(cores, tasks, own.most_threads)
 
         def assist(thread: int, _keep_alive: object) -> None:
             if self._work(address(memory), thread, 0) == entry.FINISHED:
@@ -132,12 +152,14 @@ class CpuProgram:
             seconds = SOLO_SECONDS
             while True:
                 # Each helper shortens the work by less than the last, and costs the same.
-                worthwhile = math.sqrt(max(expected, seconds) / (WAKING_SECONDS + partials.seconds))
-                wanted = int(min(most, worthwhile)) - partials.threads
-                helpers.lend(wanted, cores, lambda: partial(assist, partials.add_thread(), partials))
-                seconds = SLICE_SECONDS if partials.threads == most else min(8 * seconds, SLICE_SECONDS / 8)
+                worthwhile = math.sqrt(max(expected, seconds) / (WAKING_SECONDS + own.seconds))
+                wanted = int(min(most, worthwhile)) - own.threads
+                helpers.lend(wanted, cores, lambda: partial(assist, own.add_thread(), own))
+                seconds = SLICE_SECONDS if own.threads == most else min(8 * seconds, SLICE_SECONDS / 8)
                 if self._work(address(memory), 0, int(seconds * 1e9)) != entry.OUT_OF_TIME:
                     break
+                if is_cancelled.get()():
+                    raise Cancelled
                 expected += seconds
         finally:  # after Ctrl-C too, no helper may go on writing to the user's arrays
             helpers.callers.discard(finished)
@@ -155,36 +177,3 @@ def _wait_until_idle(counters: Array, finished: SimpleQueue[None]) -> None:
             interrupt = error
     if interrupt:
         raise interrupt
-
-
-class _Partials:
-    """Each thread's own copies of the arrays that are reduced into, so that no update needs a lock."""
-
-    def __init__(self, shapes: dict[ir.Buffer, tuple[int, ...]]) -> None:
-        self._shapes, self.threads, size = shapes, 0, 0
-        self._copies: dict[ir.Buffer, list[Array]] = {}
-        self._addresses: dict[ir.Buffer, Array] = {}
-        for buffer, shape in shapes.items():
-            size += math.prod(shape) * buffer.type.itemsize
-            self._copies[buffer], self._addresses[buffer] = [], np.empty(MAX_THREADS, np.int64)
-        self.seconds, self.most_threads = size * 2e-10, min(1 + MAX_PARTIAL_BYTES // (size or 1), MAX_THREADS)
-        self.add_thread()
-
-    def add_thread(self) -> int:
-        for buffer, copies in self._copies.items():
-            assert buffer.identity
-            padded = np.full(math.prod(self._shapes[buffer]) + 32, buffer.identity.value, buffer.type)
-            copies.append(padded[16:-16].reshape(self._shapes[buffer]))  # on cache lines of its own
-            self._addresses[buffer][self.threads] = address(copies[-1])
-        self.threads += 1
-        return self.threads - 1
-
-    def place(self, buffer: ir.Buffer) -> tuple[int, ...]:
-        return address(self._addresses[buffer]), 0, *self._copies[buffer][0].strides
-
-    def joined(self) -> dict[ir.Buffer, Array]:
-        for buffer, (first, *others) in self._copies.items():
-            with np.errstate(all="ignore"):
-                for other in others:
-                    UFUNCS[str(buffer.operator)](first, other, out=first)
-        return {buffer: copies[0] for buffer, copies in self._copies.items()}

@@ -7,7 +7,10 @@ from spar.kernel import ir
 
 class Divergence:
     def __init__(self, kernel: ir.Kernel, lanes: int) -> None:
-        self.varying: set[ir.Value] = {kernel.indices[-1], kernel.order} if lanes > 1 else set()
+        self.varying: set[ir.Value] = set()
+        if lanes > 1:
+            indices = kernel.indices or [s.results[0] for s in ir.walk(kernel.body) if isinstance(s, ir.Span)]
+            self.varying |= {*indices[-1:], kernel.given.order, kernel.given.lane}
         self.blocks: set[ir.Block] = set()
         known = -1
         while known < (known := len(self.varying) + len(self.blocks)):
@@ -27,6 +30,13 @@ class Divergence:
                 varying.update([result for result, arg in pairs if arg in varying or s.block in self.blocks])
             elif isinstance(s, ir.Block):
                 self._visit(s.body, [*around, s])
+            elif isinstance(s, ir.Span):
+                self._visit(s.body, around)
+            elif isinstance(s, ir.Function):
+                self._visit(s.body, [])
+            elif isinstance(s, ir.Call):
+                flows = zip([*s.function.results, *s.results], [*s.args, *s.function.following], strict=True)
+                varying.update([to for to, source in flows if source in varying])
             elif isinstance(s, ir.Loop):
                 # The lanes that are still in a loop have all gone round equally often.
                 varying.update(

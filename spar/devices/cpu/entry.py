@@ -7,12 +7,15 @@ vectors; a vector never spans two rows of the innermost level.
 from __future__ import annotations
 
 import struct
+from functools import partial
 
 from spar.devices.base import GUARD_BITS, Layout
-from spar.devices.cpu.memory import Array, Index
-from spar.devices.cpu.simd import Iteration, Operations
+from spar.devices.cpu import frame
+from spar.devices.cpu.memory import Index
+from spar.devices.cpu.operations import Operations
+from spar.devices.cpu.simd import Iteration
 from spar.devices.cpu.target import Target
-from spar.devices.cpu.writer import POINTER, Module, Reg, Writer, literal, vector
+from spar.devices.cpu.writer import POINTER, Module, Reg, Writer, literal
 from spar.kernel import ir
 from spar.kernel.ir import I32, I64, U64
 
@@ -26,7 +29,7 @@ SPINS = 40_000  # some tens of microseconds, which is what sleeping and waking w
 
 
 def module_for(kernel: ir.Kernel, lanes: int, target: Target) -> Module:
-    module, layout = Module(target), Layout(kernel)
+    module, layout = Module(target, kernel.fastmath), Layout(kernel)
     _chunk(module, kernel, layout, lanes)
     _work(module, layout)
     _finish(module, layout)
@@ -35,36 +38,22 @@ def module_for(kernel: ir.Kernel, lanes: int, target: Target) -> Module:
 
 def _chunk(module: Module, kernel: ir.Kernel, layout: Layout, lanes: int) -> None:
     w = Writer(module, "internal void @chunk(ptr %row, i64 %chunk, ptr %state, i64 %thread) noinline")
-    row, state = Reg("%row", POINTER), Reg("%state", POINTER)
-
-    def field(slot: int, type: ir.Type = I64) -> Reg:
-        return w.load(w.offset(row, 8 * slot), type)
-
-    arrays = {}
-    for buffer, at in layout.buffers.items():
-        pointer = field(at, POINTER)
-        if buffer.operator:  # each thread has a partial result of its own
-            pointer = w.load(w.offset(pointer, w.op("mul", Reg("%thread", I64), 8)), POINTER)
-        strides = [
-            field(at + 2 + n) if size is None else literal(I64, size) for n, size in enumerate(buffer.strides)
-        ]
-        arrays[buffer] = Array(buffer, pointer, strides)
+    row, state, field = frame.ROW, Reg("%state", POINTER), partial(frame.field, w)
     states = {r: [w.slot(v.type, lanes, literal(v.type, v.value)) for v in r.identity] for r in layout.states}
     outermost = w.slot(I64)
 
-    def fail(guard: ir.Guard) -> None:
-        code = w.op("or_", w.op("shl", w.get(outermost), GUARD_BITS), layout.guard_numbers[guard])
+    def fail(guard: Reg) -> None:
+        code = w.op("or_", w.op("shl", w.get(outermost), GUARD_BITS), guard)
         w.line(f"atomicrmw umin {row}, {code} monotonic")
         w.end("ret void")
 
-    body = Iteration(w, kernel, lanes, arrays, states, fail)
+    body = Iteration(w, kernel, layout, lanes, states, fail)
     regs = body.ops.regs
-    regs.update({param: field(slot, param.type) for param, slot in layout.params.items()})
     *outer_counts, width = [field(layout.COUNTS + n) for n in range(len(kernel.indices))]
     per_row = w.op("quot", w.op("add", width, lanes - 1), lanes)
     start = w.op("mul", Reg("%chunk", I64), field(CHUNK_SIZE))
     stop = _smaller(w, w.op("add", start, field(CHUNK_SIZE)), field(VECTORS))
-    steps = vector(I64, [*range(lanes)]) if lanes > 1 else literal(I64, 0)
+    steps = frame.lane_numbers(lanes)
 
     rows_stop = w.op("quot", w.op("add", stop, w.op("sub", per_row, 1)), per_row)
     with w.counting(w.op("quot", start, per_row), rows_stop) as flat_row:
@@ -88,7 +77,7 @@ def _chunk(module: Module, kernel: ir.Kernel, layout: Layout, lanes: int) -> Non
             w.set(outermost, rest if outer_counts else x)
             regs[kernel.indices[-1]] = w.op("add", x, steps)
             body.indices[kernel.indices[-1]] = Index(regs[kernel.indices[-1]], x, 1)
-            regs[kernel.order] = w.op("add", w.op("add", w.op("mul", flat_row, width), x), steps)
+            regs[kernel.given.order] = w.op("add", w.op("add", w.op("mul", flat_row, width), x), steps)
             remaining = _smaller(w, w.op("sub", right, x), literal(I64, lanes))
             w.set(body.on, w.op("sub", w.op("shl", literal(I64, 1), remaining), 1))
             body.emit(kernel.body)
@@ -175,6 +164,10 @@ def _work(module: Module, layout: Layout) -> None:
 def _finish(module: Module, layout: Layout) -> None:
     """Joins each job's chunks into its first, in order, so a sum does not depend on the threads."""
     w = Writer(module, "void @finish(ptr %launch, i64 %jobs)")
+    if not layout.states:
+        w.line("ret void")
+        w.finish()
+        return
     chunks, states = _header(w, CHUNKS, STATES)
     with w.counting(literal(I64, 0), Reg("%jobs", I64)) as job:
         first = w.op("mul", job, chunks)

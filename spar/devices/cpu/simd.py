@@ -7,15 +7,16 @@ conditions switch lanes off in a mask. Code runs only while at least one lane is
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import NamedTuple
 
-from spar.devices.cpu import memory
+from spar.devices.base import Layout
+from spar.devices.cpu import frame, memory
 from spar.devices.cpu.divergence import Divergence
-from spar.devices.cpu.memory import Array, Index
-from spar.devices.cpu.writer import Mask, Reg, Writer, literal
+from spar.devices.cpu.memory import Index
+from spar.devices.cpu.operations import Operations
+from spar.devices.cpu.writer import POINTER, Mask, Reg, Writer, literal
 from spar.kernel import ir
-from spar.kernel.ir import BOOL, F64, I32, I64, Const, Value
+from spar.kernel.ir import I32, I64, Const, Value
 
 MAX_STEP = 1024  # between lanes; `ranges.SMALL` leaves room for this many
 SPARSE = 5  # a loop runs lane by lane if no more than one lane in this many reaches it
@@ -33,86 +34,10 @@ def _is_loop_nest(block: ir.Block) -> bool:
     """Whether the block holds a loop, and hands nothing on but its own results."""
     inside = set(ir.walk([block]))
     return any(isinstance(s, ir.Loop) for s in inside) and not any(
-        isinstance(s, ir.Accumulate) or (isinstance(s, ir.Exit) and s.block not in inside) for s in inside
+        isinstance(s, ir.Accumulate | ir.Call | ir.Function)
+        or (isinstance(s, ir.Exit) and s.block not in inside)
+        for s in inside
     )
-
-
-class Operations:
-    """Straight-line code."""
-
-    def __init__(self, w: Writer, mask: Callable[[], Mask] | None = None) -> None:
-        self.w, self._mask = w, mask
-        self.regs: dict[Value, Reg] = {}
-
-    def reg(self, value: Value) -> Reg:
-        return literal(value.type, value.value) if isinstance(value, Const) else self.regs[value]
-
-    def join(self, reduction: ir.Reduction, left: list[Reg], right: list[Reg]) -> list[Reg]:
-        self.regs.update(zip([*reduction.left, *reduction.right], [*left, *right], strict=True))
-        for s in reduction.code:
-            assert isinstance(s, ir.Compute)
-            self.regs[s.results[0]] = self.compute(s)
-        return [self.reg(value) for value in reduction.joined]
-
-    def compute(self, s: ir.Compute) -> Reg:
-        w, args, type = self.w, [self.reg(arg) for arg in s.args], s.results[0].type
-        if s.op == "select":
-            return w.select(*args)
-        is_vector, given = any(arg.lanes > 1 for arg in args), args[0].type
-        if s.op in ("cast", "resize"):
-            if (
-                is_vector
-                and w.module.target.vector_bytes < 64
-                and I64 in (given, type)
-                and "f" in given.kind + type.kind
-            ):
-                return self._if_small(args, lambda x: w.cast(x, type), lambda: w.cast(args[0], type))
-            return w.cast(args[0], type)
-        if is_vector and s.op == "mul_fits":
-            return self._if_small(
-                args,
-                lambda *_: w.spread(literal(BOOL, 1), max(a.lanes for a in args)),
-                lambda: w.op(s.op, *args),
-            )
-        if is_vector and s.op in ("quot", "rem") and not isinstance(s.args[1], Const):
-            return self._divide(s.op, *args)
-        return w.op(s.op, *args)
-
-    def _divide(self, op: str, x: Reg, y: Reg) -> Reg:
-        """No vector unit divides integers, but a double holds the quotient of two small ones exactly."""
-        w = self.w
-
-        def through_floats(a: Reg, b: Reg) -> Reg:
-            quotient = w.cast(w.op("div", w.cast(a, F64), w.cast(b, F64)), I32)
-            return w.cast(
-                quotient
-                if op == "quot"
-                else w.op("sub", w.cast(a, I32), w.op("mul", quotient, w.cast(b, I32))),
-                x.type,
-            )
-
-        def lane_by_lane() -> Reg:
-            return w.op(op, x, w.select(w.flags(self._mask()), y, literal(y.type, 1)) if self._mask else y)
-
-        if x.type == I32 or x.type.itemsize < 4:
-            return through_floats(x, y)
-        return self._if_small([x, y], through_floats, lane_by_lane)
-
-    def _if_small(self, args: list[Reg], fast: Callable[..., Reg], slow: Callable[[], Reg]) -> Reg:
-        """For operations that a vector unit has in 32 bits only: takes that way when the values allow it."""
-        w, large = self.w, literal(BOOL, 0)
-        for arg in args:
-            if arg.type.kind == "f":
-                fits = w.op("lt", w.op("fabs", arg), 2.0**31)
-            else:
-                fits = w.op(
-                    "within",
-                    w.cast(w.op("add", arg, 2**31 * (arg.type.kind == "i")), I64),
-                    2**32 if arg.type.kind == "i" else 2**31,
-                )
-            large = w.op("or_", large, w.not_(fits))
-        on = w.among(self._mask(), large) if self._mask else Mask(w.bits(large), large.lanes)
-        return w.either(w.not_(w.any(on)), lambda: fast(*[w.cast(arg, I32) for arg in args]), slow)
 
 
 class Iteration:
@@ -122,17 +47,26 @@ class Iteration:
         self,
         w: Writer,
         kernel: ir.Kernel,
+        layout: Layout,
         lanes: int,
-        arrays: dict[ir.Buffer, Array],
         states: dict[ir.Reduction, list[Reg]],
-        fail: Callable[[ir.Guard], None],
+        fail: Callable[[Reg], None],
     ) -> None:
-        self.w, self.lanes, self.arrays, self.states, self.fail = w, lanes, arrays, states, fail
-        self.kernel, self._may_be_sparse = kernel, False
+        """`fail` is given the number of a guard, and ends the function."""
+        self.w, self.kernel, self.layout, self.lanes, self.states, self.fail = (
+            w,
+            kernel,
+            layout,
+            lanes,
+            states,
+            fail,
+        )
         self.divergence = Divergence(kernel, lanes)
         self.on = w.slot(I64)  # the mask's bits
         self.ops = Operations(w, self._mask)
-        self.indices: dict[Value, Index] = {}
+        self.arrays, self.ops.regs, self.indices = frame.enter(w, kernel, layout, lanes)
+        self._may_be_sparse = False
+        self._closures: dict[ir.Function, Reg] = {}  # what each function sees of the values around it
         self._open: list[_Open] = []
         self._left: set[ir.Block] = set()
         self._loops: list[ir.Loop] = []
@@ -154,9 +88,13 @@ class Iteration:
             elif isinstance(s, ir.Guard):
                 fails = w.not_(ops.reg(s.args[0]))
                 with w.when(fails if fails.lanes == 1 else w.any(w.among(self._mask(), fails)), rare=True):
-                    self.fail(s)
+                    self.fail(literal(I64, self.layout.guard_numbers[s]))
             elif isinstance(s, ir.Exit):
                 self._exit(s)
+            elif isinstance(s, ir.Function):
+                self._function(s)
+            elif isinstance(s, ir.Call):
+                self._call(s)
             elif isinstance(s, ir.Block):
                 (self._block_by_occupancy if self._may_be_sparse and _is_loop_nest(s) else self._block)(s)
             else:
@@ -256,9 +194,10 @@ class Iteration:
         active = w.call("llvm.ctpop.i64", I64, 1, mask.bits)
         with w.when(w.op("le", active, self.lanes // SPARSE)):
             with memory.each_lane(w, mask) as lane:
-                alone = Iteration(w, replace(self.kernel, body=[s]), 1, self.arrays, {}, self.fail)
+                alone = Iteration(w, self.kernel, self.layout, 1, {}, self.fail)
+                alone.arrays, alone.ops.regs = self.arrays, {}
                 for each in ir.walk([s]):
-                    for value in (*each.args, *getattr(each, "following", ())):
+                    for value in ir.uses(each):
                         if value in self.ops.regs and value not in alone.ops.regs:
                             alone.ops.regs[value] = w.lane(self.ops.regs[value], lane)
                 w.set(alone.on, literal(I64, 1))
@@ -294,6 +233,52 @@ class Iteration:
             w.set(self.on, w.get(waiting))
             self._skip_if_all_left()
         self.ops.regs.update(zip(s.results, map(w.get, results), strict=True))
+
+    def _function(self, s: ir.Function) -> None:
+        """It takes the mask, and a pointer to what it captures. It returns a failed guard's number, or -1."""
+        inside = list(ir.walk([s]))
+        name = self.w.module.names.setdefault(s, f"@function{len(self.w.module.names)}")
+        params = [Reg(f"%param{n}", v.type, self._lanes_of(v)) for n, v in enumerate(s.results)]
+        fixed = "ptr %row, i64 %thread, ptr %closure, ptr %out, i64 %on"
+        w = Writer(self.w.module, f"internal fastcc i64 {name}({', '.join([fixed, *map(str, params)])})")
+        inner = Iteration(w, self.kernel, self.layout, self.lanes, {}, lambda guard: w.end(f"ret {guard}"))
+        used = dict.fromkeys(value for each in inside for value in ir.uses(each))
+        values = [value for value in used if value in self.ops.regs and value not in inner.ops.regs]
+        functions = [
+            *dict.fromkeys(
+                c.function for c in inside if isinstance(c, ir.Call) and c.function in self._closures
+            )
+        ]
+        captured = [*map(self.ops.reg, values), *(self._closures[function] for function in functions)]
+        self._closures[s] = self.w.record(captured)
+        self.w.store_record(self._closures[s], captured)
+        seen = w.load_record(closure := Reg("%closure", POINTER), captured)
+        inner.ops.regs.update(zip([*s.results, *values], [*params, *seen], strict=False))
+        inner._closures = {s: closure, **dict(zip(functions, seen[len(values) :], strict=True))}
+        inner._may_be_sparse = True
+        w.set(inner.on, Reg("%on", I64))
+        inner.emit(s.body)
+        w.store_record(
+            Reg("%out", POINTER), [w.spread(inner.ops.reg(v), self._lanes_of(v)) for v in s.following]
+        )
+        w.line("ret i64 -1")
+        w.finish()
+
+    def _call(self, s: ir.Call) -> None:
+        w, function = self.w, s.function
+        args = [
+            w.spread(self.ops.reg(a), self._lanes_of(p))
+            for a, p in zip(s.args, function.results, strict=True)
+        ]
+        results = [Reg("", value.type, self._lanes_of(value)) for value in s.results]
+        out = w.record(results)
+        given = ", ".join(
+            map(str, [frame.ROW, frame.THREAD, self._closures[function], out, w.get(self.on), *args])
+        )
+        failed = w.let(f"call fastcc i64 {w.module.names[function]}({given})", I64)
+        with w.when(w.op("le", literal(I64, 0), failed), rare=True):
+            self.fail(failed)
+        self.ops.regs.update(zip(s.results, w.load_record(out, results), strict=True))
 
     def _loop(self, s: ir.Loop) -> None:
         """A lane that has left has taken its results along, so the variables need no mask."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import struct
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -60,9 +61,11 @@ def suffix(like: Reg) -> str:
 
 
 class Module:
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, fastmath: bool) -> None:
         self.target = target
+        self.float_flags = " reassoc contract arcp nsz" * fastmath  # guards still see infinities and NaNs
         self.parts: dict[str, None] = {}
+        self.names: dict[object, str] = {}
         self.symbols: dict[str, None] = {}  # that it needs from C libraries
 
     @property
@@ -182,6 +185,19 @@ class Writer:
 
     def store(self, pointer: Reg, value: Reg) -> None:
         self.line(f"store {self.cast(value, stored_type(value.type))}, {pointer}, align 1")
+
+    def record(self, like: list[Reg]) -> Reg:
+        """Stack memory for such values, one after another."""
+        self._slots.append(f"  {(name := self.name())} = alloca [{_offsets(like)[-1]} x i8], align 64")
+        return Reg(name, POINTER)
+
+    def store_record(self, pointer: Reg, values: list[Reg]) -> None:
+        for value, offset in zip(values, _offsets(values), strict=False):
+            self.store(self.offset(pointer, offset), value)
+
+    def load_record(self, pointer: Reg, like: list[Reg]) -> list[Reg]:
+        pairs = zip(like, _offsets(like), strict=False)
+        return [self.load(self.offset(pointer, offset), each.type, each.lanes) for each, offset in pairs]
 
     def from_stored(self, value: Reg, type: ir.Type) -> Reg:
         return self.op("ne", value, 0) if type == BOOL else value
@@ -308,6 +324,7 @@ class Writer:
             return self._libm(name + "f" * (type == F32), args)
         if text.startswith("@"):
             return self.call(f"llvm.{text[1:]}.{suffix(args[0])}", type, lanes, *args)
+        text += self.module.float_flags * (text in ("fadd", "fsub", "fmul", "fdiv"))
         operands = ", ".join([str(args[0]), *(arg.name for arg in args[1:])])
         result = self.let(f"{text} {operands}", BOOL if OPS[name].test else type, lanes)
         if result.type == BOOL and lanes > 1:  # LLVM drops whichever of the two forms is not used
@@ -335,6 +352,10 @@ class Writer:
             pairs = zip(pieces[::2], pieces[1::2], strict=True)
             pieces = [self.shuffle(a, [*range(2 * a.lanes)], b) for a, b in pairs]
         return pieces[0]
+
+
+def _offsets(values: list[Reg]) -> list[int]:
+    return [0, *itertools.accumulate(max(8, value.type.itemsize * value.lanes) for value in values)]
 
 
 def stored_type(type: ir.Type) -> ir.Type:

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import itertools
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from spar.devices.base import NO_FAILURE, Array, Job, Layout, Result, address
 from spar.devices.cuda.source import THREADS
-from spar.devices.cuda.transfers import BOTH, DEVICE, DOWN, Placed, Transfers
+from spar.devices.cuda.transfers import BOTH, DEVICE, DOWN, FOREIGN, Placed, Transfers
 from spar.kernel import ir
 
 MAX_BLOCKS = 2**22
 MAX_REDUCING_BLOCKS = 4096  # each leaves a state to join; a constant, so that sums repeat exactly
+MAX_ARENA_BLOCKS = 2048  # about as many as can run at once
 MAX_BYTES = 2**26  # a larger batch goes in several launches
 MAX_JOBS = 1024
 _BYTE: ir.Type = np.dtype(np.uint8)
@@ -52,13 +54,18 @@ class Queue:
 class Batch:
     """Takes as many of the jobs as fit, and at least one."""
 
-    def __init__(self, layout: Layout, jobs: list[Job]) -> None:
+    def __init__(self, layout: Layout, jobs: list[Job], most_arenas: int) -> None:
         self.layout, self.transfers, self.planned = layout, Transfers(), []
         transfers, buffers = self.transfers, [*layout.buffers]
         most = MAX_REDUCING_BLOCKS if layout.states else MAX_BLOCKS
+        most = min(most, most_arenas, MAX_ARENA_BLOCKS) if layout.has_arena else most
+        self.arenas: list[Placed] = []
+        self._fetched: dict[tuple[Placed, int], Array] = {}
         for job in jobs[:MAX_JOBS]:
             blocks = min(-(-math.prod(job.counts[: layout.levels]) // THREADS), most)
             self.planned.append((job, blocks, *transfers.add(job, buffers)))
+            if layout.has_arena:
+                self.arenas.append(transfers.place(DEVICE, (blocks, job.room.arena_words, THREADS), ir.I64))
             if sum(transfers.sizes) > MAX_BYTES:
                 break
         count, self.blocks = len(self.planned), max([each[1] for each in self.planned])
@@ -80,6 +87,9 @@ class Batch:
         with queue.stream:
             self.memory = queue.cuda.alloc(starts[-1])
         device, host = self.memory.ptr, address(self.staging)
+        starts[FOREIGN] = -device
+        if transfers.has_foreign:  # whatever the user has queued must have filled them
+            queue.cuda.get_current_stream().synchronize()
         self._write_rows()
         for array, placed in transfers.inputs:
             if placed.zone == DEVICE:
@@ -102,14 +112,28 @@ class Batch:
             places: list[int] = []
             for values, written, shift, strides in arguments:
                 flags = at(written) - shift if written else 0
-                places += (
-                    at(values) - shift * values.dtype.itemsize,
-                    flags,
-                    *strides[:-1],
-                    written is not None,
-                )
-            offset = self.rows + n * row.size
-            row.pack_into(staging, offset, NO_FAILURE, blocks, 0, *job.counts[:levels], *job.scalars, *places)
+                last = strides[-1] if values.zone == FOREIGN else written is not None
+                places += at(values) - shift * values.dtype.itemsize, flags, *strides[:-1], last
+            offset, arena = self.rows + n * row.size, at(self.arenas[n]) if self.arenas else 0
+            row.pack_into(
+                staging,
+                offset,
+                NO_FAILURE,
+                blocks,
+                0,
+                arena,
+                *job.room,
+                *job.counts[:levels],
+                *job.scalars,
+                *places,
+            )
+
+    def _fetch_arena(self, cuda: Any, memory: Any, arenas: Placed, team: int) -> Array:
+        if (arenas, team) not in self._fetched:
+            arena = self._fetched[arenas, team] = np.empty(arenas.shape[1:], arenas.dtype)
+            source = memory.ptr + self._at(arenas) + team * arena.nbytes
+            cuda.runtime.memcpy(address(arena), source, arena.nbytes, cuda.runtime.memcpyDeviceToHost)
+        return self._fetched[arenas, team]
 
     def collect(self, queue: Queue) -> list[Result]:
         """A job that has failed leaves the host's arrays as they were."""
@@ -117,7 +141,10 @@ class Batch:
         queue.stream.synchronize()
         for n, (_, _, _, outputs, partials) in enumerate(self.planned):
             row, state = self.rows + n * layout.row.size, self.states + n * layout.state.size
-            results.append(result := layout.result(self.staging, row, state, partials))
+            arenas = (
+                partial(self._fetch_arena, queue.cuda, self.memory, self.arenas[n]) if self.arenas else None
+            )
+            results.append(result := layout.result(self.staging, row, state, partials, arenas))
             for target, values, written, inner in () if result.failure else outputs:
                 if values.zone == DEVICE:
                     queue.download(address(target), self.memory.ptr + self._at(values), target.nbytes)

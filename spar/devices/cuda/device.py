@@ -6,12 +6,16 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from spar.devices.base import Job, Layout, Result, Schedule
+from spar.devices.base import Job, Layout, Result, Room, Schedule
 from spar.devices.cuda.batch import Batch, Queue
-from spar.devices.cuda.source import source_of
+from spar.devices.cuda.source import THREADS, source_of
 from spar.errors import DeviceError
 from spar.kernel import ir
 
+SHARE_OF_MEMORY = 8  # a launch's arenas may take this fraction of the device's, and so may the stacks
+FEWEST_BLOCKS = 8  # arenas so large that fewer would fit are left to the CPU
+MAX_STACK_BYTES = 2**18  # of a thread
+SPARE_FRAMES = 3  # the kernel's own, and those of the math library
 _INSTALL = (
     "Install an NVIDIA driver, and spar's extra for the CUDA version that `nvidia-smi` shows: "
     '`pip install ".[cuda13]"` or `pip install ".[cuda12]"` in spar\'s folder. Or use `--device cpu`.'
@@ -19,7 +23,7 @@ _INSTALL = (
 
 
 class CudaDevice:
-    writes_in_place = False
+    appetite, writes_in_place = 3 * 2**18, False
 
     def __init__(self, index: int) -> None:
         try:
@@ -37,7 +41,8 @@ class CudaDevice:
             raise DeviceError(
                 f"there is no cuda:{index}: this machine has {count} CUDA device{'s' * (count != 1)}"
             )
-        self.cuda, self.index, self._compile = cupy.cuda, index, nvrtc.compile_source
+        self.cuda, self.index, self._nvrtc = cupy.cuda, index, nvrtc
+        self._stack_bytes = 0
         self.idle: list[Queue] = []
 
     def schedule(self, kernel: ir.Kernel, counts: tuple[int, ...]) -> Schedule:
@@ -47,8 +52,26 @@ class CudaDevice:
         source = source_of(kernel)
         with self.current() as device:
             module = self.cuda.Module()
-            module.load(self._compile(source, int(device.compute_capability)))
-            return CudaProgram(self, kernel, source, module.get_function("run"))
+            module.load(
+                binary := self._nvrtc.compile_source(source, int(device.compute_capability), kernel.fastmath)
+            )
+            spare, attributes = device.mem_info[1] // SHARE_OF_MEMORY, device.attributes
+            threads = attributes["MultiProcessorCount"] * attributes["MaxThreadsPerMultiProcessor"]
+            frame = 0
+            if ir.has(ir.Function, kernel.body):
+                frame = (
+                    max(self._nvrtc.stack_frames(binary), default=16 * len(list(ir.walk(kernel.body)))) + 16
+                )
+            depth = min(spare // threads, MAX_STACK_BYTES) // (frame or 1) - SPARE_FRAMES
+            most = Room(spare // (8 * THREADS * FEWEST_BLOCKS), depth)
+            return CudaProgram(self, kernel, source, module.get_function("run"), frame, most)
+
+    def reserve_stack(self, size: int) -> None:
+        """Running out of stack would ruin the context, so the depth that is guarded must always fit."""
+        runtime = self.cuda.runtime
+        if size > self._stack_bytes:
+            self._stack_bytes = max(size, runtime.deviceGetLimit(runtime.cudaLimitStackSize))
+            runtime.deviceSetLimit(runtime.cudaLimitStackSize, self._stack_bytes)
 
     @contextmanager
     def current(self) -> Iterator[Any]:
@@ -71,8 +94,16 @@ class CudaDevice:
 
 
 class CudaProgram:
-    def __init__(self, device: CudaDevice, kernel: ir.Kernel, source: str, function: Any) -> None:
-        self.device, self.source, self._function = device, source, function
+    def __init__(
+        self, device: CudaDevice, kernel: ir.Kernel, source: str, function: Any, frame: int, most: Room
+    ) -> None:
+        self.device, self.source, self._function, self._frame, self.most = (
+            device,
+            source,
+            function,
+            frame,
+            most,
+        )
         self.layout = Layout(kernel)
 
     def start(self, jobs: list[Job]) -> Callable[[], list[Result]]:
@@ -88,8 +119,10 @@ class CudaProgram:
 
     def _submit(self, jobs: list[Job]) -> Callable[[], list[Result]]:
         """Launches as many of the jobs as fit in one batch."""
-        batch = Batch(self.layout, jobs)
+        batch = Batch(self.layout, jobs, self.most.arena_words * FEWEST_BLOCKS // jobs[0].room.arena_words)
         with self.device.current():
+            if self._frame:
+                self.device.reserve_stack((jobs[0].room.depth + SPARE_FRAMES) * self._frame)
             queue = self.device.take_queue()
             batch.submit(queue, self._function)
 

@@ -5,6 +5,7 @@ CuPy's own compiler is not used, since it always flushes float32 denormals to ze
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 from cuda.bindings import nvrtc
@@ -24,7 +25,14 @@ def version() -> list[int]:
     return list(_checked(nvrtc.nvrtcVersion()))
 
 
-def compile_source(source: str, architecture: int) -> bytes:
+def stack_frames(binary: bytes) -> list[int]:
+    """The frame sizes that a cubin's attributes list, one for each function. PTX lists none."""
+    return [
+        int.from_bytes(size, "little") for size in re.findall(rb"(?s)\x04\x11\x08\0..\0\0(...\0)", binary)
+    ]
+
+
+def compile_source(source: str, architecture: int, fastmath: bool = False) -> bytes:
     """A cubin, or, for a GPU that this NVRTC does not know, PTX for the driver to finish."""
     known = [each for each in _checked(nvrtc.nvrtcGetSupportedArchs()) if each <= architecture]
     if not known:
@@ -34,7 +42,7 @@ def compile_source(source: str, architecture: int) -> bytes:
     is_known = max(known) == architecture
     options = [
         f"--gpu-architecture={'sm' if is_known else 'compute'}_{max(known)}",
-        "--fmad=false",
+        *(["--prec-div=false", "--prec-sqrt=false"] if fastmath else ["--fmad=false"]),
         "--std=c++17",
         "--device-as-default-execution-space",
     ]

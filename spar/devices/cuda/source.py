@@ -38,6 +38,11 @@ INLINE bool add_fits(i64 a, i64 b) {{ i64 r = (u64)a + (u64)b; return ((a ^ r) &
 INLINE bool sub_fits(i64 a, i64 b) {{ i64 r = (u64)a - (u64)b; return ((a ^ b) & (a ^ r)) >= 0; }}
 INLINE bool mul_fits(i64 a, i64 b) {{ return __mul64hi(a, b) == (i64)((u64)a * (u64)b) >> 63; }}
 
+template <class To, class From> INLINE To same_bits(From from) {{
+  union {{ From from; To to; }} both = {{from}};
+  return both.to;
+}}
+
 template <int size> struct Word {{ typedef u32 type; }};
 template <> struct Word<8> {{ typedef u64 type; }};
 
@@ -83,7 +88,8 @@ template <class S> INLINE S load_fresh(const char* at) {{
 
 def source_of(kernel: ir.Kernel) -> str:
     """Every address is an offset into `memory`: the rows, each job's result, and each block's."""
-    p, layout = Printer(CUDA), Layout(kernel)
+    layout = Layout(kernel)
+    p = Printer(CUDA, layout.guard_numbers)
     for reduction in kernel.reductions:
         p.reduction(reduction, "INLINE")
     p.line(f'extern "C" __global__ void __launch_bounds__({THREADS})')
@@ -91,7 +97,8 @@ def source_of(kernel: ir.Kernel) -> str:
         p.line(f"i64* row = (i64*)(memory + rows + blockIdx.y * {layout.row.size}ll);")
         p.line(f"const u32 blocks = __ldg(row + {BLOCKS});")
         p.line("if (blockIdx.x >= blocks) return;")
-        written = ir.buffers_of(ir.Store, kernel.body)
+        written = ir.buffers_of(ir.Store, kernel.body) | {ir.ARENA}
+        _given(p, kernel, layout)
         _arguments(p, layout, written)
         for reduction in kernel.reductions:
             p.line(f"{p.name(reduction)}_t {p.name(reduction)} = {_identity(p, reduction)};")
@@ -106,15 +113,31 @@ def _identity(p: Printer, reduction: ir.Reduction) -> str:
     return f"{{{', '.join(map(p.name, reduction.identity))}}}"
 
 
+def _given(p: Printer, kernel: ir.Kernel, layout: Layout) -> None:
+    """A block is a team. Its threads' words alternate in its arena, so that a warp reads whole lines."""
+    given, arena = kernel.given, p.name(ir.ARENA)
+    p.declare(given.team, "blockIdx.x")
+    p.declare(given.lane, "threadIdx.x")
+    p.declare(given.arena_words, f"__ldg(row + {layout.ROOM})")
+    p.declare(given.depth, f"__ldg(row + {layout.ROOM + 1})")
+    if layout.has_arena:
+        own = f"{p.name(given.team)} * {p.name(given.arena_words)} * {THREADS}"
+        p.line(f"i64* {arena} = (i64*)(memory + __ldg(row + {layout.ARENA})) + {own};")
+        p.line(f"const i64 {arena}_stride0 = {THREADS};")
+        p.line(f"{arena}[threadIdx.x] = 0;")
+
+
 def _arguments(p: Printer, layout: Layout, written: set[ir.Buffer]) -> None:
     for param, slot in layout.params.items():
         p.declare(param, f"__ldg((const {stored_type_name(param.type)}*)(row + {slot}))")
     for buffer, slot in layout.buffers.items():
         array, type = p.name(buffer), stored_type_name(buffer.type)
         p.line(f"{type}* {array} = ({type}*)(memory + __ldg(row + {slot}));")
-        for axis in range(len(buffer.strides) - 1):
+        for axis in range(len(buffer.strides) - (not buffer.on_device)):
             p.line(f"const i64 {array}_stride{axis} = __ldg(row + {slot + 2 + axis});")
-        if buffer in written and not buffer.operator:  # the last stride's slot is free for the flag
+        if buffer in written and not (
+            buffer.operator or buffer.on_device
+        ):  # the last stride's slot is free for the flag
             p.line(f"const bool {array}_tracked = __ldg(row + {slot + 1 + len(buffer.strides)});")
             p.line(f"char* {array}_written = memory + __ldg(row + {slot + 1});")
 
@@ -124,7 +147,7 @@ def _iterations(p: Printer, kernel: ir.Kernel, layout: Layout, written: set[ir.B
     for n, count in enumerate(counts):
         p.line(f"const i64 {count} = __ldg(row + {layout.COUNTS + n});")
     p.line(f"const i64 total = {' * '.join(counts)};")
-    order, outermost = p.name(kernel.order), p.name(kernel.indices[0])
+    order, outermost = p.name(kernel.given.order), p.name(kernel.indices[0])
     start = f"blockIdx.x * {THREADS}ll + threadIdx.x"
     with p.braces(f"for (i64 {order} = {start}; {order} < total; {order} += blocks * {THREADS}ll)"):
         rest = order
@@ -135,8 +158,8 @@ def _iterations(p: Printer, kernel: ir.Kernel, layout: Layout, written: set[ir.B
             rest = outer
         p.declare(kernel.indices[0], rest)
 
-        def fail(guard: ir.Guard) -> str:
-            failure = f"(u64){outermost} << {GUARD_BITS} | {layout.guard_numbers[guard]}"
+        def fail(guard: str) -> str:
+            failure = f"(u64){outermost} << {GUARD_BITS} | {guard}"
             return f"atomicMin((u64*)row + {layout.FAILURE}, {failure}); goto done;"
 
         p.statements(kernel.body, written, fail)

@@ -7,7 +7,7 @@ back: other threads may be filling the rest. Small arrays travel together in one
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -19,7 +19,7 @@ DIRECT_BYTES = 2**18  # from which a copy of its own beats going through the sta
 ALIGNMENT = 128
 
 # The zones of a batch's memory, in order. The staging area mirrors the first three.
-UP, BOTH, DOWN, DEVICE = range(4)
+UP, BOTH, DOWN, DEVICE, FOREIGN = range(5)  # the last is the user's own device memory, by its address
 
 
 class Placed(NamedTuple):
@@ -50,6 +50,7 @@ class Transfers:
         self.sizes = [0] * 4
         self.inputs: list[tuple[Array, Placed]] = []
         self.blanks: list[Placed] = []  # to be zeroed
+        self.has_foreign = False
         self._shared: dict[tuple[int, int, int], Argument] = {}
 
     def place(self, zone: int, shape: tuple[int, ...], dtype: ir.Type) -> Placed:
@@ -67,6 +68,12 @@ class Transfers:
             if buffer.identity:
                 partials[buffer] = np.empty(array.shape, buffer.type)
                 arguments.append(self._partial(partials[buffer], buffer.identity, outputs))
+            elif buffer.on_device:
+                self.has_foreign, foreign = True, cast(Any, array)
+                strides = tuple(stride // array.itemsize for stride in array.strides)
+                arguments.append(
+                    Argument(Placed(FOREIGN, foreign.data.ptr, array.shape, array.dtype), None, 0, strides)
+                )
             elif use.written:
                 arguments.append(self._box(array, use, job.item, outputs))
             else:  # what several jobs read goes up once

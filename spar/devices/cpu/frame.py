@@ -1,0 +1,50 @@
+"""What every function of a kernel starts from: its job's row, its thread, and the arrays that they name."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from spar.devices.base import Layout
+from spar.devices.cpu.memory import Array, Index
+from spar.devices.cpu.writer import POINTER, Reg, Writer, literal, vector
+from spar.kernel import ir
+from spar.kernel.ir import I64
+
+ROW, THREAD = Reg("%row", POINTER), Reg("%thread", I64)
+
+
+class Frame(NamedTuple):
+    arrays: dict[ir.Buffer, Array]
+    regs: dict[ir.Value, Reg]
+    indices: dict[ir.Value, Index]
+
+
+def field(w: Writer, slot: int, type: ir.Type = I64) -> Reg:
+    return w.load(w.offset(ROW, 8 * slot), type)
+
+
+def lane_numbers(lanes: int) -> Reg:
+    return vector(I64, [*range(lanes)]) if lanes > 1 else literal(I64, 0)
+
+
+def enter(w: Writer, kernel: ir.Kernel, layout: Layout, lanes: int) -> Frame:
+    """LLVM drops what the function does not use."""
+
+    def threads_own(slot: int) -> Reg:
+        return w.load(w.offset(field(w, slot, POINTER), w.op("mul", THREAD, 8)), POINTER)
+
+    arrays = {}
+    for buffer, at in layout.buffers.items():
+        strides = [
+            field(w, at + 2 + n) if s is None else literal(I64, s) for n, s in enumerate(buffer.strides)
+        ]
+        arrays[buffer] = Array(buffer, threads_own(at) if buffer.operator else field(w, at, POINTER), strides)
+    if layout.has_arena:
+        arrays[ir.ARENA] = Array(
+            ir.ARENA, threads_own(layout.ARENA), [literal(I64, 8 * lanes), literal(I64, 8)]
+        )
+    given, lane = kernel.given, lane_numbers(lanes)
+    regs = {param: field(w, slot, param.type) for param, slot in layout.params.items()}
+    regs |= {given.team: THREAD, given.lane: lane}
+    regs |= {given.arena_words: field(w, layout.ROOM), given.depth: field(w, layout.ROOM + 1)}
+    return Frame(arrays, regs, {given.lane: Index(lane, literal(I64, 0), 1)})

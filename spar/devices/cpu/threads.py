@@ -1,0 +1,52 @@
+"""What each thread of a launch has to itself: an arena, and copies of the arrays that are reduced into."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from spar.devices.base import Array, address
+from spar.kernel import ir
+from spar.kernel.outcomes import UFUNCS
+
+MAX_THREADS = 1024
+MAX_BYTES = 2**32  # over all threads
+_PADDING = 16  # elements, which keep a copy on cache lines of its own
+
+
+class ThreadMemory:
+    def __init__(self, shapes: dict[ir.Buffer, tuple[int, ...]]) -> None:
+        self._shapes, self.threads, self.seconds, size = shapes, 0, 0.0, 0
+        self.copies: dict[ir.Buffer, list[Array]] = {}
+        self._addresses: dict[ir.Buffer, Array] = {}
+        for buffer, shape in shapes.items():
+            size += (own := math.prod(shape) * buffer.type.itemsize)
+            self.seconds += own * 2e-10 * bool(buffer.operator)  # to fill a copy, and to join it
+            self.copies[buffer], self._addresses[buffer] = [], np.empty(MAX_THREADS, np.int64)
+        self.most_threads = min(1 + MAX_BYTES // (size or 1), MAX_THREADS)
+        self.add_thread()
+
+    def add_thread(self) -> int:
+        for buffer, copies in self.copies.items():
+            padded = np.empty(math.prod(self._shapes[buffer]) + 2 * _PADDING, buffer.type)
+            copies.append(copy := padded[_PADDING:-_PADDING].reshape(self._shapes[buffer]))
+            if buffer.identity:
+                copy.fill(buffer.identity.value)
+            else:
+                copy[0] = 0  # the arena has kept nothing yet
+            self._addresses[buffer][self.threads] = address(copy)
+        self.threads += 1
+        return self.threads - 1
+
+    def table(self, buffer: ir.Buffer) -> int:
+        """The address of the threads' addresses."""
+        return address(self._addresses[buffer]) if buffer in self._addresses else 0
+
+    def joined(self) -> dict[ir.Buffer, Array]:
+        reduced = {buffer: copies for buffer, copies in self.copies.items() if buffer.operator}
+        for buffer, (first, *others) in reduced.items():
+            for other in others:
+                with np.errstate(all="ignore"):
+                    UFUNCS[str(buffer.operator)](first, other, out=first)
+        return {buffer: copies[0] for buffer, copies in reduced.items()}

@@ -1,0 +1,273 @@
+"""The host's side of lists and objects: many values become columns, and changed cells go back.
+
+A binder calls these for every launch. A group's values line up with its parent's, with `ABSENT`
+where the parent's value has no such part.
+"""
+
+from __future__ import annotations
+
+import enum
+import itertools
+from collections.abc import Callable, Iterable, Sequence
+from operator import attrgetter
+from types import BuiltinFunctionType, FunctionType
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+from spar.kernel.values import is_number_kind
+
+Array = np.ndarray[Any, Any]
+Route = tuple[tuple[str, Any], ...]  # of ("field", name), ("at", position) and ("items", None)
+MAX_RECORD = 8  # a longer tuple is taken as a list
+SEQUENCES = (list, tuple, bytes, bytearray, range)
+_CONSTANTS = (type(None), str, enum.Enum, FunctionType, BuiltinFunctionType, type, np.ufunc)
+
+
+class _Nothing(enum.Enum):
+    ABSENT = "there is no such part"
+    MISSING = "the attribute is not set"
+
+
+ABSENT, MISSING = _Nothing
+
+
+class Kind(NamedTuple):
+    """Values that a kernel treats alike."""
+
+    sort: str  # "constant", "number", "record", "sequence", "array" or "object"
+    type: type
+    detail: Any = None  # the constant, the record's length, or the array's dtype and dimensions
+
+
+def kind_of(value: Any) -> Kind:
+    kind = type(value)
+    if isinstance(value, _CONSTANTS):
+        return Kind("constant", kind, value)
+    if isinstance(value, tuple) and (len(value) <= MAX_RECORD or kind is not tuple):
+        return Kind("record", kind, len(value))
+    if kind is np.ndarray:
+        return Kind("array", kind, (value.dtype, value.ndim))
+    if kind is int and value >= 2**63:
+        return Kind("number", kind, "unsigned")
+    return Kind("number" if is_number_kind(kind) else "sequence" if kind in SEQUENCES else "object", kind)
+
+
+def kinds(values: list[Any]) -> frozenset[Kind]:
+    found: set[Kind] = set()
+    for kind in (types := set(map(type, values))):
+        own: list[Any] = values if len(types) == 1 else [value for value in values if type(value) is kind]
+        found.add(first := kind_of(own[0]))
+        if kind is int:
+            found |= {kind_of(min(own)), kind_of(max(own))}
+        elif first.sort in ("constant", "record", "array") or kind is tuple:
+            found.update(map(kind_of, own))
+    return frozenset(found - {kind_of(ABSENT)})
+
+
+def fields(values: list[Any], name: str, classes: frozenset[type]) -> list[Any]:
+    """Of the classes for which reading the field runs no code."""
+    if classes.issuperset(map(type, values)):
+        try:
+            return list(map(attrgetter(name), values))
+        except AttributeError:
+            pass
+    return [getattr(value, name, MISSING) if type(value) in classes else ABSENT for value in values]
+
+
+def shadows(values: list[Any], name: str) -> bool:
+    return any(name in getattr(value, "__dict__", ()) for value in values)
+
+
+def positions(values: list[Any], position: int) -> list[Any]:
+    return [v[position] if isinstance(v, tuple) and position < len(v) else ABSENT for v in values]
+
+
+def _is_sequence(value: Any) -> bool:
+    return type(value) is list or kind_of(value).sort == "sequence"
+
+
+def lengths(values: list[Any]) -> Array:
+    return np.array([len(value) if _is_sequence(value) else 0 for value in values], np.int64)
+
+
+def starts(counts: Array) -> Array:
+    found: Array = np.cumsum(counts) - counts
+    return found
+
+
+def items(values: list[Any]) -> list[Any]:
+    return list(itertools.chain.from_iterable(filter(_is_sequence, values)))
+
+
+def shapes(values: list[Any], detail: tuple[Any, int]) -> Array:
+    none = (0,) * detail[1]
+    return np.array([v.shape if _is_like(v, detail) else none for v in values], np.int64)
+
+
+def _is_like(value: Any, detail: tuple[Any, int]) -> bool:
+    return type(value) is np.ndarray and (value.dtype, value.ndim) == detail
+
+
+def arrays(values: list[Any], detail: tuple[Any, int]) -> list[Array]:
+    return [value for value in values if _is_like(value, detail)]
+
+
+def end_to_end(members: list[Array]) -> Array:
+    joined = np.concatenate(members, axis=None)
+    return joined.view(joined.real.dtype)
+
+
+def identities(values: list[Any]) -> Array:
+    return np.array(list(map(id, values)), np.int64)
+
+
+def changeable(values: Iterable[Any]) -> list[int]:
+    """The identities of those that a loop could write into."""
+    return [id(v) for v in values if type(v) is list or kind_of(v).sort in ("object", "sequence", "array")]
+
+
+def repeats(values: list[Any]) -> bool:
+    return len(set(map(id, values))) < len(values) and len(set(own := changeable(values))) < len(own)
+
+
+def first_places(values: list[Any]) -> Array:
+    first: dict[int, int] = {}
+    return np.array([first.setdefault(id(value), n) for n, value in enumerate(values)], np.int64)
+
+
+def share(values: list[Any], others: Iterable[Any]) -> bool:
+    common = set(map(id, values)).intersection(map(id, others))
+    return bool(common) and not common.isdisjoint(changeable(values))
+
+
+def lists_within(nested: Any) -> list[Any]:
+    """A rectangular list, and the lists inside it."""
+    found, level = [], [nested]
+    while level and isinstance(level[0], SEQUENCES):
+        found += level
+        level = items(level) if level[0] and isinstance(level[0][0], SEQUENCES) else []
+    return found
+
+
+def overlap(written: list[Array], others: list[Array]) -> bool:
+    """Whether a written array may share memory with any other, written or not."""
+    distinct = {id(array): array for array in written}.values()
+    if all(array.base is None for array in (*distinct, *others)):
+        return share(written, others)
+    ends = [0, 0]  # of the others, and of the written
+    spans = [
+        (*byte_bounds(a), writes) for writes, each in enumerate((others, distinct)) for a in each if a.size
+    ]
+    for start, end, writes in sorted(spans):
+        if start < ends[1] or (writes and start < ends[0]):
+            return True
+        ends[writes] = max(ends[writes], end)
+    return False
+
+
+def closure(values: list[Any], routes: Sequence[Route]) -> list[Any]:
+    """The values, then every other object that the routes lead to, as through a tree or a linked list."""
+    found, seen = list(values), set(map(id, values))
+    for value in found:
+        for route in routes:
+            for reached in _follow(value, route):
+                if id(reached) not in seen and kind_of(reached).sort == "object":
+                    seen.add(id(reached))
+                    found.append(reached)
+    return found
+
+
+def _follow(value: Any, route: Route) -> list[Any]:
+    level = [value]
+    for step, key in route:
+        if step == "field":
+            level = [
+                getattr(v, key, ABSENT)
+                for v in level
+                if not isinstance(getattr(type(v), key, None), property)
+            ]
+        else:
+            level = items(level) if step == "items" else positions(level, key)
+    return level
+
+
+class Recipe(NamedTuple):
+    """How a group's values fill its columns."""
+
+    types: list[np.dtype[Any]]
+    tag: int | None  # its column
+    places: dict[Kind, tuple[int, list[int]]]  # each kind's tag, and the columns of its leaves
+
+
+def columns(values: list[Any], recipe: Recipe, pool: list[Any]) -> list[Array] | None:
+    """None if an int does not fit. An object with leaves is one of `pool`, and they hold its index there."""
+    made = [np.zeros(len(values), type) for type in recipe.types]
+    rows: dict[Kind, Any] = dict.fromkeys(recipe.places, slice(None))
+    if len(rows) > 1 or len(set(map(type, values))) > 1:
+        rows = {kind: [] for kind in (*recipe.places, kind_of(ABSENT))}
+        for n, value in enumerate(values):
+            rows[kind_of(value)].append(n)
+    for kind, (tag, leaves) in recipe.places.items():
+        own = values if isinstance(rows[kind], slice) else [values[n] for n in rows[kind]]
+        if recipe.tag is not None:
+            made[recipe.tag][rows[kind]] = tag
+        if kind.sort == "object" and leaves:
+            place = {id(value): n for n, value in reversed(list(enumerate(pool)))}
+            own = [place[id(value)] for value in own]
+        halves = (
+            [[z.real for z in own], [z.imag for z in own]] if kind.sort == "number" and leaves[1:] else None
+        )
+        for column, part in zip(leaves, halves or itertools.repeat(own), strict=False):
+            try:
+                with np.errstate(all="ignore"):
+                    made[column][rows[kind]] = np.array(part, made[column].dtype)
+            except OverflowError:
+                return None
+    return made
+
+
+class Changes:
+    """Remembers a group's columns as they were, so that only what a launch changes is written back."""
+
+    def __init__(self, holders: list[Any], name: str | None, after: list[Array]) -> None:
+        self._holders, self._name, self._after = holders, name, after
+        self._before = [column.copy() for column in after]
+        self._counts = lengths(holders) if name is None else None
+
+    def write_back(self, make: Callable[[Sequence[Any], Any], Any] | None, scene: Any) -> None:
+        """`make` builds a value from a row. Without it, the one column holds the values themselves."""
+        pairs = zip(self._before, self._after, strict=True)
+        differ = [old.view(f"u{old.itemsize}") != new.view(f"u{new.itemsize}") for old, new in pairs]
+        changed = np.flatnonzero(np.logical_or.reduce(differ)) if differ else np.zeros(0, np.int64)
+        cells = [column[changed].tolist() for column in self._after]
+        new = (make(row, scene) for row in zip(*cells, strict=True)) if make else cells[0]
+        holders = self._holders
+        if self._counts is None:
+            for n, value in zip(changed.tolist(), new, strict=True):
+                object.__setattr__(holders[n], str(self._name), value)
+            return
+        owners = np.searchsorted(np.cumsum(self._counts), changed, side="right")
+        places = changed - starts(self._counts)[owners]
+        for owner, place, value in zip(owners.tolist(), places.tolist(), new, strict=True):
+            holders[owner][place] = value
+
+
+class ArrayChanges:
+    """The same for arrays that were laid end to end."""
+
+    def __init__(self, members: list[Array], after: Array) -> None:
+        self._members, self._after, self._before = members, after, after.copy()
+
+    def write_back(self, *_: object) -> None:
+        dtype, start = self._members[0].dtype, 0
+        bits = f"u{self._after.itemsize}"
+        differs = (self._before.view(bits) != self._after.view(bits)).reshape(
+            -1, dtype.itemsize // self._after.itemsize
+        )
+        changed, new = differs.any(axis=1), self._after.view(dtype)
+        for array in self._members:
+            part = slice(start, start := start + array.size)
+            if changed[part].any():
+                np.copyto(array, new[part].reshape(array.shape), where=changed[part].reshape(array.shape))
