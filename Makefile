@@ -2,6 +2,8 @@
 PYTHON ?= python3
 VENV_PYTHON := .venv/bin/python
 PIP_INSTALL := $(VENV_PYTHON) -m pip install --quiet --disable-pip-version-check --editable
+# pip leaves an editable install uncompiled, and under PYTHONDONTWRITEBYTECODE every start would pay for it.
+BYTE_COMPILE := $(VENV_PYTHON) -m compileall -q spar
 MANDELBROT = $(VENV_PYTHON) -m spar run --device $(1) apps/mandelbrot.py
 DEMO_OPTIONS ?= --size 2000 --iterations 5000
 
@@ -36,12 +38,14 @@ lint: $(TEST_READY)
 $(DEMO_READY): pyproject.toml | .venv/bin/pip
 	@echo "Installing spar into .venv ..."
 	@{ [ -n "$(CUDA)" ] && $(PIP_INSTALL) ".[apps,$(CUDA)]"; } || $(PIP_INSTALL) ".[apps]"
+	@$(BYTE_COMPILE)
 	@touch $@
 
 # `dev` brings CUDA 13's compiler for machines without a GPU; with one, the driver decides the version.
 $(TEST_READY): pyproject.toml | .venv/bin/pip
 	@echo "Installing spar and its test tools into .venv ..."
 	@{ [ -n "$(CUDA)" ] && $(PIP_INSTALL) ".[apps,test,$(CUDA)]"; } || $(PIP_INSTALL) ".[apps,dev]"
+	@$(BYTE_COMPILE)
 	@touch $@
 
 .venv/bin/pip:

@@ -1,6 +1,7 @@
 """Times contenders on the same work, checks their results, and prints a Markdown table."""
 
 import argparse
+import compileall
 import importlib
 import os
 import platform
@@ -63,6 +64,7 @@ class Contender:
     run: Callable[[], Any]
     check: Callable[[Any, Any], str] = identical
     rehearsal: Callable[[], Any] | None = None  # for a slow contender: warm up with this, then time one run
+    clock: Callable[[], float] = time.perf_counter  # another can count only a part of each run
 
 
 def peer(path: str, *args: Any) -> Callable[[], Any]:
@@ -74,7 +76,8 @@ def peer(path: str, *args: Any) -> Callable[[], Any]:
 def _load(path: str) -> Callable[..., Any]:
     module, function = path.split(".")
     try:
-        return getattr(importlib.import_module(f"benchmarks.peers.{module}"), function)
+        found: Callable[..., Any] = getattr(importlib.import_module(f"benchmarks.peers.{module}"), function)
+        return found
     except ModuleNotFoundError as error:
         raise Skipped(f"{error.name} is not installed") from error
 
@@ -85,6 +88,11 @@ def on_device(device: str, function: Callable[..., Any], *args: Any) -> Callable
         return function(*args)
 
     return run
+
+
+def byte_compile() -> None:
+    """As pip does for any install but an editable one, which PYTHONDONTWRITEBYTECODE keeps uncompiled."""
+    compileall.compile_dir(Path(settings.__file__).parent, quiet=1)
 
 
 def options(description: str | None, runs: int = 5) -> argparse.ArgumentParser:
@@ -110,9 +118,11 @@ def pair(text: str) -> tuple[int, int]:
 class Table:
     """Prints each row as soon as it is measured."""
 
-    def __init__(self, runs: int, packages: Iterable[str] = (), gpu: bool = False, unit: str = "") -> None:
+    def __init__(
+        self, runs: int, packages: Iterable[str] = (), gpu: bool = False, unit: str = "", kind: str = "warm"
+    ) -> None:
         self.runs, self.unit = runs, unit
-        print(f"{_hardware(gpu)}. {_versions(packages)}. Medians of {runs} warm runs.\n")
+        print(f"{_hardware(gpu)}. {_versions(packages)}. Medians of {runs} {kind} runs.\n")
         self._print("work", "contender", "time", f"{unit} a second", "time / first", "result")
         self._print(*["---"] * 6)
 
@@ -131,7 +141,7 @@ class Table:
             first = first or (seconds, result)
             taken = _duration(seconds) + (" (one run)" if contender.rehearsal else "")
             ratio = f"{seconds / first[0]:.2f}"
-            self._print(work, contender.name, taken, f"{amount / seconds:,.0f}", ratio, verdict)
+            self._print(work, contender.name, taken, _rate(amount / seconds), ratio, verdict)
 
     def _print(self, work: str, name: str, taken: str, rate: str, ratio: str, verdict: str) -> None:
         cells = [work, name, taken, *([rate] if self.unit else []), ratio, verdict]
@@ -142,22 +152,26 @@ def measure(contender: Contender, runs: int) -> tuple[float, Any]:
     """The median seconds of a warm call, and its result."""
     time.sleep(SETTLE)
     (contender.rehearsal or contender.run)()
-    seconds, result = _sample(contender.run, 1)
+    seconds, result = _sample(contender, 1)
     if contender.rehearsal:
         return seconds, result
     calls = max(1, int(SHORTEST_SAMPLE / seconds))
     samples = []
     for _ in range(runs):
-        seconds, result = _sample(contender.run, calls)
+        seconds, result = _sample(contender, calls)
         samples.append(seconds)
     return statistics.median(samples), result
 
 
-def _sample(run: Callable[[], Any], calls: int) -> tuple[float, Any]:
-    start = time.perf_counter()
+def _sample(contender: Contender, calls: int) -> tuple[float, Any]:
+    start = contender.clock()
     for _ in range(calls):
-        result = run()
-    return (time.perf_counter() - start) / calls, result
+        result = contender.run()
+    return (contender.clock() - start) / calls, result
+
+
+def _rate(rate: float) -> str:
+    return f"{rate:,.0f}" if rate >= 100 else f"{rate:.3g}"
 
 
 def _duration(seconds: float) -> str:

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks.harness import Contender, Table, options
+from benchmarks.harness import Contender, Table, byte_compile, options
 
 JOB = str(Path(__file__).with_name("tiny_job.py"))
 
@@ -16,6 +16,7 @@ def python(*arguments: str) -> Callable[[], bytes]:
 
 def main() -> None:
     args = options(__doc__, runs=15).parse_args()
+    byte_compile()
     imports = "import numpy, llvmlite.binding"
     Table(args.runs).compare(
         "8 rows of 64",

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from benchmarks import harness
+from benchmarks import first_call, first_compile, harness
 
 
 def rows_of(module, *arguments):
@@ -51,3 +51,26 @@ def test_spar_lanes(app_device):
 
 def test_spar_kernels(app_device):
     assert len(rows_of("kernels", "--device", app_device, "--sizes", "300")) == 14
+
+
+def test_spar_ray_tracer(app_device):
+    rows = rows_of("ray_tracer", "--device", app_device, "--frames", "2", "--sizes", "40x24")
+    assert "identical" in rows[-1]
+
+
+def test_the_hand_written_ray_tracer_compiles():
+    pytest.importorskip("cuda.bindings")
+    from benchmarks.peers.ray_tracer_cupy import source
+    from spar.devices.cuda import nvrtc
+
+    assert b"shade" in nvrtc.compile_source(source(), 90)
+
+
+def test_a_contender_is_timed_by_its_own_clock():
+    ticks = iter(range(0, 100, 5))
+    assert harness.measure(harness.Contender("", lambda: "done", clock=lambda: next(ticks)), 3) == (5, "done")
+
+
+def test_spar_first_call():
+    counts = first_compile.first_call("spar", "excluded").run()
+    assert (counts[32][32], counts[0][0]) == (first_call.ITERATIONS, 0)

@@ -1,0 +1,131 @@
+"""The ray tracer, objects and all, beside CPython and flattened ports to Numba and to CUDA C."""
+
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import Any
+from unittest import mock
+
+import numpy as np
+
+import spar
+from apps.ray_tracer import render
+from benchmarks.harness import Contender, Mismatch, Table, identical, on_device, options, pair, peer, positive
+from benchmarks.peers import ray_tracer_cupy
+
+Job = tuple[int, int, int, int]  # width, height, frames, depth
+PYTHON_WIDTH = 128
+TILES = [(8, 8), (16, 8), (32, 4)]
+SAMPLE_STEP = 16
+
+stream = spar.parallel(render)
+
+
+def cpu_contenders(job: Job) -> Iterator[Contender]:
+    width, height, frames, depth = job
+    shrink = max(1, width // PYTHON_WIDTH)
+    small = (width // shrink, max(1, height // shrink), frames, depth)
+    scale = width * height / (small[0] * small[1])
+
+    def with_spar(*job: int) -> list[np.ndarray]:
+        return list(stream(*job))
+
+    yield Contender("spar", on_device("cpu", with_spar, *job))
+    for name, chunk in (("default schedule", 0), ("a row at a time", 1)):
+        yield Contender(f"Numba `prange`, flattened, {name}", peer("ray_tracer_numba.render", *job, chunk))
+    yield Contender(
+        f"CPython, timed at {small[0]}×{small[1]} and scaled by {scale:.3g}",
+        lambda: list(render(*small)),
+        check=lambda _, result: identical(on_device("cpu", with_spar, *small)(), result),
+        rehearsal=lambda: list(render(8, 8, 1, depth)),
+        clock=lambda: time.perf_counter() * scale,
+    )
+
+
+class KernelClock:
+    """Advances only while a wrapped kernel runs, as CUDA events on its stream measure it."""
+
+    def __init__(self) -> None:
+        self.seconds = 0.0
+        self._alone = threading.Lock()  # kernels that overlapped would each count the other's time
+
+    def __call__(self) -> float:
+        return self.seconds
+
+    def wrap(self, kernel: Callable[..., None]) -> Callable[..., None]:
+        from cupy import cuda
+
+        def launch(*arguments: Any, stream: Any) -> None:
+            start, end = cuda.Event(), cuda.Event()
+            with self._alone:
+                start.record(stream)
+                kernel(*arguments, stream=stream)
+                end.record(stream)
+                end.synchronize()
+                self.seconds += cuda.get_elapsed_time(start, end) / 1000
+
+        return launch
+
+
+def kernel_contenders(job: Job) -> Iterator[Contender]:
+    from spar.devices.cuda.device import CudaProgram
+
+    clock = KernelClock()
+    # A property on the class also reaches the programs that are already compiled.
+    timed = property(
+        lambda program: clock.wrap(vars(program)["_function"]),
+        lambda program, function: vars(program).update(_function=function),
+    )
+
+    def with_spar() -> list[np.ndarray]:
+        before = clock()
+        with mock.patch.object(CudaProgram, "_function", timed, create=True):
+            frames = list(stream(*job))
+        if clock() == before:
+            raise Mismatch("no kernel was launched")
+        return frames
+
+    def by_hand(tile: tuple[int, int]) -> list[np.ndarray]:
+        return list(ray_tracer_cupy.render(*job, tile, wrap=clock.wrap))
+
+    yield Contender("spar", on_device("cuda", with_spar), clock=clock)
+    for tile in TILES:
+        yield Contender(f"CUDA C, blocks of {tile[0]}×{tile[1]}", partial(by_hand, tile), clock=clock)
+
+
+def samples(frames: Iterable[np.ndarray]) -> list[np.ndarray]:
+    """Enough of each frame to check it by: keeping them whole would time the memory allocator."""
+    return [frame[::SAMPLE_STEP, ::SAMPLE_STEP].copy() for frame in frames]
+
+
+def stream_contenders(job: Job) -> Iterator[Contender]:
+    yield Contender("spar", on_device("cuda", lambda: samples(stream(*job))))
+    yield Contender("CUDA C, `.get()` for each frame", lambda: samples(ray_tracer_cupy.render(*job)))
+    yield Contender(
+        "CUDA C, `.get()` into pinned memory", lambda: samples(ray_tracer_cupy.render(*job, pinned=True))
+    )
+
+
+def main() -> None:
+    parser = options(__doc__)
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu", help="spar's device")
+    parser.add_argument("--sizes", type=pair, nargs="+", default=[(1280, 720)], help="each as WIDTHxHEIGHT")
+    parser.add_argument("--frames", type=positive, help="frames a run; if None, 8 on the CPU and 120 on CUDA")
+    parser.add_argument("--depth", type=positive, default=5, help="most bounces of a ray")
+    args = parser.parse_args()
+
+    gpu = args.device == "cuda"
+    frames = args.frames or (120 if gpu else 8)
+    table = Table(args.runs, ["cupy-cuda12x", "cupy-cuda13x"] if gpu else ["numba"], gpu, unit="frames")
+    for width, height in args.sizes:
+        job, work = (width, height, frames, args.depth), f"{frames} frames of {width}×{height}"
+        if gpu:
+            table.compare(
+                f"kernel alone, {width}×{height}", kernel_contenders((width, height, 1, args.depth))
+            )
+        table.compare(work, stream_contenders(job) if gpu else cpu_contenders(job), frames)
+
+
+if __name__ == "__main__":
+    main()
