@@ -7,10 +7,13 @@ import warnings
 from collections.abc import Callable
 from functools import update_wrapper
 from types import CodeType, FunctionType, ModuleType
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from spar import markers
 from spar.errors import PerformanceWarning
+
+if TYPE_CHECKING:
+    import ast
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 RUNTIME_GLOBAL = "_spar_runtime"  # where a transformed function finds `spar.runtime`
@@ -45,26 +48,51 @@ def parallel(function: Function) -> Function:
 
 def _twin(function: FunctionType) -> CodeType | None:
     """The function's parallel code, if it has any."""
-    import linecache
-
     from spar import sources
     from spar.loader import compile_parallel
 
     code = function.__code__
-    if not sources.module_tree(function):
+    found = sources.source(function)
+    if not found or not (text := _as_module(*found, code.co_firstlineno)):
         message = (
             f"`{code.co_name}` runs sequentially: its source is missing, or has changed since it was loaded"
         )
         warnings.warn(message, PerformanceWarning, stacklevel=3)
         return None
-    text = "".join(linecache.getlines(code.co_filename, function.__globals__))
     module = compile_parallel(text, code.co_filename, code.co_firstlineno, _spar_names(function))
     if not sources.is_generated(module):
         return None
     start = code.co_qualname, code.co_firstlineno
+    if code.co_flags & ~module.co_flags & sources.LAZY_ANNOTATIONS:
+        tree = sources.module_tree(FunctionType(module, {}))
+        assert tree is not None
+        module = compile(tree, code.co_filename, "exec", sources.LAZY_ANNOTATIONS, dont_inherit=True)
+        sources.register(module, lambda: tree)
     return next(
         each for each in sources.nested_code(module) if (each.co_qualname, each.co_firstlineno) == start
     )
+
+
+def _as_module(text: str, tree: ast.Module, line: int) -> str:
+    """Blanks what a cell may hold and a module may not, such as `await`; "" if `line` is part of that."""
+    import ast
+
+    def compiles(statements: list[ast.stmt]) -> bool:
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                compile(ast.Module(statements, []), "<cell>", "exec", dont_inherit=True)
+        except SyntaxError:
+            return False
+        return True
+
+    if compiles(tree.body):
+        return text
+    lines = text.split("\n")
+    for statement in tree.body:
+        if not compiles([ast.Pass(lineno=1, col_offset=0), statement]):
+            for number in range(statement.lineno, (statement.end_lineno or 0) + 1):
+                lines[number - 1] = ""
+    return "\n".join(lines) if lines[line - 1] else ""
 
 
 def _spar_names(function: FunctionType) -> dict[str, str]:

@@ -1,14 +1,20 @@
 """Finds the syntax tree that a live function was compiled from."""
 
 from __future__ import annotations
+import __future__
 
 import ast
 import linecache
+import sys
 import warnings
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import cache, lru_cache
 from types import CodeType, FunctionType
 from typing import NamedTuple
+
+LAZY_ANNOTATIONS = __future__.annotations.compiler_flag  # a notebook's cells inherit it from earlier ones
+_CELL_MAGIC = "get_ipython().run_cell_magic("
 
 _generated: dict[int, tuple[CodeType, Callable[[], ast.Module]]] = {}
 
@@ -53,22 +59,50 @@ def module_tree(function: FunctionType) -> ast.Module | None:
     code = function.__code__
     if is_generated(code):
         return _generated[id(code)][1]()
-    for _ in range(2):
-        parsed = _parse("".join(linecache.getlines(code.co_filename, function.__globals__)))
-        if parsed and any(_same(code, other) for other in parsed[1]):
-            return parsed[0]
-        linecache.checkcache(code.co_filename)  # the module may have been reloaded
+    found = source(function)
+    return found[1] if found else None
+
+
+def source(function: FunctionType) -> tuple[str, ast.Module] | None:
+    """The text and the tree of the file or cell that compiles to the function's very code."""
+    code = function.__code__
+    for text in _texts(function):
+        # IPython compiles each statement alone, and a call's bytecode depends on the imports beside it.
+        for apart in (False, True):
+            parsed = _parse(text, code.co_flags & LAZY_ANNOTATIONS, apart)
+            if parsed and any(_same(code, other) for other in parsed[1]):
+                return text, parsed[0]
     return None
 
 
-@lru_cache(maxsize=32)
-def _parse(text: str) -> tuple[ast.Module, list[CodeType]] | None:
+def _texts(function: FunctionType) -> Iterator[str]:
+    file = function.__code__.co_filename
+    yield "".join(linecache.getlines(file, function.__globals__))
+    linecache.checkcache(file)  # the module may have been reloaded
+    yield "".join(linecache.getlines(file, function.__globals__))
+    if file.startswith("<") and "IPython" in sys.modules and (shell := sys.modules["IPython"].get_ipython()):
+        yield from map(shell.transform_cell, _magic_bodies())
+
+
+def _magic_bodies() -> Iterator[str]:
+    """`%%time` and the like keep no source for what they compile, except as a string in their own cell."""
+    for entry in reversed(list(linecache.cache.values())):
+        if len(entry) > 1 and entry[2] and entry[2][0].startswith(_CELL_MAGIC):
+            with suppress(SyntaxError, ValueError):
+                yield ast.literal_eval(entry[2][0].removeprefix(_CELL_MAGIC[:-1]))[-1]
+
+
+@lru_cache(maxsize=64)
+def _parse(text: str, flags: int, apart: bool) -> tuple[ast.Module, list[CodeType]] | None:
+    flags |= ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
     try:
         with warnings.catch_warnings(action="ignore"):  # the import has shown them already
             tree = ast.parse(text)
-            return tree, list(nested_code(compile(tree, "<source>", "exec", dont_inherit=True)))
+            units = [ast.Module([statement], []) for statement in tree.body] if apart else [tree]
+            codes = [compile(unit, "<source>", "exec", flags, dont_inherit=True) for unit in units]
     except (SyntaxError, ValueError):
         return None
+    return tree, [inner for code in codes for inner in nested_code(code)]
 
 
 def _same(live: CodeType, fresh: CodeType) -> bool:
