@@ -10,7 +10,16 @@ from spar.rules.closures import check_closures
 from spar.rules.flow import Flow, iteration, jumps_out, walk_scope
 from spar.rules.marks import Marks
 from spar.rules.program import Program, last_name, looks_up_names
-from spar.rules.reductions import LAYOUT, Site, find_sites, other_use, root_name, spine, without_targets
+from spar.rules.reductions import (
+    LAYOUT,
+    Site,
+    check_whole,
+    find_sites,
+    other_use,
+    root_name,
+    spine,
+    without_targets,
+)
 
 _TRANSPARENT = {"enumerate", "zip", "reversed", "ndindex", "product"}
 _DRAW = re.compile(
@@ -55,9 +64,17 @@ def _outliving(sites: list[Site], flow: Flow) -> dict[ast.AST, list[ast.expr]]:
 
 
 def _check_reductions(program: Program, loop: ast.For, sites: list[Site]) -> None:
+    check_whole(program, sites)
     first: dict[str, Site] = {}
     for site in sites:
-        earlier = first.setdefault(ast.unparse(site.update.target), site)
+        earlier = first.setdefault(ast.unparse(site.target), site)
+        if ast.unparse(earlier.update.target) != ast.unparse(site.update.target):
+            raise program.refuse(
+                site.statement.lineno,
+                f"`{site.path}` is reduced in two different groups, so the order matters",
+                f"Give each group variables of its own, {_PLAIN_LOOP}",
+                (earlier.statement.lineno, "it is reduced here too"),
+            )
         if len({each.update.operator.replace("-", "+") for each in (earlier, site)}) > 1:
             raise program.refuse(
                 site.statement.lineno,

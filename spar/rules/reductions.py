@@ -18,15 +18,18 @@ LAYOUT = {"shape", "size", "ndim", "dtype"}  # what no update of an element chan
 
 @dataclass(frozen=True)
 class Site:
+    """One target of an update. `best, arg = min(...)` has a site for each name."""
+
     marker: ast.With
     statement: ast.stmt
     update: Update
+    target: ast.expr
 
     @property
     def holder(self) -> ast.expr:
         """The target up to its first subscript: `self.hist` for `self.hist[k]`."""
-        subscripts = [node for node in spine(self.update.target) if isinstance(node, ast.Subscript)]
-        return subscripts[-1].value if subscripts else self.update.target
+        subscripts = [node for node in spine(self.target) if isinstance(node, ast.Subscript)]
+        return subscripts[-1].value if subscripts else self.target
 
     @property
     def path(self) -> str:
@@ -34,17 +37,21 @@ class Site:
 
     @property
     def root(self) -> str:
-        return root_name(self.update.target)
+        return root_name(self.target)
 
     @property
-    def variable(self) -> list[str]:
-        """The name that the update rebinds, if it is one."""
-        return [self.root] if isinstance(self.update.target, ast.Name) else []
+    def variables(self) -> list[str]:
+        """The names that the whole update rebinds."""
+        return [each.id for each in targets(self.update) if isinstance(each, ast.Name)]
 
     @property
     def inputs(self) -> list[ast.expr]:
-        indices = (node.slice for node in spine(self.update.target) if isinstance(node, ast.Subscript))
+        indices = (node.slice for node in spine(self.target) if isinstance(node, ast.Subscript))
         return [*indices, *self.update.operands]
+
+
+def targets(update: Update) -> list[ast.expr]:
+    return update.target.elts if isinstance(update.target, ast.Tuple) else [update.target]
 
 
 def spine(node: ast.expr) -> Iterator[ast.expr]:
@@ -68,15 +75,37 @@ def find_sites(marks: Marks, body: list[ast.stmt]) -> list[Site]:
             raise marks.program.refuse(marker.lineno, problem, "Remove the other items: it needs no lock.")
         for statement in marker.body:
             update = read_update(statement)
-            if update is None or not root_name(update.target):
+            if update is None or not _has_plain_targets(update):
                 raise marks.program.refuse(
                     statement.lineno,
                     "this is not an update that `reduce()` can combine",
                     "Write `x += v` with one of + - * & | ^, or `x = max(x, v)` with min, max, and, or."
                     " Move anything else out of the block.",
                 )
-            sites.append(Site(marker, statement, update))
+            sites += [Site(marker, statement, update, target) for target in targets(update)]
     return sites
+
+
+def _has_plain_targets(update: Update) -> bool:
+    if not isinstance(update.target, ast.Tuple):
+        return bool(root_name(update.target))
+    parts = update.target.elts
+    indexed = any(isinstance(node, ast.Subscript) for part in parts for node in spine(part))
+    return len(set(map(ast.unparse, parts))) == len(parts) > 0 and all(map(root_name, parts)) and not indexed
+
+
+def check_whole(program: Program, sites: list[Site]) -> None:
+    """`sites` outlive an iteration. Refuses a tuple of which only a part does."""
+    outliving = {site.target for site in sites}
+    for site in sites:
+        for target in targets(site.update):
+            if target not in outliving:
+                name = root_name(target)
+                raise program.refuse(
+                    site.statement.lineno,
+                    f"`{site.path}` is reduced together with `{name}`, which the loop also assigns",
+                    f"Set `{name}` before the loop, and change it only here.",
+                )
 
 
 def without_targets(sites: Iterable[Site]) -> Replacements:
@@ -102,7 +131,7 @@ def other_use(program: Program, site: Site, nodes: Iterable[ast.AST], sites: Ite
 
 
 def _leaves_alone(program: Program, site: Site, use: ast.expr) -> bool:
-    target, parent = site.update.target, program.parents[use]
+    target, parent = site.target, program.parents[use]
     match parent, target:
         case ast.Attribute(attr=attribute), _ if attribute in LAYOUT:
             return True

@@ -12,7 +12,7 @@ from spar.rules.marks import Marks
 from spar.rules.plan import Names, Stage, Stream
 from spar.rules.program import looks_up_names
 from spar.rules.pure import has_steady_header
-from spar.rules.reductions import Site, find_sites, other_use, plan_reduction, without_targets
+from spar.rules.reductions import Site, check_whole, find_sites, other_use, plan_reduction, without_targets
 from spar.rules.segments import Segment, cut, sole_pure_loop
 
 _HARMLESS_AFTER_BREAK = {"close", "closed", "name", "release"}
@@ -49,6 +49,7 @@ class StreamFlow:
             outliving[segment] = [s for s in find_sites(self.marks, segment.body) if s.root not in assigned]
         self.batched = {stage for stage in self.stages if stage.replicated}
         needed = {site.path for stage in self.batched for site in outliving[stage]}
+        needed = _with_partners(needed, every)
         for stage in self.stages:
             if not stage.replicated and self._can_batch(stage, outliving):
                 self.batched.add(stage)
@@ -59,6 +60,7 @@ class StreamFlow:
             for stage in self.moved[1:]
         }
         self.sites = [site for sites in self.deferred.values() for site in sites]
+        check_whole(self.program, self.sites)
         for site in self.sites:
             self._check_deferred(site)
 
@@ -228,9 +230,9 @@ class StreamFlow:
                 site,
                 self.variables,
                 self.updates,
-                program.bindings(site.variable, self.node, self.own),
+                program.bindings(site.variables, self.node, self.own),
             )
-            for site in self.sites
+            for site in {site.statement: site for site in self.sites}.values()
         ]
         unbound = [
             name for name in program.bindings(kept, self.node, self.own).unbound if name not in last_inputs
@@ -301,3 +303,10 @@ def _unbinds(segment: Segment) -> set[str]:
 
 def _ordered(names: Iterable[str]) -> Names:
     return tuple(dict.fromkeys(names))
+
+
+def _with_partners(paths: set[str], sites: list[Site]) -> set[str]:
+    """Adds the targets that share a tuple with these: an update is deferred whole or not at all."""
+    statements = {site.statement for site in sites if site.path in paths}
+    grown = paths | {site.path for site in sites if site.statement in statements}
+    return paths if grown == paths else _with_partners(grown, sites)

@@ -180,6 +180,49 @@ with pure():
         with reduce():
             n += 1  # !
             n *= 2  # !
+== used while the loop is still reducing it
+best, arg = 9, None
+with pure():
+    for i in range(3):
+        x = arg  # !
+        with reduce():
+            best, arg = min((best, arg), (i, i))  # !
+== while other items are still adding
+best, arg = 9, None
+with to_stream():
+    for i in range(3):
+        x = arg  # !
+        with stage(replicate=2):
+            with reduce():
+                best, arg = min((best, arg), (i, i))  # !
+== in two different groups
+best, arg = 9, 0
+with pure():
+    for i in range(3):
+        with reduce():
+            best = min(best, i)  # !
+            best, arg = min((best, arg), (i, i))  # !
+== together with `arg`, which the loop also assigns
+best = 9
+with pure():
+    for i in range(3):
+        arg = 0
+        with reduce():
+            best, arg = min((best, arg), (i, i))  # !
+== together with `best`, which the loop also assigns
+arg = 0
+with to_stream():
+    for i in range(3):
+        best = 9
+        with stage(replicate=2):
+            with reduce():
+                best, arg = min((best, arg), (i, i))  # !
+== not an update that
+best, arg = [9], [0]
+with pure():
+    for i in range(3):
+        with reduce():
+            best[0], arg[0] = min((best[0], arg[0]), (i, i))  # !
 == written by another iteration
 a = [0] * 4
 with pure():

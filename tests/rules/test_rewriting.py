@@ -178,6 +178,66 @@ def main():
                 total += i
 main()
 print(count, total)
+== argmin into a tuple of names, in a pure loop
+def main():
+    best, arg = np.inf, None
+    with pure():
+        for k in range(30):
+            with reduce():
+                best, arg = min((best, arg), ((k % 9 - 7) ** 2, k))
+    print(best, arg)
+main()
+== argmin and argmax carried by the items of a farm
+top, where = -1, None
+def main():
+    global top, where
+    best, arg = np.inf, None
+    with to_stream():
+        for k in range(30):
+            with stage(replicate=3):
+                cost = (k % 9 - 7) ** 2
+                with reduce():
+                    best, arg = min((best, arg), (cost, k))
+                    top, where = max((cost, k), (top, where))
+            print(best, arg, top, where)
+            if k == 20: break
+    print(best, arg)
+main()
+print(top, where)
+== argmin into attributes, in a pure loop in a farm
+class Search:
+    best, arg = 99, None
+    def run(self):
+        with to_stream():
+            for i in range(5):
+                with stage(replicate=2), pure():
+                    for j in range(4):
+                        with reduce():
+                            self.best, self.arg = min((self.best, self.arg), (abs(i * j - 6), (i, j)))
+        print(self.best, self.arg)
+Search().run()
+== a tuple that shares a name with a farm's reduction
+def main():
+    best, arg, calls = 99, -1, 0
+    with to_stream():
+        for k in range(9):
+            with stage():
+                with reduce(): best, arg = min((best, arg), (20 - 2 * k, k))
+            with stage(replicate=2):
+                with reduce(): best = min(best, 15 - k)
+            print(best, arg)
+main()
+== an item's own argmin
+def main():
+    with to_stream():
+        for i in range(4):
+            with stage(replicate=2):
+                best, arg = 99, None
+                with pure():
+                    for j in range(5):
+                        with reduce(): best, arg = min((best, arg), (abs(i - j), j))
+            print(best, arg)
+main()
 == annotated temporaries
 def main():
     with pure():
@@ -207,6 +267,7 @@ with pure():
                 out[i, j] = i - j
 print(out, i, j)
 == safe loops that resemble refused ones
+import random
 def main():
     a, sums, hist, n = list(range(9)), [0] * 4, [0] * 3, 0
     with pure():
