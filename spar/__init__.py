@@ -3,7 +3,7 @@
 from spar.decorator import parallel
 from spar.errors import AnnotationError, CompileError, DeviceError, PerformanceWarning, SparError
 from spar.markers import batch, pure, reduce, stage, to_stream
-from spar.randomness import random
+from spar.randomness import random as random  # not in `__all__`: `*` would hide the standard module
 
 __all__ = [
     "AnnotationError",
@@ -14,7 +14,6 @@ __all__ = [
     "batch",
     "parallel",
     "pure",
-    "random",
     "reduce",
     "stage",
     "to_stream",

@@ -29,6 +29,7 @@ from spar.kernel.values import (
     Records,
     Static,
     Tuple,
+    Union,
     View,
     literal,
 )
@@ -36,6 +37,11 @@ from spar.kernel.values import (
 
 def get(cx: Context, owner: Known, name: str) -> Known:
     match owner:
+        case Union(options=options):
+            if objects.is_of_one_class(cx, owner) and (method := objects.method(cx, owner, name)):
+                if not any(_has_own(cx, option, name) for option in options):
+                    return method  # inlined once, for all of them
+            return cx.flow.dispatch(lambda option: get(cx, option, name), owner)
         case Host():
             return _of_host(cx, owner, name)
         case Tuple(items, kind) if name in getattr(kind, "_fields", ()):
@@ -59,10 +65,16 @@ def get(cx: Context, owner: Known, name: str) -> Known:
                 return found
     if owner is NONE:
         cx.fail("None has no attributes")
-    method = getattr(cx.type_of(owner), name, None)
-    if not callable(method):
+    built_in = getattr(cx.type_of(owner), name, None)
+    if not callable(built_in):
         raise Unsupported(f"`.{name}` of a {cx.type_of(owner).__name__} is not compiled")
-    return Method(Static(method), owner)
+    return Method(Static(built_in), owner)
+
+
+def _has_own(cx: Context, owner: Known, name: str) -> bool:
+    if isinstance(owner, Host):
+        return cx.host.ask(f"marshal.shadows([{owner.path}], {name!r})")
+    return isinstance(owner, Object) and owner.has_own(cx, name)
 
 
 def set(cx: Context, owner: Known, name: str, value: Known) -> None:

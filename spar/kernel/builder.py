@@ -59,7 +59,10 @@ class Builder:
         return self.ne(value, 0) if type == BOOL else self.compute("cast", value, type=type)
 
     def not_(self, condition: Value) -> Value:
-        return self.xor(condition, TRUE)
+        made = self.definitions.get(condition)
+        return (
+            made.args[0] if made and made.op == "xor" and made.args[1] is TRUE else self.xor(condition, TRUE)
+        )
 
     def minimum(self, a: Operand, b: Value) -> Value:
         return self.select(self.le(a, b), a, b)

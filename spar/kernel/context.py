@@ -186,6 +186,8 @@ class Context:
                 return kind
             case Object() | Container():
                 return value.kind
+            case Union(options=options) if len(kinds := {*map(self.type_of, options)}) == 1:
+                return kinds.pop()
             case Generator():
                 return GeneratorType
             case View() | Elementwise() | Records():

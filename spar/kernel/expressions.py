@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator as Steps
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
 
 from spar.kernel import attributes, frames, lists, operators, prelude, sequences
 from spar.kernel.context import Context
-from spar.kernel.flow import Label, Unsupported
+from spar.kernel.flow import Label, Unreachable, Unsupported, Variables
 from spar.kernel.frames import Comprehension, Function
+from spar.kernel.ir import Const
 from spar.kernel.values import (
     NONE,
     UNBOUND,
@@ -29,6 +31,7 @@ from spar.kernel.values import (
     Union,
     View,
     literal,
+    restricted,
 )
 
 OPERATORS: dict[type[ast.AST], str] = {
@@ -96,7 +99,7 @@ def evaluate(cx: Context, node: ast.expr) -> Known:
             )
         case ast.Attribute(owner, name):
             receiver, cx.frame.at = evaluate(cx, owner), node
-            return flow.dispatch(lambda each: attributes.get(cx, each, cx.frame.mangled(name)), receiver)
+            return attributes.get(cx, receiver, cx.frame.mangled(name))
         case ast.Subscript(target, key):
             operands, cx.frame.at = (
                 (
@@ -253,7 +256,33 @@ def leave_unless(cx: Context, test: ast.expr, label: Label, wanted: bool = True)
             cx.flow.block(unless_opposite)
         case _:
             true = operators.truth(cx, evaluate(cx, test))
+            narrowed = _narrowed(cx, test)
+            cx.flow.variables.update(narrowed[not wanted])
             cx.flow.leave_if(cx.ir.not_(true) if wanted else true, label)
+            cx.flow.variables.update(narrowed[wanted])
+
+
+def _narrowed(cx: Context, test: ast.expr) -> tuple[Variables, Variables]:
+    """What a variable of several types can be where a test such as `hit is None` fails, and where it holds."""
+    match test:
+        case (
+            ast.Name(name)
+            | ast.Compare(ast.Name(name), [ast.Is() | ast.IsNot()], [ast.Constant()])
+            | ast.Call(ast.Name("isinstance"), [ast.Name(name), ast.Name()])
+        ) if (variable := cx.frame.variable(name)) and isinstance(
+            union := cx.flow.variables[variable], Union
+        ):
+            possible: tuple[list[Known], list[Known]] = [], []
+            for option in union.options:
+                undo, cx.flow.variables[variable] = cx.flow.checkpoint(), option
+                with suppress(Unreachable):
+                    true = operators.truth(cx, evaluate(cx, test))
+                    for outcome in (true.value,) if isinstance(true, Const) else (False, True):
+                        possible[outcome].append(option)
+                undo()
+            no, yes = ({variable: restricted(union, options or union.options)} for options in possible)
+            return no, yes
+    return {}, {}
 
 
 def _read_name(cx: Context, name: str) -> Known:
@@ -265,8 +294,7 @@ def _read_name(cx: Context, name: str) -> Known:
     reason = f"`{name}` is read before this iteration has assigned it"
     if isinstance(value, Union) and UNBOUND in value.options:
         cx.guard(cx.ir.not_(cx.flow.holds(value, UNBOUND)), reason)
-        others = tuple(option for option in value.options if option is not UNBOUND)
-        return others[0] if len(others) == 1 else Union(value.tag, others)
+        return restricted(value, [option for option in value.options if option is not UNBOUND])
     return cx.fail(reason) if value is UNBOUND else value
 
 

@@ -87,6 +87,18 @@ def boxed_fields(cx: Context, cls: type) -> dict[str, Contents]:
     return cx.fields.setdefault(cls, {})
 
 
+def is_users(cx: Context, value: Known) -> bool:
+    """Whether the value's class may define operators in Python."""
+    if isinstance(value, Host):
+        return cx.type_of(value).__module__ != "builtins"
+    return isinstance(value, Object) or (isinstance(value, Tuple) and value.kind is not tuple)
+
+
+def is_of_one_class(cx: Context, value: Known) -> bool:
+    """Of the user's, as a union of a `Vec3` of the host and one made in the loop is."""
+    return all(is_users(cx, option) for option in options_of(value)) and cx.type_of(value) is not object
+
+
 def method(cx: Context, receiver: Known, name: str) -> Known | None:
     """A method that the receiver's class defines in Python, such as `__add__`."""
     cls = cx.type_of(receiver)

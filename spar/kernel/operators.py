@@ -30,6 +30,7 @@ from spar.kernel.values import (
     Slice,
     Static,
     Tuple,
+    Union,
     View,
     leaves,
     literal,
@@ -38,13 +39,6 @@ from spar.kernel.values import (
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 _PYTHONS_OWN = {int, float, tuple, list}
 _NOT_IMPLEMENTED = Static(NotImplemented)
-
-
-def _is_users(cx: Context, value: Known) -> bool:
-    """Whether the value's class may define operators in Python."""
-    if isinstance(value, Host):
-        return cx.type_of(value).__module__ != "builtins"
-    return isinstance(value, Object) or (isinstance(value, Tuple) and value.kind is not tuple)
 
 
 def is_list(cx: Context, value: Known) -> bool:
@@ -86,12 +80,13 @@ def unary(cx: Context, name: str, operand: Known) -> Known:
 
 
 def binary(cx: Context, name: str, left: Known, right: Known) -> Known:
-    return cx.flow.dispatch(partial(_binary, cx, name), left, right)
-
-
-def _binary(cx: Context, name: str, left: Known, right: Known) -> Known:
-    if _is_users(cx, left) or _is_users(cx, right):
+    """A method is inlined once for all the options of a union, unless they differ in which method it is."""
+    users = objects.is_of_one_class(cx, left), objects.is_of_one_class(cx, right)
+    is_right_settled = users[1] or not isinstance(right, Union) or all(map(numbers.is_numeric, right.options))
+    if any(users) and is_right_settled and (users[0] or not isinstance(left, Union)):
         return _by_methods(cx, name, left, right)
+    if isinstance(left, Union) or isinstance(right, Union):
+        return cx.flow.dispatch(partial(binary, cx, name), left, right)
     return _built_in(cx, name, numbers.plain(left), numbers.plain(right))
 
 
@@ -115,7 +110,7 @@ def _by_methods(cx: Context, name: str, left: Known, right: Known) -> Known:
         if not (isinstance(result, Static) and result.obj is NotImplemented):
             return result
         if not remaining:
-            return _built_in(cx, name, left, right)
+            return cx.flow.dispatch(partial(_built_in, cx, name), left, right)
         (own, other), *rest = remaining
         return cx.flow.dispatch(partial(attempt, rest), cx.call(own, other)) if own else attempt(rest)
 

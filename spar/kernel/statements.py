@@ -117,7 +117,7 @@ def _place(cx: Context, target: ast.expr) -> tuple[Callable[[], Known], Callable
     if isinstance(target, ast.Attribute):
         owner, name = evaluate(cx, target.value), cx.frame.mangled(target.attr)
         return (
-            lambda: dispatch(lambda each: attributes.get(cx, each, name), owner),
+            lambda: attributes.get(cx, owner, name),
             lambda value: dispatch(lambda each: attributes.set(cx, each, name, value), owner, is_long=True),
         )
     return lambda: evaluate(cx, target), lambda value: assign(cx, target, value)

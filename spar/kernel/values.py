@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -326,6 +326,13 @@ def map_leaves(value: Any, change: Callable[[ir.Value], Any]) -> Any:
 
 def options_of(value: Known) -> tuple[Known, ...]:
     return value.options if isinstance(value, Union) else (value,)
+
+
+def restricted(union: Union, options: Sequence[Known]) -> Known:
+    """A union that is known to hold one of these."""
+    if len(options) == len(union.options):
+        return union
+    return options[0] if len(options) == 1 else Union(union.tag, tuple(options))
 
 
 def parts_of(value: Any) -> list[Known]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Mapping
 
 from spar.positions import Origin
@@ -19,4 +20,15 @@ def transform(
         return None
     from spar.rules.rewrite import rewrite  # libcst is slow to import
 
-    return rewrite(text, plan)
+    return rewrite(text if function_line is None else _only_around(text, function_line), plan)
+
+
+def _only_around(text: str, line: int) -> str:
+    """Blanks the other top-level functions and blocks: libcst's time goes with the size of the text."""
+    lines = text.split("\n")
+    for statement in ast.parse(text).body:
+        first = min(node.lineno for node in (statement, *getattr(statement, "decorator_list", ())))
+        last = statement.end_lineno or first
+        if not first <= line <= last and hasattr(statement, "body"):
+            lines[first - 1 : last] = [""] * (last - first + 1)
+    return "\n".join(lines)

@@ -8,7 +8,6 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import libcst as cst
-from libcst import matchers
 from libcst.metadata import CodeRange, MetadataWrapper, PositionProvider
 
 from spar.positions import Origin
@@ -48,6 +47,15 @@ def _positions(module: cst.Module) -> Mapping[cst.CSTNode, CodeRange]:
     return MetadataWrapper(module, unsafe_skip_copy=True).resolve(PositionProvider)
 
 
+def _comments_in(nodes: Iterable[cst.CSTNode]) -> list[cst.Comment]:
+    """`libcst.matchers` would find them too, but takes longer to import than all the rest of libcst."""
+    return [
+        found
+        for node in nodes
+        for found in ([node] if isinstance(node, cst.Comment) else _comments_in(node.children))
+    ]
+
+
 class _Rewriter(cst.CSTTransformer):
     def __init__(self, plan: Plan, positions: Mapping[cst.CSTNode, CodeRange]) -> None:
         super().__init__()
@@ -83,8 +91,7 @@ class _Rewriter(cst.CSTTransformer):
     def _comments(self, line: int, *nodes: Any) -> Block:
         """The comments in parts of a statement that are not carried over."""
         parts = [node for node in nodes if isinstance(node, cst.CSTNode)]
-        found = [comment for node in parts for comment in matchers.findall(node, matchers.Comment())]
-        return [self._at(line, cst.EmptyLine(comment=cst.ensure_type(each, cst.Comment))) for each in found]
+        return [self._at(line, cst.EmptyLine(comment=each)) for each in _comments_in(parts)]
 
     def _leading(self, line: int, node: Any) -> Block:
         return [self._at(line, each.with_changes()) for each in node.leading_lines]
@@ -114,7 +121,7 @@ class _Rewriter(cst.CSTTransformer):
 
     def leave_Call(self, original_node: cst.Call, updated_node: cst.Call) -> cst.BaseExpression:
         instance = self.plan.supers.get(self._line(original_node))
-        if instance and matchers.matches(updated_node, matchers.Call(matchers.Name("super"), args=[])):
+        if instance and updated_node.func.deep_equals(cst.Name("super")) and not updated_node.args:
             return cst.parse_expression(f"super(__class__, {instance})")
         return updated_node
 

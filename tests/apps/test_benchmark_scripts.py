@@ -63,7 +63,7 @@ def test_the_hand_written_ray_tracer_compiles():
     from benchmarks.peers.ray_tracer_cupy import source
     from spar.devices.cuda import nvrtc
 
-    assert b"shade" in nvrtc.compile_source(source(), 90)
+    assert b"shade" in nvrtc.compile_source(source(), 90).code
 
 
 def test_a_contender_is_timed_by_its_own_clock():

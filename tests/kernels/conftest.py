@@ -131,7 +131,8 @@ def device(request, monkeypatch):
         on_cpu = CpuDevice.compile
 
         def compile_both(self, kernel, schedule):
-            assert compile_source(source_of(kernel), 90, kernel.fastmath).startswith(b"\x7fELF")
+            code, frame = compile_source(source_of(kernel), 90, kernel.fastmath)
+            assert code.startswith(b"\x7fELF") and frame is not None
             return on_cpu(self, kernel, schedule)
 
         monkeypatch.setattr(CpuDevice, "compile", compile_both)

@@ -122,7 +122,7 @@ def _state(w: Writer, layout: Layout, states: Reg, task: Reg) -> Reg:
 
 def _work(module: Module, layout: Layout) -> None:
     """Takes chunks until none is left. The calling thread, number 0, comes back after `limit` ns."""
-    w = Writer(module, "i64 @work(ptr %launch, i64 %thread, i64 %limit)")
+    w = Writer(module, "i64 @work(ptr %launch, i64 %thread, i64 %limit) noinline optnone")
     launch, is_caller = Reg("%launch", POINTER), w.op("eq", Reg("%thread", I64), 0)
     clock, busy = Reg(w.slot(I64, 2).name, POINTER), w.offset(launch, BUSY)
 

@@ -52,16 +52,15 @@ class CudaDevice:
         source = source_of(kernel)
         with self.current() as device:
             module = self.cuda.Module()
-            module.load(
-                binary := self._nvrtc.compile_source(source, int(device.compute_capability), kernel.fastmath)
+            code, largest = self._nvrtc.compile_source(
+                source, int(device.compute_capability), kernel.fastmath
             )
+            module.load(code)
             spare, attributes = device.mem_info[1] // SHARE_OF_MEMORY, device.attributes
             threads = attributes["MultiProcessorCount"] * attributes["MaxThreadsPerMultiProcessor"]
             frame = 0
             if ir.has(ir.Function, kernel.body):
-                frame = (
-                    max(self._nvrtc.stack_frames(binary), default=16 * len(list(ir.walk(kernel.body)))) + 16
-                )
+                frame = 16 + (16 * len(list(ir.walk(kernel.body))) if largest is None else largest)
             depth = min(spare // threads, MAX_STACK_BYTES) // (frame or 1) - SPARE_FRAMES
             most = Room(spare // (8 * THREADS * FEWEST_BLOCKS), depth)
             return CudaProgram(self, kernel, source, module.get_function("run"), frame, most)

@@ -5,8 +5,9 @@ CuPy's own compiler is not used, since it always flushes float32 denormals to ze
 
 from __future__ import annotations
 
+import marshal
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 from cuda.bindings import nvrtc
 
@@ -25,15 +26,12 @@ def version() -> list[int]:
     return list(_checked(nvrtc.nvrtcVersion()))
 
 
-def stack_frames(binary: bytes) -> list[int]:
-    """The frame sizes that a cubin's attributes list, one for each function. PTX lists none."""
-    return [
-        int.from_bytes(size, "little") for size in re.findall(rb"(?s)\x04\x11\x08\0..\0\0(...\0)", binary)
-    ]
+class Binary(NamedTuple):
+    code: bytes  # a cubin, or, for a GPU that this NVRTC does not know, PTX for the driver to finish
+    largest_frame: int | None  # of any function, in bytes of stack; PTX does not say
 
 
-def compile_source(source: str, architecture: int, fastmath: bool = False) -> bytes:
-    """A cubin, or, for a GPU that this NVRTC does not know, PTX for the driver to finish."""
+def compile_source(source: str, architecture: int, fastmath: bool = False) -> Binary:
     known = [each for each in _checked(nvrtc.nvrtcGetSupportedArchs()) if each <= architecture]
     if not known:
         raise DeviceError(
@@ -45,6 +43,8 @@ def compile_source(source: str, architecture: int, fastmath: bool = False) -> by
         *(["--prec-div=false", "--prec-sqrt=false"] if fastmath else ["--fmad=false"]),
         "--std=c++17",
         "--device-as-default-execution-space",
+        "--ptxas-options=-v",  # the log is the only place that gives a recursive function's frame
+        *(["--no-cache"] if version() >= [12, 9] else []),  # a hit in NVRTC's own cache has no log
     ]
 
     def fetch(program: Any, what: str) -> bytes:
@@ -58,8 +58,9 @@ def compile_source(source: str, architecture: int, fastmath: bool = False) -> by
             (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [each.encode() for each in options])
             if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
                 raise DeviceError(f"NVRTC rejected spar's source: {fetch(program, 'ProgramLog').decode()}")
-            return fetch(program, "CUBIN" if is_known else "PTX")
+            frames = map(int, re.findall(rb"(\d+) bytes stack frame", fetch(program, "ProgramLog")))
+            return marshal.dumps((fetch(program, "CUBIN" if is_known else "PTX"), max(frames, default=None)))
         finally:
             nvrtc.nvrtcDestroyProgram(program)
 
-    return cached("cuda", (source, *options, str(version())), build)
+    return Binary(*marshal.loads(cached("cuda", (source, *options, str(version())), build)))
