@@ -35,6 +35,7 @@ class Printer:
 
     def __init__(self, dialect: Dialect, guard_numbers: dict[ir.Guard, int]) -> None:
         self.dialect, self.guard_numbers = dialect, guard_numbers
+        self.prologue: Callable[[], None] = lambda: None
         self.lines: list[str] = []
         self._depth = 0
         self._names: dict[object, str] = {}
@@ -139,6 +140,7 @@ class Printer:
         params = "".join(f", {type_name(value.type)} {self.name(value)}" for value in s.results)
         self.line(f"struct {own}_t {{ i32 failed;{fields} }};")
         with self.braces(f"auto {own} = [=](const auto& {own}{params}) -> {own}_t", ";"):
+            self.prologue()  # reading the launch's arguments again is cheaper than capturing them
             self.statements(s.body, written, lambda guard: f"return {{{guard}}};")
             self.line(f"return {{{', '.join(['-1', *map(self.name, s.following)])}}};")
 

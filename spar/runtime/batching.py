@@ -20,7 +20,7 @@ class BatchSize:
 
     LARGEST = 256
     GROWTH = 4
-    LAUNCH_SECONDS = 0.05  # a launch has a high fixed cost, which only a long batch repays
+    LAUNCH_SECONDS = 0.3  # a launch has a high fixed cost, and its time includes queuing for the device
     PLAIN_SECONDS = 0.001  # without one, a batch need only outlast its locking
 
     _learned: WeakKeyDictionary[CodeType, int] = WeakKeyDictionary()

@@ -9,6 +9,7 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -32,7 +33,7 @@ IN_ORDER = Schedule(1, 1, in_order=True)
 
 # Every driver call lets go of the GIL. Without turns, a replica would then wait for all the others
 # to prepare their batches, and the device would stand idle until the last of them had.
-_turn = threading.RLock()
+_turn, _NO_TURN = threading.RLock(), nullcontext()
 
 
 class _Task:
@@ -73,7 +74,7 @@ def run(launches: Sequence[Launch], independent: bool) -> list[BaseException | N
 
 def _run_all(launches: Sequence[Launch], independent: bool) -> Iterator[_Task]:
     default, memo = settings.default_device(), dict[int, Any]()
-    with _turn:
+    with _turn if launches[1:] else _NO_TURN:
         tasks = [_Task(launch, default, NO_LIMIT, memo) for launch in launches]
         waits = _start(tasks, independent or len(tasks) == 1)
     if waits is None:

@@ -131,7 +131,7 @@ def device(request, monkeypatch):
         on_cpu = CpuDevice.compile
 
         def compile_both(self, kernel, schedule):
-            code, frame = compile_source(source_of(kernel), 90, kernel.fastmath)
+            code, frame = compile_source(source_of(kernel, schedule.levels > 1), 90, kernel.fastmath)
             assert code.startswith(b"\x7fELF") and frame is not None
             return on_cpu(self, kernel, schedule)
 

@@ -7,16 +7,14 @@ import math
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from queue import Empty, SimpleQueue
 
 import numpy as np
 
 from spar import settings
 from spar.cancellation import Cancelled, is_cancelled
 from spar.devices.base import NO_FAILURE, Array, Job, Layout, Result, Room, Schedule, address
-from spar.devices.cpu import entry, target
+from spar.devices.cpu import entry, pool, target
 from spar.devices.cpu.divergence import Divergence
-from spar.devices.cpu.pool import helpers
 from spar.devices.cpu.straighten import convert_branches, exit_loops_late
 from spar.devices.cpu.threads import ThreadMemory
 from spar.kernel import ir, passes
@@ -25,8 +23,8 @@ MIN_FOR_VECTORS = 64  # iterations; fewer are better spread over the cores one b
 MIN_WIDTH = 12  # a shorter innermost level would leave too many lanes off
 MAX_CHUNKS = 1024  # of one job
 CHUNK_ITERATIONS = 2048  # at least, of a body without a loop
-SOLO_SECONDS = 100e-6  # a helper would come too late for less work than this
-WAKING_SECONDS = 15e-6  # what each costs the others, mostly in handing round the GIL
+SOLO_SECONDS = 30e-6  # a helper would come too late for less work than this
+WAKING_SECONDS = 3e-6  # what each costs the caller
 SLICE_SECONDS = 0.1  # between the caller's looks at Ctrl-C
 STACK_BYTES = 2**22  # that recursion may use; a thread has twice as much
 MAX_ARENA_WORDS = 2**28  # of one thread
@@ -77,7 +75,8 @@ class CpuProgram:
         module = entry.module_for(kernel, schedule.lanes, machine)
         self.source = module.text
         self._engine = target.load(self.source, [*module.symbols], machine)
-        self._work = _WORK(self._engine.get_function_address("work"))
+        self._work_address = self._engine.get_function_address("work")
+        self._work = _WORK(self._work_address)
         self._finish = _FINISH(self._engine.get_function_address("finish"))
         self._has_loop = _has_loop(kernel)
         self._smallest_chunk = 1 if self._has_loop else CHUNK_ITERATIONS // schedule.lanes
@@ -116,64 +115,51 @@ class CpuProgram:
             )
         tasks, states = chunks * len(jobs), entry.HEADER.size + layout.row.size * len(jobs)
         memory = np.empty(states + tasks * layout.state.size, np.uint8)
-        memory.data[:states] = b"".join([entry.HEADER.pack(0, 0, tasks, chunks, states), *rows])
-        self._launch(memory, tasks, all_vectors, own)
+        memory.data[:states] = b"".join([entry.HEADER.pack(0, 0, tasks, chunks, states, 0, 0, 1), *rows])
+        threads = self._launch(memory, tasks, all_vectors, own)
         if layout.states and chunks > 1:
             self._finish(address(memory), len(jobs))
-        joined, arenas = own.joined(), own.copies[ir.ARENA].__getitem__ if layout.has_arena else None
+        joined, arenas = (
+            own.joined(threads) if self._reduced else {},
+            own.copies[ir.ARENA].__getitem__ if layout.has_arena else None,
+        )
         rows_at, state_size = entry.HEADER.size, chunks * layout.state.size
         return [
             layout.result(memory, rows_at + n * layout.row.size, states + n * state_size, joined, arenas)
             for n in range(len(jobs))
         ]
 
-    def _launch(self, memory: Array, tasks: int, vectors: int, own: ThreadMemory) -> None:
-        """Works alone for as long as that is cheaper than waking helpers, by the last launch's measure."""
-        expected, state = self._seconds_a_vector * vectors, entry.OUT_OF_TIME
-        if expected < SOLO_SECONDS and (expected or not self._has_loop):  # with a loop, one chunk may be long
-            state = self._work(address(memory), 0, int(SOLO_SECONDS * 1e9))
-        if state == entry.OUT_OF_TIME:
+    def _launch(self, memory: Array, tasks: int, vectors: int, own: ThreadMemory) -> int:
+        """Works alone if the last launch says that helpers would come too late. Gives the threads used."""
+        expected, start = self._seconds_a_vector * vectors, address(memory)
+        is_short = expected < SOLO_SECONDS and (
+            expected or not self._has_loop
+        )  # with a loop, a chunk may be long
+        if not ((is_short or tasks == 1) and self._work(start, 0, int(SOLO_SECONDS * 1e9))):
             self._share(memory, tasks, expected or math.inf, own)
-        own_tasks, nanoseconds = entry.OWN_SHARE.unpack_from(memory.data, entry.OWN_TASKS)
+        own_tasks, nanoseconds, threads = entry.OWN_SHARE.unpack_from(memory.data, entry.OWN_TASKS)
         if own_tasks:
             self._seconds_a_vector = max(nanoseconds, 1) * 1e-9 / own_tasks * tasks / vectors
+        return int(threads)
 
     def _share(self, memory: Array, tasks: int, expected: float, own: ThreadMemory) -> None:
-        finished: SimpleQueue[None] = SimpleQueue()
-        counters, cores = memory[:16].view(np.int64), settings.workers()
+        drive, cores = partial(pool.shared().drive, self._work_address, address(memory)), settings.workers()
         most = 1 if self.schedule.in_order else min(cores, tasks, own.most_threads)
-
-        def assist(thread: int, _keep_alive: object) -> None:
-            if self._work(address(memory), thread, 0) == entry.FINISHED:
-                finished.put(None)
-
+        expected = max(expected, 2 * SOLO_SECONDS)
         try:
-            helpers.callers.add(finished)
-            seconds = SOLO_SECONDS
             while True:
                 # Each helper shortens the work by less than the last, and costs the same.
-                worthwhile = math.sqrt(max(expected, seconds) / (WAKING_SECONDS + own.seconds))
-                wanted = int(min(most, worthwhile)) - own.threads
-                helpers.lend(wanted, cores, lambda: partial(assist, own.add_thread(), own))
-                seconds = SLICE_SECONDS if own.threads == most else min(8 * seconds, SLICE_SECONDS / 8)
-                if self._work(address(memory), 0, int(seconds * 1e9)) != entry.OUT_OF_TIME:
-                    break
+                wanted = max(1, int(min(most, math.sqrt(expected / (WAKING_SECONDS + own.seconds)))))
+                own.provide_for(wanted)
+                if drive(wanted, cores, SLICE_SECONDS if wanted == most else min(expected, SLICE_SECONDS)):
+                    return
                 if is_cancelled.get()():
                     raise Cancelled
-                expected += seconds
-        finally:  # after Ctrl-C too, no helper may go on writing to the user's arrays
-            helpers.callers.discard(finished)
-            counters[entry.NEXT // 8] = tasks
-            _wait_until_idle(counters, finished)
-
-
-def _wait_until_idle(counters: Array, finished: SimpleQueue[None]) -> None:
-    interrupt = None
-    while counters[entry.BUSY // 8]:
-        try:
-            with suppress(Empty):
-                finished.get(timeout=SLICE_SECONDS)
-        except KeyboardInterrupt as error:
-            interrupt = error
-    if interrupt:
-        raise interrupt
+                expected *= 8
+        except BaseException:  # after Ctrl-C too, no helper may go on writing to the user's arrays
+            memory[:8].view(np.int64)[entry.NEXT] = tasks
+            while True:
+                with suppress(KeyboardInterrupt):
+                    if drive(1, cores, SLICE_SECONDS):
+                        break
+            raise

@@ -19,13 +19,11 @@ from spar.devices.cpu.writer import POINTER, Module, Reg, Writer, literal
 from spar.kernel import ir
 from spar.kernel.ir import I32, I64, U64
 
-# The next task and the busy threads, which all threads write, have a cache line to themselves.
-# So has the calling thread's own share: how many tasks it has done, in how many nanoseconds.
-HEADER, OWN_SHARE = struct.Struct("=2q48x3q40x64x"), struct.Struct("=2q")
-NEXT, BUSY, TASKS, CHUNKS, STATES, OWN_TASKS, OWN_NANOSECONDS = 0, 8, 64, 72, 80, 128, 136
+# What all threads write has a cache line to itself: the next task, and the helpers that are busy. So has
+# what the caller alone writes: the tasks that it has done, in how many ns, and the threads that it has had.
+HEADER, OWN_SHARE = struct.Struct("=2q48x3q40x3q40x"), struct.Struct("=3q")
+NEXT, BUSY, TASKS, CHUNKS, STATES, OWN_TASKS, OWN_NANOSECONDS, THREADS = 0, 8, 64, 72, 80, 128, 136, 144
 VECTORS, CHUNK_SIZE = Layout.OWN, Layout.OWN + 1
-OUT_OF_TIME, FINISHED, OTHERS_BUSY = range(3)
-SPINS = 40_000  # some tens of microseconds, which is what sleeping and waking would cost
 
 
 def module_for(kernel: ir.Kernel, lanes: int, target: Target) -> Module:
@@ -120,44 +118,33 @@ def _state(w: Writer, layout: Layout, states: Reg, task: Reg) -> Reg:
     return w.offset(Reg("%launch", POINTER), w.op("add", states, w.op("mul", task, layout.state.size)))
 
 
+def now(w: Writer) -> Reg:
+    """In nanoseconds."""
+    clock = Reg(w.slot(I64, 2).name, POINTER)
+    w.call("timespec_get", I32, 1, clock, "i32 1")
+    return w.op("add", w.op("mul", w.load(clock, I64), 10**9), w.cast(w.load(w.offset(clock, 8), I32), I64))
+
+
 def _work(module: Module, layout: Layout) -> None:
-    """Takes chunks until none is left. The calling thread, number 0, comes back after `limit` ns."""
+    """Takes chunks, and says if none is left. The calling thread, number 0, comes back after `limit` ns."""
     w = Writer(module, "i64 @work(ptr %launch, i64 %thread, i64 %limit) noinline optnone")
-    launch, is_caller = Reg("%launch", POINTER), w.op("eq", Reg("%thread", I64), 0)
-    clock, busy = Reg(w.slot(I64, 2).name, POINTER), w.offset(launch, BUSY)
-
-    def now() -> Reg:
-        w.call("timespec_get", I32, 1, clock, "i32 1")
-        return w.op(
-            "add", w.op("mul", w.load(clock, I64), 10**9), w.cast(w.load(w.offset(clock, 8), I32), I64)
-        )
-
-    began = now()
+    launch, head, began = Reg("%launch", POINTER), w.name(), now(w)
     tasks, chunks, states, earlier = _header(w, TASKS, CHUNKS, STATES, OWN_NANOSECONDS)
-    w.line(f"atomicrmw add {busy}, i64 1 seq_cst")
-    head, done = w.name(), w.name()
     w.place(head)
     task = w.let(f"atomicrmw add {w.offset(launch, NEXT)}, i64 1 seq_cst", I64)
-    w.jump_if(w.op("le", tasks, task), done)
+    with w.when(w.op("le", tasks, task)):
+        w.end("ret i64 1")
     (row, own_chunks), chunk = _row(w, layout, w.op("quot", task, chunks)), w.op("rem", task, chunks)
     w.jump_if(w.op("le", own_chunks, chunk), head)
     w.line(f"call void @chunk({row}, {chunk}, {_state(w, layout, states, task)}, i64 %thread)")
-    w.jump_if(w.not_(is_caller), head)
-    elapsed = w.op("sub", now(), began)
+    w.jump_if(w.op("ne", frame.THREAD, 0), head)
+    elapsed = w.op("sub", now(w), began)
     w.store(w.offset(launch, OWN_TASKS), w.op("add", *_header(w, OWN_TASKS), 1))
     w.store(w.offset(launch, OWN_NANOSECONDS), w.op("add", earlier, elapsed))
-    with w.when(
-        w.op("and_", w.op("lt", w.op("add", task, 1), tasks), w.op("lt", Reg("%limit", I64), elapsed))
-    ):
-        w.line(f"atomicrmw sub {busy}, i64 1 seq_cst")
-        w.end(f"ret i64 {OUT_OF_TIME}")
-    w.jump(head)
-    w.place(done)
-    w.line(f"atomicrmw sub {busy}, i64 1 seq_cst")
-    with w.counting(literal(I64, 0), w.select(is_caller, literal(I64, SPINS), literal(I64, 1))):
-        with w.when(w.op("eq", w.let(f"load atomic i64, {busy} seq_cst, align 8", I64), 0)):
-            w.end(f"ret i64 {FINISHED}")
-    w.line(f"ret i64 {OTHERS_BUSY}")
+    w.jump_if(
+        w.op("or_", w.op("le", tasks, w.op("add", task, 1)), w.op("le", elapsed, Reg("%limit", I64))), head
+    )
+    w.line("ret i64 0")
     w.finish()
 
 

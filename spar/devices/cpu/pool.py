@@ -1,46 +1,180 @@
-"""The threads that help callers with their launches. They belong to no stream, and end when idle."""
+"""The threads that help callers with their launches. They belong to no stream, and end when idle.
+
+They are woken, work and go back to sleep in generated code, so none of that needs the GIL. Each
+has a mailbox, whose state is one of the constants below or the address of a launch that it is offered.
+"""
 
 from __future__ import annotations
 
 import _thread
+import ctypes
 import os
-from collections.abc import Callable
-from queue import Empty, SimpleQueue
+from functools import cache
 
-IDLE_SECONDS = 1.0
+from spar.devices.cpu import entry, target
+from spar.devices.cpu.writer import POINTER, Module, Reg, Writer, literal
+from spar.kernel.ir import BOOL, I32, I64
+
+GONE, SPINNING, ASLEEP, TAKEN = range(4)
+LINE = 128  # bytes of the pool's own counters, and of each mailbox
+RUNNING, ALIVE, NAP_LOCK = 0, 8, 16
+STATE, WORK, THREAD, LOCK = 0, 8, 16, 24
+MAX_HELPERS = 1023
+SPIN_NANOSECONDS = 100_000  # about what sleeping and waking would cost
+RECRUIT_NANOSECONDS = 2_000_000  # between a caller's looks for cores that have become idle
+NAP_MICROSECONDS, IDLE_MICROSECONDS = 50, 1_000_000
+
+_WORD = ctypes.c_int64
+_POOL, _LAUNCH, _BOX = Reg("%pool", POINTER), Reg("%launch", POINTER), Reg("%box", POINTER)
 
 
-class _Pool:
+def _atomic(w: Writer, base: Reg, offset: int) -> Reg:
+    return w.let(f"load atomic i64, {w.offset(base, offset)} seq_cst, align 8", I64)
+
+
+def _add(w: Writer, base: Reg, offset: int, amount: int) -> None:
+    w.line(f"atomicrmw add {w.offset(base, offset)}, i64 {amount} seq_cst")
+
+
+def _swaps(w: Writer, box: Reg, old: Reg | int, new: Reg | int) -> Reg:
+    old, new = (literal(I64, each) if isinstance(each, int) else each for each in (old, new))
+    pair = w.let(f"cmpxchg {box}, {old}, {new} seq_cst seq_cst", I64)
+    return w.let(f"extractvalue {{i64, i1}} {pair.name}, 1", BOOL)
+
+
+def _wait_for(w: Writer, lock: Reg, microseconds: int) -> Reg:
+    """CPython's own locks need no GIL, and are the same on every system."""
+    return w.op("eq", w.call("PyThread_acquire_lock_timed", I32, 1, lock, f"i64 {microseconds}", "i32 0"), 1)
+
+
+def _serve(module: Module) -> None:
+    w = Writer(module, "void @serve(ptr %pool, ptr %box) noinline optnone")
+    lock, awake, look = w.load(w.offset(_BOX, LOCK), POINTER), w.name(), w.name()
+    w.place(awake)
+    drowsy_at = w.op("add", entry.now(w), SPIN_NANOSECONDS)
+    w.place(look)
+    state = _atomic(w, _BOX, STATE)
+    with w.when(w.op("lt", literal(I64, TAKEN), state)), w.when(_swaps(w, _BOX, state, TAKEN)):
+        launch, work = w.let(f"inttoptr {state} to ptr", POINTER), w.load(w.offset(_BOX, WORK), POINTER)
+        w.line(f"call i64 {work.name}({launch}, {w.load(w.offset(_BOX, THREAD), I64)}, i64 0)")
+        _swaps(w, _BOX, TAKEN, SPINNING)
+        _add(w, _POOL, RUNNING, -1)
+        _add(w, launch, entry.BUSY, -1)  # the launch may be freed from here on
+        w.jump(awake)
+    w.jump_if(w.op("lt", entry.now(w), drowsy_at), look)
+    w.jump_if(w.not_(_swaps(w, _BOX, SPINNING, ASLEEP)), look)
+    w.jump_if(_wait_for(w, lock, IDLE_MICROSECONDS), awake)
+    with w.when(w.not_(_swaps(w, _BOX, ASLEEP, GONE))):  # a caller is just about to wake it
+        _wait_for(w, lock, -1)
+        w.jump(awake)
+    _add(w, _POOL, ALIVE, -1)
+    w.line("ret void")
+    w.finish()
+
+
+def _box(w: Writer, number: Reg) -> Reg:
+    return w.offset(_POOL, w.op("mul", w.op("add", number, 1), LINE))
+
+
+def _recruit(w: Writer, offer: Reg, cores: Reg, after: str) -> None:
+    """Offers the launch to idle helpers, while it has room for them and a core is free."""
+    with w.counting(literal(I64, 0), w.op("sub", cores, 1)) as number:
+        box, threads = _box(w, number), w.load(w.offset(_LAUNCH, entry.THREADS), I64)
+        is_full = w.op(
+            "or_", w.op("le", Reg("%most", I64), threads), w.op("le", cores, _atomic(w, _POOL, RUNNING))
+        )
+        w.jump_if(is_full, after)
+        state = _atomic(w, box, STATE)
+        is_asleep = w.op("eq", state, ASLEEP)
+        with (
+            w.when(w.op("or_", is_asleep, w.op("eq", state, SPINNING))),
+            w.when(_swaps(w, box, state, TAKEN)),
+        ):
+            w.store(w.offset(box, WORK), Reg("%work", POINTER))
+            w.store(w.offset(box, THREAD), threads)
+            w.store(w.offset(_LAUNCH, entry.THREADS), w.op("add", threads, 1))
+            _add(w, _POOL, RUNNING, 1)
+            _add(w, _LAUNCH, entry.BUSY, 1)
+            _swaps(w, box, TAKEN, offer)
+            with w.when(is_asleep):
+                w.do("PyThread_release_lock", w.load(w.offset(box, LOCK), POINTER))
+    w.place(after)
+
+
+def _drive(module: Module) -> None:
+    """Works on a launch with up to `most` threads, for about `limit` ns. Says whether all of them are done."""
+    w = Writer(
+        module,
+        "i64 @drive(ptr %pool, ptr %work, ptr %launch, i64 %most, i64 %cores, i64 %limit) noinline optnone",
+    )
+    deadline, offer = w.op("add", entry.now(w), Reg("%limit", I64)), w.let("ptrtoint ptr %launch to i64", I64)
+    cores, again, wait = Reg("%cores", I64), w.name(), w.name()
+    _add(w, _POOL, RUNNING, 1)
+    w.place(again)
+    _recruit(w, offer, cores, w.name())
+    is_done = w.op("ne", w.let(f"call i64 %work(ptr %launch, i64 0, i64 {RECRUIT_NANOSECONDS})", I64), 0)
+    w.jump_if(w.op("and_", w.not_(is_done), w.op("lt", entry.now(w), deadline)), again)
+    _add(w, _POOL, RUNNING, -1)
+    with w.when(w.not_(is_done)):
+        w.end("ret i64 0")
+    with w.counting(literal(I64, 0), w.op("sub", cores, 1)) as number:  # those that have not woken yet
+        with w.when(_swaps(w, _box(w, number), offer, SPINNING)):
+            _add(w, _POOL, RUNNING, -1)
+            _add(w, _LAUNCH, entry.BUSY, -1)
+    nap_at = w.op("add", entry.now(w), 4 * SPIN_NANOSECONDS)
+    w.place(wait)
+    with w.when(w.op("eq", _atomic(w, _LAUNCH, entry.BUSY), 0)):
+        w.end("ret i64 1")
+    w.jump_if(w.op("lt", entry.now(w), nap_at), wait)
+    _wait_for(w, w.load(w.offset(_POOL, NAP_LOCK), POINTER), NAP_MICROSECONDS)
+    w.jump_if(w.op("lt", entry.now(w), deadline), wait)
+    w.line("ret i64 0")
+    w.finish()
+
+
+def _held_lock() -> int:
+    lock: int = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", ctypes.pythonapi))()
+    ctypes.pythonapi.PyThread_acquire_lock(ctypes.c_void_p(lock), 1)
+    return lock
+
+
+class Pool:
     def __init__(self) -> None:
-        self.callers: set[object] = set()  # the launches that keep a core busy with their own thread
-        self._tasks: SimpleQueue[Callable[[], None]] = SimpleQueue()
-        self._threads = self._helping = 0
-        self._lock = _thread.allocate_lock()
+        module = Module(target.host(), fastmath=False)
+        _serve(module)
+        _drive(module)
+        self._engine = target.load(module.text, [*module.symbols], target.host())
+        self._serve = ctypes.CFUNCTYPE(None, _WORD, _WORD)(self._engine.get_function_address("serve"))
+        self._drive = ctypes.CFUNCTYPE(*[_WORD] * 7)(self._engine.get_function_address("drive"))
+        self._words = (_WORD * ((MAX_HELPERS + 1) * LINE // 8))()
+        self._address, self._lock, self._helpers = ctypes.addressof(self._words), _thread.allocate_lock(), 0
+        self._words[NAP_LOCK // 8] = _held_lock()
+        ctypes.pythonapi.Py_IncRef(
+            ctypes.py_object(self)
+        )  # a helper may still be in its code as Python exits
 
-    def lend(self, wanted: int, cores: int, make_task: Callable[[], Callable[[], None]]) -> None:
-        """Starts up to `wanted` tasks, but no more than there are idle cores."""
+    def drive(self, work: int, launch: int, most: int, cores: int, seconds: float) -> bool:
+        cores = min(cores, MAX_HELPERS + 1)
+        if most > 1 and self._words[ALIVE // 8] < max(cores - 1, self._helpers):
+            self._start(cores - 1)
+        return bool(self._drive(self._address, work, launch, most, cores, int(seconds * 1e9)))
+
+    def _start(self, helpers: int) -> None:
+        """`ALIVE` is only a hint of when to look, so a lost count costs a look or a helper, and no more."""
         with self._lock:
-            for _ in range(min(wanted, cores - len(self.callers) - self._helping)):
-                self._tasks.put(make_task())
-                self._helping += 1
-            while self._threads < self._helping:
-                _thread.start_new_thread(self._serve, ())
-                self._threads += 1
-
-    def _serve(self) -> None:
-        while True:
-            try:
-                self._tasks.get(timeout=IDLE_SECONDS)()
-            except Empty:
-                with self._lock:
-                    if self._threads > self._helping:
-                        self._threads -= 1
-                        return
-            else:
-                with self._lock:
-                    self._helping -= 1
+            self._helpers = max(self._helpers, helpers)
+            for box in range(LINE, LINE * (self._helpers + 1), LINE):
+                if self._words[(box + STATE) // 8] == GONE:
+                    self._words[(box + LOCK) // 8] = self._words[(box + LOCK) // 8] or _held_lock()
+                    self._words[(box + STATE) // 8] = SPINNING
+                    _thread.start_new_thread(self._serve, (self._address, self._address + box))
+            self._words[ALIVE // 8] = self._helpers
 
 
-helpers = _Pool()
+@cache
+def shared() -> Pool:
+    return Pool()
+
+
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: _Pool.__init__(helpers))
+    os.register_at_fork(after_in_child=shared.cache_clear)

@@ -53,7 +53,7 @@ def host() -> Target:
 
 @cache
 def _libraries() -> list[ctypes.CDLL]:
-    found = [ctypes.CDLL("ucrtbase" if os.name == "nt" else None)]
+    found = [ctypes.CDLL("ucrtbase" if os.name == "nt" else None), ctypes.pythonapi]
     for name in ("libm.so.6", "libmvec.so.1"):
         with suppress(OSError):
             found.append(ctypes.CDLL(name))

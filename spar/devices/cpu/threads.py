@@ -17,7 +17,7 @@ _PADDING = 16  # elements, which keep a copy on cache lines of its own
 
 class ThreadMemory:
     def __init__(self, shapes: dict[ir.Buffer, tuple[int, ...]]) -> None:
-        self._shapes, self.threads, self.seconds, size = shapes, 0, 0.0, 0
+        self._shapes, self.seconds, size = shapes, 0.0, 0
         self.copies: dict[ir.Buffer, list[Array]] = {}
         self._addresses: dict[ir.Buffer, Array] = {}
         for buffer, shape in shapes.items():
@@ -25,26 +25,25 @@ class ThreadMemory:
             self.seconds += own * 2e-10 * bool(buffer.operator)  # to fill a copy, and to join it
             self.copies[buffer], self._addresses[buffer] = [], np.empty(MAX_THREADS, np.int64)
         self.most_threads = min(1 + MAX_BYTES // (size or 1), MAX_THREADS)
-        self.add_thread()
+        self.provide_for(1)
 
-    def add_thread(self) -> int:
+    def provide_for(self, threads: int) -> None:
         for buffer, copies in self.copies.items():
-            padded = np.empty(math.prod(self._shapes[buffer]) + 2 * _PADDING, buffer.type)
-            copies.append(copy := padded[_PADDING:-_PADDING].reshape(self._shapes[buffer]))
-            if buffer.identity:
-                copy.fill(buffer.identity.value)
-            else:
-                copy[0] = 0  # the arena has kept nothing yet
-            self._addresses[buffer][self.threads] = address(copy)
-        self.threads += 1
-        return self.threads - 1
+            for thread in range(len(copies), threads):
+                padded = np.empty(math.prod(self._shapes[buffer]) + 2 * _PADDING, buffer.type)
+                copies.append(copy := padded[_PADDING:-_PADDING].reshape(self._shapes[buffer]))
+                if buffer.identity:
+                    copy.fill(buffer.identity.value)
+                else:
+                    copy[0] = 0  # the arena has kept nothing yet
+                self._addresses[buffer][thread] = address(copy)
 
     def table(self, buffer: ir.Buffer) -> int:
         """The address of the threads' addresses."""
         return address(self._addresses[buffer]) if buffer in self._addresses else 0
 
-    def joined(self) -> dict[ir.Buffer, Array]:
-        reduced = {buffer: copies for buffer, copies in self.copies.items() if buffer.operator}
+    def joined(self, threads: int) -> dict[ir.Buffer, Array]:
+        reduced = {buffer: copies[:threads] for buffer, copies in self.copies.items() if buffer.operator}
         for buffer, (first, *others) in reduced.items():
             for other in others:
                 with np.errstate(all="ignore"):

@@ -106,9 +106,11 @@ class Writer:
             f"call {type_name(type, lanes)} @{function}({', '.join(map(str, args))})", type, lanes
         )
 
-    def do(self, intrinsic: str, *args: Reg) -> None:
-        self.module.parts[f"declare void @{intrinsic}({', '.join(arg.llvm_type for arg in args)})"] = None
-        self.line(f"call void @{intrinsic}({', '.join(map(str, args))})")
+    def do(self, function: str, *args: Reg) -> None:
+        self.module.parts[f"declare void @{function}({', '.join(arg.llvm_type for arg in args)})"] = None
+        if not function.startswith("llvm."):
+            self.module.symbols[function] = None
+        self.line(f"call void @{function}({', '.join(map(str, args))})")
 
     # Control flow. Variables are stack slots, which LLVM turns into registers.
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from spar.devices.base import NO_FAILURE, Array, Job, Layout, Result, address
-from spar.devices.cuda.source import THREADS
+from spar.devices.cuda.source import THREADS, blocks_for
 from spar.devices.cuda.transfers import BOTH, DEVICE, DOWN, FOREIGN, Placed, Transfers
 from spar.kernel import ir
 
@@ -22,20 +22,32 @@ MAX_JOBS = 1024
 _BYTE: ir.Type = np.dtype(np.uint8)
 
 
+def _with_leeway(size: int) -> int:
+    """The driver stalls every stream while it allocates, so a queue's memory grows in leaps."""
+    return 1 << max(size - 1, 2**22 - 1).bit_length() if size < 2 * MAX_BYTES else size
+
+
 class Queue:
-    """A stream, and the pinned memory through which its small arrays travel."""
+    """A stream, its memory on the device, and the pinned memory through which small arrays travel."""
 
     def __init__(self, cuda: Any) -> None:
         self.cuda = cuda
         self.stream = cuda.Stream(non_blocking=True)
-        self._staging = np.empty(0, _BYTE)
+        self._staging, self._memory, self._memory_size = np.empty(0, _BYTE), None, 0
 
     def staging(self, size: int) -> Array:
-        if size > self._staging.size:  # pinning is slow, so it grows in leaps
-            size = 1 << max(size - 1, 2**22 - 1).bit_length() if size < 2 * MAX_BYTES else size
-            memory = self.cuda.PinnedMemoryPointer(self.cuda.PinnedMemory(size), 0)
+        if size > self._staging.size:
+            memory = self.cuda.PinnedMemoryPointer(self.cuda.PinnedMemory(size := _with_leeway(size)), 0)
             self._staging = np.frombuffer(memory, _BYTE, size)
         return self._staging
+
+    def memory(self, size: int, may_reuse: bool) -> Any:
+        with self.stream:
+            if not may_reuse or size > 2 * MAX_BYTES:
+                return self.cuda.alloc(size)
+            if size > self._memory_size:
+                self._memory, self._memory_size = self.cuda.alloc(_with_leeway(size)), _with_leeway(size)
+            return self._memory
 
     def upload(self, target: int, source: int, size: int) -> None:
         self.cuda.runtime.memcpyAsync(
@@ -54,7 +66,7 @@ class Queue:
 class Batch:
     """Takes as many of the jobs as fit, and at least one."""
 
-    def __init__(self, layout: Layout, jobs: list[Job], most_arenas: int) -> None:
+    def __init__(self, layout: Layout, jobs: list[Job], most_arenas: int, is_tiled: bool) -> None:
         self.layout, self.transfers, self.planned = layout, Transfers(), []
         transfers, buffers = self.transfers, [*layout.buffers]
         most = MAX_REDUCING_BLOCKS if layout.states else MAX_BLOCKS
@@ -62,7 +74,7 @@ class Batch:
         self.arenas: list[Placed] = []
         self._fetched: dict[tuple[Placed, int], Array] = {}
         for job in jobs[:MAX_JOBS]:
-            blocks = min(-(-math.prod(job.counts[: layout.levels]) // THREADS), most)
+            blocks = min(blocks_for(job.counts[: layout.levels], is_tiled), most)
             self.planned.append((job, blocks, *transfers.add(job, buffers)))
             if layout.has_arena:
                 self.arenas.append(transfers.place(DEVICE, (blocks, job.room.arena_words, THREADS), ir.I64))
@@ -84,8 +96,7 @@ class Batch:
     def submit(self, queue: Queue, kernel: Any) -> None:
         starts, transfers, at = self.starts, self.transfers, self._at
         self.staging = queue.staging(starts[DEVICE])
-        with queue.stream:
-            self.memory = queue.cuda.alloc(starts[-1])
+        self.memory = queue.memory(starts[-1], may_reuse=not self.arenas)  # a result may point into an arena
         device, host = self.memory.ptr, address(self.staging)
         starts[FOREIGN] = -device
         if transfers.has_foreign:  # whatever the user has queued must have filled them

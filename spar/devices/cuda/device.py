@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from spar.devices.base import Job, Layout, Result, Room, Schedule
 from spar.devices.cuda.batch import Batch, Queue
-from spar.devices.cuda.source import THREADS, source_of
+from spar.devices.cuda.source import THREADS, TILE_WIDTH, source_of
 from spar.errors import DeviceError
 from spar.kernel import ir
 
@@ -46,10 +47,13 @@ class CudaDevice:
         self.idle: list[Queue] = []
 
     def schedule(self, kernel: ir.Kernel, counts: tuple[int, ...]) -> Schedule:
-        return Schedule(len(counts))
+        is_tiled = (
+            len(counts) > 1 and math.prod(counts[:-1]) >= THREADS // TILE_WIDTH and counts[-1] >= TILE_WIDTH
+        )
+        return Schedule(len(counts), TILE_WIDTH if is_tiled and ir.has(ir.Cycle, kernel.body) else 1)
 
     def compile(self, kernel: ir.Kernel, schedule: Schedule) -> CudaProgram:
-        source = source_of(kernel)
+        source = source_of(kernel, is_tiled := schedule.lanes > 1)
         with self.current() as device:
             module = self.cuda.Module()
             code, largest = self._nvrtc.compile_source(
@@ -63,7 +67,7 @@ class CudaDevice:
                 frame = 16 + (16 * len(list(ir.walk(kernel.body))) if largest is None else largest)
             depth = min(spare // threads, MAX_STACK_BYTES) // (frame or 1) - SPARE_FRAMES
             most = Room(spare // (8 * THREADS * FEWEST_BLOCKS), depth)
-            return CudaProgram(self, kernel, source, module.get_function("run"), frame, most)
+            return CudaProgram(self, kernel, source, module.get_function("run"), frame, most, is_tiled)
 
     def reserve_stack(self, size: int) -> None:
         """Running out of stack would ruin the context, so the depth that is guarded must always fit."""
@@ -94,8 +98,16 @@ class CudaDevice:
 
 class CudaProgram:
     def __init__(
-        self, device: CudaDevice, kernel: ir.Kernel, source: str, function: Any, frame: int, most: Room
+        self,
+        device: CudaDevice,
+        kernel: ir.Kernel,
+        source: str,
+        function: Any,
+        frame: int,
+        most: Room,
+        is_tiled: bool,
     ) -> None:
+        self._is_tiled = is_tiled
         self.device, self.source, self._function, self._frame, self.most = (
             device,
             source,
@@ -118,7 +130,12 @@ class CudaProgram:
 
     def _submit(self, jobs: list[Job]) -> Callable[[], list[Result]]:
         """Launches as many of the jobs as fit in one batch."""
-        batch = Batch(self.layout, jobs, self.most.arena_words * FEWEST_BLOCKS // jobs[0].room.arena_words)
+        batch = Batch(
+            self.layout,
+            jobs,
+            self.most.arena_words * FEWEST_BLOCKS // jobs[0].room.arena_words,
+            self._is_tiled,
+        )
         with self.device.current():
             if self._frame:
                 self.device.reserve_stack((jobs[0].room.depth + SPARE_FRAMES) * self._frame)

@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
+from functools import partial
+
 from spar.devices.base import GUARD_BITS, Layout
 from spar.devices.c_printer import Dialect, Printer, stored_type_name
 from spar.kernel import ir
 
 THREADS = 128  # of a block. A block holds its place until its slowest warp is done, so small is good.
+TILE_WIDTH = 8  # where loops diverge, a warp takes a patch of an image, whose pixels go the same way
 BLOCKS, FINISHED_BLOCKS = Layout.OWN, Layout.OWN + 1
 
 _WORD_ATOMICS = {"add": "Add", "and_": "And", "or_": "Or", "xor": "Xor", "min": "Min", "max": "Max"}
@@ -86,7 +91,13 @@ template <class S> INLINE S load_fresh(const char* at) {{
 """
 
 
-def source_of(kernel: ir.Kernel) -> str:
+def blocks_for(counts: Sequence[int], is_tiled: bool) -> int:
+    if not is_tiled:
+        return -(-math.prod(counts) // THREADS)
+    return -(-counts[-1] // TILE_WIDTH) * -(-math.prod(counts[:-1]) // (THREADS // TILE_WIDTH))
+
+
+def source_of(kernel: ir.Kernel, is_tiled: bool = False) -> str:
     """Every address is an offset into `memory`: the rows, each job's result, and each block's."""
     layout = Layout(kernel)
     p = Printer(CUDA, layout.guard_numbers)
@@ -98,11 +109,13 @@ def source_of(kernel: ir.Kernel) -> str:
         p.line(f"const u32 blocks = __ldg(row + {BLOCKS});")
         p.line("if (blockIdx.x >= blocks) return;")
         written = ir.buffers_of(ir.Store, kernel.body) | {ir.ARENA}
-        _given(p, kernel, layout)
-        _arguments(p, layout, written)
+        p.prologue = partial(_arguments, p, kernel, layout, written)
+        p.prologue()
+        if layout.has_arena:
+            p.line(f"{p.name(ir.ARENA)}[threadIdx.x] = 0;")
         for reduction in kernel.reductions:
             p.line(f"{p.name(reduction)}_t {p.name(reduction)} = {_identity(p, reduction)};")
-        _iterations(p, kernel, layout, written)
+        _iterations(p, kernel, layout, written, is_tiled)
         p.line("done:;")
         if kernel.reductions:
             _join_blocks(p, layout)
@@ -124,10 +137,10 @@ def _given(p: Printer, kernel: ir.Kernel, layout: Layout) -> None:
         own = f"{p.name(given.team)} * {p.name(given.arena_words)} * {THREADS}"
         p.line(f"i64* {arena} = (i64*)(memory + __ldg(row + {layout.ARENA})) + {own};")
         p.line(f"const i64 {arena}_stride0 = {THREADS};")
-        p.line(f"{arena}[threadIdx.x] = 0;")
 
 
-def _arguments(p: Printer, layout: Layout, written: set[ir.Buffer]) -> None:
+def _arguments(p: Printer, kernel: ir.Kernel, layout: Layout, written: set[ir.Buffer]) -> None:
+    _given(p, kernel, layout)
     for param, slot in layout.params.items():
         p.declare(param, f"__ldg((const {stored_type_name(param.type)}*)(row + {slot}))")
     for buffer, slot in layout.buffers.items():
@@ -142,14 +155,31 @@ def _arguments(p: Printer, layout: Layout, written: set[ir.Buffer]) -> None:
             p.line(f"char* {array}_written = memory + __ldg(row + {slot + 1});")
 
 
-def _iterations(p: Printer, kernel: ir.Kernel, layout: Layout, written: set[ir.Buffer]) -> None:
+def _iterations(
+    p: Printer, kernel: ir.Kernel, layout: Layout, written: set[ir.Buffer], is_tiled: bool
+) -> None:
     counts = [f"count{n}" for n in range(len(kernel.indices))]
     for n, count in enumerate(counts):
         p.line(f"const i64 {count} = __ldg(row + {layout.COUNTS + n});")
     p.line(f"const i64 total = {' * '.join(counts)};")
     order, outermost = p.name(kernel.given.order), p.name(kernel.indices[0])
     start = f"blockIdx.x * {THREADS}ll + threadIdx.x"
-    with p.braces(f"for (i64 {order} = {start}; {order} < total; {order} += blocks * {THREADS}ll)"):
+    width, height = counts[-1], THREADS // TILE_WIDTH
+    if is_tiled:
+        p.line(
+            f"const i64 across = ({width} + {TILE_WIDTH - 1}) / {TILE_WIDTH}, down = {' * '.join(counts[:-1])};"
+        )
+        head = (
+            f"for (i64 tile = blockIdx.x; tile < across * ((down + {height - 1}) / {height}); tile += blocks)"
+        )
+    else:
+        head = f"for (i64 {order} = {start}; {order} < total; {order} += blocks * {THREADS}ll)"
+    with p.braces(head):
+        if is_tiled:
+            p.line("const i64 band = total >> 32 ? tile / across : (u32)tile / (u32)across;")
+            p.line(f"const i64 x = (tile - band * across) * {TILE_WIDTH} + threadIdx.x % {TILE_WIDTH};")
+            p.line(f"const i64 y = band * {height} + threadIdx.x / {TILE_WIDTH}, {order} = y * {width} + x;")
+            p.line(f"if (x >= {width} || y >= down) continue;")
         rest = order
         for index, count in zip(kernel.indices[:0:-1], counts[:0:-1], strict=True):
             outer = f"{p.name(index)}_outer"
