@@ -15,11 +15,13 @@ from spar.kernel.host import Place
 
 def check(cx: Context, kernel: ir.Kernel, assigned: list[Place]) -> None:
     loaded, stored = ir.buffers_of(ir.Load, kernel.body), ir.buffers_of(ir.Store, kernel.body)
+    if cx.sliced & stored:
+        cx.lessons.require(lessons.COPIED_SLICES)
     if stale := [buffer.name for buffer in cx.read_late & stored]:
         cx.lessons.learn(
             lessons.EAGER, f"a copy of a part of `{min(stale)}` is kept while the loop writes to that"
         )
-    cx.copies_rows |= bool(cx.read_late)
+    cx.copies_rows |= bool(cx.read_late or cx.sliced)
     for buffer in cx.reductions.array_targets:
         if buffer in loaded | stored:
             raise Unsupported(f"`{buffer.name}` is reduced, and also read or assigned in the loop")

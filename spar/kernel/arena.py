@@ -18,6 +18,7 @@ from spar.kernel.layout import Layout
 from spar.kernel.values import (
     Closure,
     Composite,
+    Container,
     Elementwise,
     Generator,
     Iterator,
@@ -121,14 +122,26 @@ def holds_pointer(value: Known) -> bool:
     )
 
 
-def storable(cx: Context, value: Known) -> Known:
-    """The value in a form that memory can hold, or that a recursive function can pass on."""
+def require_real_slices(cx: Context, value: Known) -> None:
+    """A view does for a slice of a list only while nothing can tell which list it is."""
+    for part in parts_of(value):
+        if isinstance(part, View | Container) and part.is_slice and cx.type_of(part) in (list, bytearray):
+            cx.lessons.learn(lessons.COPIED_SLICES)
+
+
+def storable(cx: Context, value: Known, is_last_use: bool = False) -> Known:
+    """The value in a form that memory can hold, or that a recursive function can pass on.
+
+    At its last use, as for a variable after the loop, a copy will do.
+    """
+    if not is_last_use:
+        require_real_slices(cx, value)
     if isinstance(value, Elementwise):
-        return cx.materialise(value)
+        return cx.materialise(value) if is_last_use else cx.in_memory(value)
     if isinstance(value, Composite):
-        return replace(value, items=tuple(storable(cx, item) for item in value.items))
+        return replace(value, items=tuple(storable(cx, item, is_last_use) for item in value.items))
     if isinstance(value, Union) and any(isinstance(part, Elementwise) for part in parts_of(value)):
-        return cx.flow.dispatch(lambda option: storable(cx, option), value)
+        return cx.flow.dispatch(lambda option: storable(cx, option, is_last_use), value)
     for part in parts_of(value):
         if isinstance(part, Ref):
             cx.lessons.learn(("boxed", part.kind))
@@ -137,9 +150,9 @@ def storable(cx: Context, value: Known) -> Known:
     return value
 
 
-def lasting(cx: Context, value: Known) -> Known:
+def lasting(cx: Context, value: Known, is_last_use: bool = False) -> Known:
     """The value in a form that the host can rebuild after the launch."""
-    if not holds_pointer(value := storable(cx, value)):
+    if not holds_pointer(value := storable(cx, value, is_last_use)):
         return value
     cx.lessons.require(lessons.LASTING)
     cx.escapes += 1

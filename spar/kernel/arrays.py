@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from spar.kernel import arena, formats, integers, ir, numbers, sequences
+from spar.kernel import arena, formats, integers, ir, lessons, lists, numbers, sequences
 from spar.kernel.context import Context
 from spar.kernel.flow import Unreachable, Unsupported
 from spar.kernel.ir import Const, Value
@@ -51,8 +51,13 @@ def checked_index(cx: Context, key: Known, count: Value) -> Value:
 
 def subscript(cx: Context, target: Known, key: Known) -> Known:
     key = numbers.plain(key)
+    if isinstance(key, Slice) and cx.type_of(target) in (list, bytearray):
+        if lessons.COPIED_SLICES in cx.lessons or sequences.has_varying_step(cx, key):
+            return lists.copy_of_slice(cx, target, key)
     if isinstance(target, View):
         return with_selected(cx, target, key, partial(sequences.element_or_view, cx))
+    if isinstance(target, Records) and not target.shape and isinstance(key, Number):
+        return subscript(cx, Tuple(tuple(sequences.unpack(cx, target))), key)
     if isinstance(target, Records) and isinstance(key, Static):
         field = record_field(cx, target, key.obj)
         return sequences.element_or_view(cx, field) if isinstance(field, View) else field
@@ -62,11 +67,13 @@ def subscript(cx: Context, target: Known, key: Known) -> Known:
             each is NONE or cx.constant(each) is not None for each in bounds
         ):
             return Tuple(target.items[slice(*map(cx.constant, bounds))])
+        if isinstance(target, Tuple):
+            return lists.copy_of_slice(cx, Tuple(target.items), key)
         if isinstance(target, Container):
             return target.sliced(cx, key)
     keys = key.items if isinstance(key, Tuple) else (key,)
     if isinstance(target, Elementwise) and any(isinstance(each, Slice) for each in keys):
-        return subscript(cx, cx.materialise(target), key)
+        return subscript(cx, cx.in_memory(target), key)
     if isinstance(target, Elementwise | Records) and isinstance(key, Tuple):
         for part in keys:
             target = cx.flow.dispatch(partial(subscript, cx), target, part)
@@ -84,6 +91,10 @@ def with_selected(cx: Context, view: View, key: Known, use: Callable[[View], Kno
 
 def _select(cx: Context, view: View, keys: tuple[Known, ...]) -> View:
     """`view[keys]`, as a view even if it is of one element."""
+    dots = next((n for n, key in enumerate(keys) if isinstance(key, Static) and key.obj is ...), None)
+    if dots is not None and not view.containers and len(keys) <= len(view.shape):
+        whole = (Slice(NONE, NONE, NONE),) * (len(view.shape) - len(keys) + 1)
+        keys = (*keys[:dots], *whole, *keys[dots + 1 :])
     if len(keys) > (1 if view.containers else len(view.shape)):
         if any(isinstance(key, Static) for key in keys):
             raise Unsupported("arrays are indexed by integers and slices only")
@@ -103,8 +114,9 @@ def _select(cx: Context, view: View, keys: tuple[Known, ...]) -> View:
 
 
 def _slice(cx: Context, view: View, axis: int, key: Slice) -> View:
-    if view.containers:  # Python would copy it
-        cx.read_late.add(view.buffer)
+    if view.containers[:1] in ((list,), (bytearray,)):
+        cx.sliced.add(view.buffer)
+        view = replace(view, is_slice=True)
     start, step, count = sequences.slice_bounds(cx, key, view.shape[axis])
     steps = (*view.steps[:axis], view.steps[axis] * step, *view.steps[axis + 1 :])
     shape = (*view.shape[:axis], count, *view.shape[axis + 1 :])
@@ -218,6 +230,8 @@ def depth_of(cx: Context, value: Known) -> int:
 
 def require_writable(cx: Context, target: View) -> None:
     host, buffer = cx.host, target.buffer
+    if target.containers[:1] == (bytes,):
+        cx.fail("bytes cannot be changed")
     if not host.has_source(buffer):
         return
     if host.is_table(buffer) and not isinstance(host.sample(host.source_of(buffer)), bytearray):

@@ -94,7 +94,7 @@ def _of_array(cx: Context, array: Array | Records, name: str) -> Known | None:
     if name == "dtype" and isinstance(array, Array):
         return Static(np.dtype(arrays.element_kind(cx, array)))
     if name == "T" and isinstance(array, Array):
-        view = array if isinstance(array, View) else cx.materialise(array)
+        view = array if isinstance(array, View) else cx.in_memory(array)
         return replace(view, axes=view.axes[::-1], steps=view.steps[::-1], shape=view.shape[::-1])
     return None
 

@@ -70,6 +70,8 @@ def _call_host(cx: Context, function: Host, args: list[Known], keywords: dict[st
             return _call_library(cx, obj, args, keywords)
         if meaning := vars(obj).get("in_kernels"):
             return call(cx, Host(host.constant(meaning)), args, keywords)
+        if (obj.__module__, obj.__name__) == ("collections", "_replace") and len(args) == 1:
+            return cx.flow.dispatch(lambda each: objects.replaced(cx, each, keywords), *args)
         if args and (cls := objects.dataclass_of(cx, obj, args[0])):
             return _call_generated(cx, cls, obj.__name__, args, keywords)
         frame = frame_of(cx, function.path)
@@ -113,10 +115,11 @@ def _call_generated(
 
 def frame_of(cx: Context, path: str) -> Frame:
     function = cx.host.sample(path)
-    found = sources.definition(function)
+    found = cx.definitions.get(path) or sources.definition(function)
     if found is None:
         name = function.__qualname__
         raise Unsupported(f"the source of `{name}` is missing, or has changed since it was loaded")
+    cx.definitions[path] = found
     return Frame(found.node, path, function.__code__.co_filename, found.owner, None)
 
 
@@ -170,6 +173,7 @@ def _enter(cx: Context, frame: Frame, args: dict[str, Known]) -> Known:
 def _inline(cx: Context, frame: Frame, args: dict[Any, Known]) -> Known:
     if len(cx.frames) > MAX_CALL_DEPTH:
         raise Unsupported(f"calls nest more than {MAX_CALL_DEPTH} deep")
+    cx.check_size()
     for name, value in args.items():
         value = value if frame.is_own or name == ".0" else cx.named(value)
         cx.flow.variables[frame, name] = value

@@ -50,6 +50,10 @@ if TYPE_CHECKING:
     from spar.kernel.frames import Frame
     from spar.kernel.recursion import Recursion
     from spar.kernel.reductions import Reductions
+    from spar.sources import Definition
+
+MAX_STATEMENTS = 25_000  # of IR, after inlining and unrolling; a back end takes minutes over more
+MAX_EMITTED = 4 * MAX_STATEMENTS  # with those that are taken back while types settle
 
 Call = Callable[["Context", Known, list[Known], dict[str, Known]], Known]
 
@@ -70,6 +74,7 @@ class Context:
         self.contents: dict[Hashable, Contents] = {}  # of lists, by where they are made
         self.fields: dict[type, dict[str, Contents]] = {}  # of boxed objects
         self.tags: Tags = {}
+        self.definitions: dict[str, Definition] = {}  # by the function's path; finding one reads its file
 
     def begin(self, position: ir.Position, watch: Watcher) -> None:
         self.ir = Builder()
@@ -82,6 +87,7 @@ class Context:
         self.copies = 1  # of the current code, made by unrolling
         self.deferring: Host | None = None  # the item's list of updates, inside a call of it
         self.read_late: set[ir.Buffer] = set()  # by array arithmetic, after the epoch moved on
+        self.sliced: set[ir.Buffer] = set()  # lists and bytearrays, without the copy that Python makes
         self.copies_rows = False
         # Counters, which tell whether a stretch of code has done such a thing.
         self.epoch = 0  # assignments to arrays, and loops
@@ -121,6 +127,10 @@ class Context:
                 self.position = position
                 del self.call_sites[depth:]
 
+    def check_size(self, statements: int = 0) -> None:
+        if statements > MAX_STATEMENTS or self.ir.emitted > MAX_EMITTED:
+            raise Unsupported(f"the loop comes to more than {MAX_STATEMENTS:,} operations once it is inlined")
+
     def call(self, function: Known, /, *args: Known, **keywords: Known) -> Known:
         return self._call(self, function, list(args), keywords)
 
@@ -137,19 +147,25 @@ class Context:
         assert isinstance(made, View)
         return made
 
+    def in_memory(self, array: Elementwise) -> View:
+        """The array itself, to be kept or viewed. One with a name must be there from when it got that."""
+        if array.is_named:
+            self.lessons.require(EAGER)
+        return self.materialise(array)
+
     def named(self, value: Known, always: bool = False) -> Known:
         """The value as a variable or a field may hold it."""
         if any(isinstance(option, Iterator | Generator) for option in options_of(value)):
             raise Unsupported("an iterator or a generator is compiled only where it is used up at once")
-        if not (always or EAGER in self.lessons) or not any(
-            isinstance(p, Elementwise) for p in parts_of(value)
-        ):
+        if not any(isinstance(part, Elementwise) for part in parts_of(value)):
             return value
         if isinstance(value, Composite):
             return replace(value, items=tuple(self.named(item, always) for item in value.items))
         if isinstance(value, Union):
             return self.flow.dispatch(lambda option: self.named(option, always), value)
-        return self.materialise(value) if isinstance(value, Elementwise) else value
+        if not isinstance(value, Elementwise):
+            return value
+        return self.in_memory(value) if always or EAGER in self.lessons else replace(value, is_named=True)
 
     def class_of(self, value: Known) -> Known:
         return self.host.read(self.host.constant(self.type_of(value)), "")
@@ -169,6 +185,12 @@ class Context:
         if isinstance(value, Number) and value.value in self.host.params and value.kind is int:
             return self.host.fix(self.host.params[value.value], "==")
         return constant(value)
+
+    def fixed_object(self, value: Known) -> Any:
+        """A constant, or a class of the host. None for anything else."""
+        if isinstance(value, Host) and isinstance(obj := self.host.sample(value.path), type):
+            return obj
+        return value.obj if isinstance(value, Static) else None
 
     def guard(self, condition: ir.Value, reason: str) -> None:
         self.ir.require(condition, reason, self.position)
@@ -190,6 +212,8 @@ class Context:
                 return kinds.pop()
             case Generator():
                 return GeneratorType
+            case Records(path, shape=()):
+                return type(np.zeros(1, self.host.sample(path).dtype)[0])
             case View() | Elementwise() | Records():
                 return np.ndarray
             case Static(obj):

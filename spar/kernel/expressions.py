@@ -113,6 +113,8 @@ def evaluate(cx: Context, node: ast.expr) -> Known:
             return _call(cx, node)
         case ast.Lambda():
             return make_closure(cx, node)
+        case ast.List(items) if any(isinstance(item, ast.Starred) for item in items):
+            return _list_with_stars(cx, node)
         case ast.List(items):
             values, cx.frame.at = _spread(cx, items), node
             return lists.of(cx, values)
@@ -137,6 +139,15 @@ def evaluate_to_read(cx: Context, node: ast.expr) -> Known:
     return evaluate(cx, node)
 
 
+def _list_with_stars(cx: Context, node: ast.List) -> Known:
+    cx.frame.at = node
+    made = lists.of(cx, [])
+    for item in node.elts:
+        value, cx.frame.at = evaluate(cx, item.value if isinstance(item, ast.Starred) else item), item
+        cx.call(Static(list.extend if isinstance(item, ast.Starred) else list.append), made, value)
+    return made
+
+
 def _members(cx: Context, node: ast.expr) -> Known:
     return Tuple(tuple(_spread(cx, node.elts))) if isinstance(node, ast.Set) else evaluate_to_read(cx, node)
 
@@ -150,6 +161,14 @@ def _call(cx: Context, node: ast.Call) -> Known:
         and isinstance(node.args[0], ast.List)
     ):
         args = [_as_tuples(cx, node.args[0]), *_spread(cx, node.args[1:])]
+    elif (
+        cx.fixed_object(callee) is zip
+        and len(node.args) == 1
+        and isinstance(rows := node.args[0], ast.Starred)
+        and not node.keywords
+    ):
+        table, cx.frame.at = evaluate(cx, rows.value), node
+        return cx.flow.dispatch(partial(_transposed, cx), table)
     else:
         args = _spread(cx, node.args)
     keywords: dict[str, Known] = {}
@@ -164,6 +183,14 @@ def _call(cx: Context, node: ast.Call) -> Known:
         )
     cx.frame.at = node
     return cx.call(callee, *args, **keywords)
+
+
+def _transposed(cx: Context, rows: Known) -> Known:
+    """`zip(*rows)`."""
+    rows = cx.call(Static(iter), rows)
+    if isinstance(rows, Generator | Union) or sequences.is_short(cx, rows):
+        return cx.call(Static(zip), *sequences.unpack(cx, rows))
+    return cx.inline(prelude.columns, cx.call(Static(list), rows))
 
 
 def _as_tuples(cx: Context, node: ast.expr) -> Known:
@@ -263,7 +290,7 @@ def leave_unless(cx: Context, test: ast.expr, label: Label, wanted: bool = True)
 
 
 def _narrowed(cx: Context, test: ast.expr) -> tuple[Variables, Variables]:
-    """What a variable of several types can be where a test such as `hit is None` fails, and where it holds."""
+    """The types that a variable may have where a test such as `hit is None` fails, and where it holds."""
     match test:
         case (
             ast.Name(name)

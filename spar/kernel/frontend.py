@@ -119,6 +119,7 @@ class _Nest:
 
     def finish(self, options: Options) -> Compiled:
         cx, host, makers = self.cx, self.cx.host, Makers(self.cx)
+        cx.check_size(sum(1 for _ in ir.walk(cx.ir.body)))
         name = host.sample("loop").__name__
         kernel = passes.tidy(
             ir.Kernel(name, [*host.params], [*host.buffers], [], cx.given, cx.ir.body, options.fastmath)

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from spar.kernel import arena, ir, lessons, lists, marshal, sequences
+from spar.kernel import arena, ir, lessons, marshal, sequences
 from spar.kernel.arena import Contents, Located
 from spar.kernel.context import Context
 from spar.kernel.flow import Unsupported
@@ -65,6 +65,9 @@ class Member(Object):
         return self.group.field(cx, name).read(cx, self.path, self.index)
 
     def set_field(self, cx: Context, name: str, value: Known) -> None:
+        # Only changed cells go back, and a new field may equal the class's default.
+        if hasattr(self.kind, name) and cx.host.ask(f"marshal.inherits({self.group.values}, {name!r})"):
+            cx.lessons.require(("inherited", name))
         self.group.field(cx, name).write(cx, self.path, self.index, value)
 
     def has_own(self, cx: Context, name: str) -> bool:
@@ -101,12 +104,10 @@ class HostList(Container):
         if self.kind not in (list, bytearray):
             cx.fail(f"a {self.kind.__name__} cannot be changed")
         if self.is_slice:
-            cx.lessons.learn(lessons.COPIED_SLICES, "a slice of a bytearray is changed")
+            cx.lessons.learn(lessons.COPIED_SLICES)
         self.owner.items(cx).write(cx, *self._place(cx, index), value)
 
     def sliced(self, cx: Context, key: Slice) -> Known:
-        if lessons.COPIED_SLICES in cx.lessons and self.kind is list:
-            return lists.copy_of_slice(cx, self, key)
         start, step, count = sequences.slice_bounds(cx, key, self.length)
         self.owner.items(cx).is_sliced = True
         first = cx.ir.exact_add(self.first, cx.ir.exact_mul(start, self.step))
@@ -118,6 +119,7 @@ class HostList(Container):
         raise Unsupported("only a list made in the loop can change its length")
 
     def identity(self, cx: Context) -> Value:
+        arena.require_real_slices(cx, self)
         return self.owner.lookup(cx, "identities", self.index)
 
 
@@ -181,8 +183,9 @@ class Group:
 
     def field(self, cx: Context, name: str) -> Group:
         plain = cx.host.constant(frozenset(cls for cls in self.classes if cx.host.is_field(cls, name)))
+        read = "own_fields" if ("inherited", name) in cx.lessons else "fields"
         return self._child(
-            cx, ("field", name), f"{self.name}.{name}", f"marshal.fields({self.values}, {name!r}, {plain})"
+            cx, ("field", name), f"{self.name}.{name}", f"marshal.{read}({self.values}, {name!r}, {plain})"
         )
 
     def items(self, cx: Context) -> Group:

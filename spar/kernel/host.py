@@ -79,7 +79,7 @@ def _table(nested: Any) -> Table | None:
     if isinstance(nested, bytes | bytearray):
         return Table(np.frombuffer(nested, np.uint8), (type(nested),), int, nested)
     level, containers, shape = nested, [type(nested)], [len(nested)]
-    while len(kinds := set(map(type, level)) or {int}) == 1 and len(shape) <= 8:
+    while len(kinds := set(map(type, level))) == 1 and len(shape) <= 8:
         if is_number_kind(kind := kinds.pop()):
             for dtype in (kind, np.uint64):
                 with suppress(OverflowError):

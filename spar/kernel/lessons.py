@@ -15,7 +15,7 @@ ARENA = "something lives in the arena"
 LASTING = "something in the arena outlives its iteration"
 IDENTITY = "the identity of objects matters"
 EAGER = "array arithmetic is stored where it is named"
-COPIED_SLICES = "a slice of a host list is a real copy"
+COPIED_SLICES = "a slice of a list or a bytearray is a real copy"
 
 
 class Retry(Exception):

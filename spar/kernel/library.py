@@ -20,11 +20,13 @@ from spar.kernel import (
     operators,
     prelude,
     prelude_complex,
+    prelude_ufuncs,
     sequences,
 )
 from spar.kernel.context import Context
 from spar.kernel.flow import Unsupported
 from spar.kernel.handlers import HANDLERS, Handler, as_kind, handles
+from spar.kernel.library_storage import iterable as opened
 from spar.kernel.library_storage import sequence
 from spar.kernel.ops import UNARY_LIBM
 from spar.kernel.values import (
@@ -32,10 +34,13 @@ from spar.kernel.values import (
     PYTHON_KINDS,
     Array,
     Complex,
+    Container,
+    Generator,
     Host,
     Iterator,
     Known,
     Number,
+    Slice,
     Static,
     Tuple,
     View,
@@ -50,6 +55,7 @@ _FLOAT_FUNCTIONS |= dict.fromkeys(("atan2", "copysign", "fmod", "pow", "hypot"),
 _COMPLEX_FUNCTIONS = (
     "sqrt exp log log10 sin cos tan sinh cosh tanh phase polar rect isnan isinf isfinite".split()
 )
+_COMPARISONS = [numbers.UFUNCS[name] for name in numbers.COMPARISONS]
 _CLASSES = {"isnan": "is_nan", "isinf": "is_inf", "isfinite": "is_finite"}
 
 
@@ -112,6 +118,18 @@ def _astype(cx: Context, array: Known, dtype: Known) -> Known:
     return _construct(as_kind(dtype), cx, array)
 
 
+@handles(np.generic.item)
+def _item(cx: Context, value: Known) -> Known:
+    return _construct(type(cx.type_of(value)(0).item()), cx, value)
+
+
+@handles(ord)
+def _ord(cx: Context, character: Known) -> Known:
+    if not isinstance(character, Static):
+        raise Unsupported("`ord` is compiled for a constant string only")
+    return operators.fold_constants(cx, ord, character)
+
+
 @handles(type)
 def _type(cx: Context, value: Known) -> Known:
     return cx.class_of(value)
@@ -171,17 +189,30 @@ def _len(cx: Context, items: Known) -> Known:
     return Number(sequences.length(cx, items), int)
 
 
+@handles(next)
+def _next(cx: Context, values: Known, *default: Known) -> Known:
+    if not isinstance(values, Generator | Iterator):
+        raise Unsupported("`next` is compiled for a generator or an iterator that is made for it")
+    return cx.inline(prelude.builtin_next, values, *default)
+
+
 @handles(enumerate)
 def _enumerate(cx: Context, iterable: Known, start: Known | None = None) -> Known:
-    return Iterator(
-        enumerate, (sequence(cx, iterable), Number(numbers.as_index(cx, start or literal(0)), int))
-    )
+    source, first = opened(cx, iterable), Number(numbers.as_index(cx, start or literal(0)), int)
+    if isinstance(source, Generator):
+        return cx.inline(prelude.numbered, source, first)
+    return Iterator(enumerate, (source, first))
 
 
 @handles(zip)
 def _zip(cx: Context, *sources: Known, strict: Known = NONE) -> Known:
-    sources = tuple(sequence(cx, source) for source in sources)
+    sources = tuple(opened(cx, source) for source in sources)
     lax = cx.ir.not_(operators.truth(cx, strict))
+    lazy = [n for n, source in enumerate(sources) if isinstance(source, Generator)]
+    if len(lazy) == 1 and lax is ir.TRUE:
+        before, (generator, *after) = sources[: lazy[0]], sources[lazy[0] :]
+        return cx.inline(prelude.zipped, Tuple(before), generator, Tuple(tuple(after)))
+    sources = tuple(sequence(cx, source) for source in sources)
     for a, b in itertools.pairwise(sources if lax is not ir.TRUE else ()):
         same = cx.ir.eq(sequences.length(cx, a), sequences.length(cx, b))
         cx.guard(cx.ir.or_(lax, same), "the arguments of zip differ in length")
@@ -190,9 +221,19 @@ def _zip(cx: Context, *sources: Known, strict: Known = NONE) -> Known:
 
 @handles(reversed)
 def _reversed(cx: Context, source: Known) -> Known:
-    return (
-        cx.fail("an iterator is reversed") if isinstance(source, Iterator) else Iterator(reversed, (source,))
-    )
+    if isinstance(source, Iterator | Generator):
+        cx.fail("an iterator is reversed")
+    return Iterator(reversed, (source, Number(sequences.count_of(cx, source), int)))
+
+
+@handles(prelude.count_of)
+def _count_of(cx: Context, items: Known) -> Known:
+    return Number(sequences.count_of(cx, items), int)
+
+
+@handles(prelude.get_unchecked)
+def _get_unchecked(cx: Context, items: Known, index: Number) -> Known:
+    return sequences.item(cx, items, index.value)
 
 
 @handles(itertools.product)
@@ -201,7 +242,10 @@ def _product(cx: Context, *sources: Known, repeat: Known | None = None) -> Known
     if times not in range(9):
         raise Unsupported("`repeat` must be a constant up to 8")
     sources = tuple(sequence(cx, source) for source in sources)
-    cx.read_late.update(part.buffer for part in parts_of(sources) if isinstance(part, View))  # it copies them
+    # It copies them.
+    cx.read_late.update(part.buffer for part in parts_of(sources) if isinstance(part, View))
+    everything = Slice(NONE, NONE, NONE)
+    sources = tuple(arrays.subscript(cx, s, everything) if isinstance(s, Container) else s for s in sources)
     return Iterator(itertools.product, sources * times)
 
 
@@ -281,10 +325,14 @@ def _conjugate(cx: Context, z: Known) -> Known:
 def _ufunc(ufunc: np.ufunc, on_scalars: Handler) -> Handler:
     def promoted(cx: Context, *args: Known) -> Known:
         args = tuple(_scalar(cx, arg) for arg in args)
-        kind = numbers.resolve(cx, ufunc, *map(cx.type_of, args))
+        kinds = [*map(cx.type_of, args)]
+        if ufunc in _COMPARISONS and all(issubclass(kind, int | np.integer) for kind in kinds):
+            return Number(operators.truth(cx, on_scalars(cx, *args)), np.bool_)  # exact, whatever the types
+        kind = numbers.resolve(cx, ufunc, *kinds)
         return on_scalars(cx, *[numbers.convert(cx, arg, kind) for arg in args])
 
     def handler(cx: Context, *args: Known) -> Known:
+        args = tuple(numbers.plain(arg, for_numpy=True) for arg in args)
         if len(args) != ufunc.nin:
             raise Unsupported(f"`np.{ufunc.__name__}` is compiled without `out` only")
         return (
@@ -309,9 +357,25 @@ def _numpy_float(op: str, cx: Context, *args: Known) -> Known:
     return args[0]  # an integer, rounded
 
 
+def _real_ufunc(name: str, cx: Context, *args: Known) -> Known:
+    if is_complex_kind(cx.type_of(args[0])):
+        raise Unsupported(f"`np.{name}` of a complex number is not compiled")
+    return cx.inline(getattr(prelude_ufuncs, name), *args)
+
+
 def _numpy_extreme(comparison: str, cx: Context, a: Known, b: Known) -> Known:
     keep = operators.truth(cx, numbers.binary(cx, comparison, a, b))
     return cx.flow.choose(cx.ir.or_(keep, operators.truth(cx, numbers.binary(cx, "ne", a, a))), a, b)
+
+
+@handles(np.round, np.around, np.ndarray.round)
+def _numpy_round(cx: Context, value: Known) -> Known:
+    is_whole = issubclass(
+        arrays.element_kind(cx, value) if isinstance(value, Array) else cx.type_of(value), int | np.integer
+    )
+    if is_whole:
+        raise Unsupported("`np.round` of integers is not compiled")
+    return cx.call(Static(np.rint), value)
 
 
 @handles(np.clip)
@@ -348,6 +412,13 @@ def _register_python() -> None:
         HANDLERS[function] = partial(_to_int, op)
     for name in ("gcd", "isqrt", "lcm", "log", "radians", "degrees", "dist", "prod", "isclose", "factorial"):
         HANDLERS[getattr(math, name)] = getattr(prelude, name)
+    for other in (math.comb, math.perm, math.modf, int.bit_length, int.bit_count, float.is_integer):
+        HANDLERS[other] = getattr(prelude, other.__name__)
+    HANDLERS[reduce], HANDLERS[operator.getitem] = prelude.fold, prelude.get
+    for name in numbers.UFUNCS:
+        HANDLERS[getattr(operator, name)] = lambda cx, a, b, name=name: operators.binary(cx, name, a, b)
+    for name in ("neg", "pos", "invert", "abs"):
+        HANDLERS[getattr(operator, name)] = lambda cx, a, name=name: operators.unary(cx, name, a)
     HANDLERS[prelude.natural_log] = partial(_math, "log", 1)
     for op, arity in _FLOAT_FUNCTIONS.items():
         HANDLERS.setdefault(getattr(math, op.replace("tgamma", "gamma")), partial(_math, op, arity))
@@ -371,13 +442,15 @@ def _register_numpy() -> None:
     for name, test in _CLASSES.items():
         on_scalars[getattr(np, name)] = partial(_classify, test, np.bool_)
     for name, ufunc in numbers.UFUNCS.items():
-        if name not in numbers.COMPARISONS:
-            on_scalars[ufunc] = lambda cx, a, b, name=name: numbers.binary(cx, name, a, b)
+        on_scalars[ufunc] = lambda cx, a, b, name=name: numbers.binary(cx, name, a, b)
+    for name in prelude_ufuncs.NAMES:
+        on_scalars[getattr(np, name)] = partial(_real_ufunc, name)
     HANDLERS.update({ufunc: _ufunc(ufunc, handler) for ufunc, handler in on_scalars.items()})
     HANDLERS[np.min] = HANDLERS[np.ndarray.min] = partial(_array_extreme, np.minimum)
     HANDLERS[np.max] = HANDLERS[np.ndarray.max] = partial(_array_extreme, np.maximum)
     for name in ("any", "all"):
         HANDLERS[getattr(np, name)] = HANDLERS[getattr(np.ndarray, name)] = getattr(prelude, f"array_{name}")
+    HANDLERS[np.ndarray.tolist] = prelude.array_tolist
     HANDLERS[np.where] = _where
     HANDLERS[np.dot] = HANDLERS[np.ndarray.dot] = operators.dot
 

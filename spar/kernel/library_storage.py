@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import dataclasses
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from spar.kernel import arrays, ir, lists, numbers, objects, operators, prelude, sequences
+from spar.kernel import arrays, attributes, ir, lists, numbers, objects, operators, prelude, sequences
 from spar.kernel.context import Context
 from spar.kernel.flow import Unsupported
 from spar.kernel.handlers import HANDLERS, as_kind, handles
@@ -26,7 +27,10 @@ from spar.kernel.values import (
     Tuple,
     View,
     literal,
+    options_of,
 )
+
+MAX_LENGTHS = 4  # that a tuple may have and stay out of the arena
 
 # Lists and iterables
 
@@ -47,12 +51,17 @@ def sequence(cx: Context, value: Known) -> Known:
 @handles(tuple)
 def _tuple(cx: Context, items: Known | None = None) -> Known:
     items = iterable(cx, items or Tuple(()))
+    varies = "the length of a tuple varies", cx.site
+    if varies in cx.lessons or not (isinstance(items, Generator) or sequences.is_short(cx, items)):
+        return cx.flow.dispatch(partial(dataclasses.replace, kind=tuple), _list(cx, items))
     if not isinstance(items, Generator):
         return Tuple(tuple(sequences.unpack(cx, items)))
     collected = Owner(), "a tuple made from a generator"
 
     def add(value: Known) -> None:
         so_far = cx.flow.variables[collected]
+        if len(options_of(so_far)) > MAX_LENGTHS:
+            cx.lessons.learn(varies)
         longer = cx.flow.dispatch(lambda option: Tuple((*option.items, cx.named(value))), so_far)
         cx.flow.variables[collected] = longer
 
@@ -90,7 +99,7 @@ def _set_unchecked(cx: Context, items: Container, index: Number, value: Known) -
     return NONE
 
 
-for _name in ("append", "extend", "insert", "pop", "clear", "reverse", "sort", "index", "count"):
+for _name in ("append", "extend", "insert", "pop", "remove", "clear", "reverse", "sort", "index", "count"):
     HANDLERS[getattr(list, _name)] = getattr(prelude, f"list_{_name}")
 
 
@@ -113,6 +122,10 @@ def _kind_of_contents(cx: Context, value: Known) -> type:
     def kinds(part: Known) -> list[type]:
         if arrays.is_ndarray(part) and isinstance(part, Array):
             return [arrays.element_kind(cx, part)]
+        if cx.type_of(part) is bytes:
+            raise Unsupported("NumPy takes bytes for a string")
+        if cx.type_of(part) is bytearray:
+            return [np.uint8]
         if numbers.is_numeric(part := numbers.plain(part)):
             return [cx.type_of(part)]
         return [kind for item in arrays.examples(cx, part) for kind in kinds(item)]
@@ -123,6 +136,12 @@ def _kind_of_contents(cx: Context, value: Known) -> type:
         for item in getattr(value, "items", ())
     )
     result: type = np.result_type(*found or [float]).type
+    if (
+        result is not np.float64
+        and isinstance(value, View | Container)
+        and cx.type_of(value) in (list, tuple)
+    ):
+        cx.guard(cx.ir.lt(0, sequences.length(cx, value)), "an array made of an empty list is of floats")
     if uncertain and len(found) > 1:  # it depends on the items, so one of the widest must be among them
         widest = Static(
             result if result not in (np.float64, np.int64) else float if result is np.float64 else int
@@ -164,6 +183,8 @@ def _array(cx: Context, source: Known, dtype: Known = NONE) -> Known:
 
 @handles(np.asarray)
 def _asarray(cx: Context, source: Known, dtype: Known = NONE) -> Known:
+    if cx.type_of(source) is bytearray:
+        raise Unsupported("an array that shares the memory of a bytearray is not compiled")
     is_it = isinstance(source, Array) and arrays.is_ndarray(source)
     return (
         source
@@ -179,15 +200,14 @@ def _arange(cx: Context, *bounds: Known) -> Known:
     return _array(cx, sequences.make_range(cx, *bounds))
 
 
-@handles(bytearray)
-def _bytearray(cx: Context, source: Known) -> Known:
+def _bytes(kind: type, cx: Context, source: Known) -> Known:
     is_count = isinstance(source, Number)
     source = source if is_count else sequence(cx, source)
     made = arrays.new_array(
         cx, (numbers.as_index(cx, source) if is_count else sequences.length(cx, source),), int
     )
     arrays.fill(cx, made, literal(0) if is_count else source)
-    made.containers = (bytearray,)
+    made.containers = (kind,)
     return made
 
 
@@ -196,6 +216,8 @@ def _zeros_or_ones(fill: int, cx: Context, shape: Known, dtype: Known = NONE) ->
 
 
 _TABLE: dict[Any, Any] = {
+    bytes: partial(_bytes, bytes),
+    bytearray: partial(_bytes, bytearray),
     tuple.index: prelude.list_index,
     tuple.count: prelude.list_count,
     np.zeros: partial(_zeros_or_ones, 0),
@@ -233,9 +255,25 @@ def _super(cx: Context, cls: Known | None = None, receiver: Known | None = None)
     return objects.Super(cx.host.sample(cls.path), receiver)
 
 
-@handles(object.__setattr__)
-def _setattr(cx: Context, receiver: Known, name: Known, value: Known) -> Known:
+def _attribute_name(name: Known) -> str:
     if not (isinstance(name, Static) and type(name.obj) is str and name.obj.isidentifier()):
         raise Unsupported("the name of an attribute must be a constant")
-    objects.set_attribute(cx, receiver, name.obj, value, plainly=True)
+    return name.obj
+
+
+@handles(object.__setattr__)
+def _setattr(cx: Context, receiver: Known, name: Known, value: Known) -> Known:
+    objects.set_attribute(cx, receiver, _attribute_name(name), value, plainly=True)
     return NONE
+
+
+@handles(getattr)
+def _getattr(cx: Context, receiver: Known, name: Known) -> Known:
+    return attributes.get(cx, receiver, _attribute_name(name))
+
+
+@handles(dataclasses.replace)
+def _replace(cx: Context, original: Known, /, **changes: Known) -> Known:
+    if isinstance(original, Tuple):
+        cx.fail("a dataclass is needed")
+    return objects.replaced(cx, original, changes)

@@ -8,7 +8,7 @@ from spar.kernel import arena, prelude, sequences
 from spar.kernel.arena import Contents, Pointer
 from spar.kernel.context import Context
 from spar.kernel.ir import I64, Value, const
-from spar.kernel.values import NONE, Container, Known, Slice
+from spar.kernel.values import NONE, Container, Known, Slice, Static
 
 COUNT, CAPACITY, ITEMS = range(3)  # the header of a list whose length may change
 
@@ -20,8 +20,9 @@ class List(Container, Pointer):
     contents: Contents
     address: Value
     fixed: Value | None
+    kind: type = list  # or a tuple whose length varies
 
-    kind = list
+    is_slice = False
 
     @property
     def may_grow(self) -> bool:
@@ -38,6 +39,8 @@ class List(Container, Pointer):
         return self.contents.read(cx, self._at(cx, index))
 
     def set_item(self, cx: Context, index: Value, value: Known) -> None:
+        if self.kind is tuple:
+            cx.fail("a tuple cannot be changed")
         self.contents.write(cx, lambda: self._at(cx, index), value)
 
     def sliced(self, cx: Context, key: Slice) -> Known:
@@ -90,5 +93,7 @@ def of(cx: Context, items: list[Known]) -> List:
     return made
 
 
-def copy_of_slice(cx: Context, source: Container, key: Slice) -> Known:
-    return cx.inline(prelude.picked, source, sequences.slice_indices(cx, key, source.count(cx)))
+def copy_of_slice(cx: Context, source: Known, key: Slice) -> Known:
+    """Of a list, a bytearray, or a tuple whose length varies."""
+    made = cx.inline(prelude.picked, source, sequences.slice_indices(cx, key, sequences.length(cx, source)))
+    return made if cx.type_of(source) is list else cx.call(Static(cx.type_of(source)), made)

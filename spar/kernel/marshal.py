@@ -10,7 +10,7 @@ import enum
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 from operator import attrgetter
-from types import BuiltinFunctionType, FunctionType
+from types import BuiltinFunctionType, FunctionType, MemberDescriptorType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -74,6 +74,24 @@ def fields(values: list[Any], name: str, classes: frozenset[type]) -> list[Any]:
         except AttributeError:
             pass
     return [getattr(value, name, MISSING) if type(value) in classes else ABSENT for value in values]
+
+
+def own_fields(values: list[Any], name: str, classes: frozenset[type]) -> list[Any]:
+    """The same, where what the class holds is not to stand in for a field."""
+    return [
+        MISSING if inherits([v], name) and type(v) in classes else field
+        for v, field in zip(values, fields(values, name, classes), strict=True)
+    ]
+
+
+def inherits(values: list[Any], name: str) -> bool:
+    """Whether some object leaves the attribute to its class."""
+    defaults = {
+        kind
+        for kind in set(map(type, values))
+        if hasattr(kind, name) and not isinstance(getattr(kind, name), MemberDescriptorType | property)
+    }
+    return any(name not in getattr(v, "__dict__", (name,)) for v in values if type(v) in defaults)
 
 
 def shadows(values: list[Any], name: str) -> bool:

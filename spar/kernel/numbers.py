@@ -97,10 +97,10 @@ def common_kind(cx: Context, name: str, left: type, right: type) -> type:
     return int if kind is bool and name not in _BITWISE else kind
 
 
-def plain(value: Known) -> Known:
-    """A member of an `IntEnum` or the like as the number that it is."""
+def plain(value: Known, for_numpy: bool = False) -> Known:
+    """A member of an `IntEnum` or the like as the number that it is. To NumPy, that is not a weak one."""
     if isinstance(value, Static) and isinstance(value.obj, enum.Enum) and isinstance(value.obj, int | float):
-        return literal(value.obj.value)
+        return literal(np.array(value.obj.value)[()] if for_numpy else value.obj.value)
     return value
 
 

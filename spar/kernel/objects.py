@@ -9,12 +9,13 @@ from __future__ import annotations
 
 import abc
 import dataclasses
+import enum
 import inspect
 from dataclasses import dataclass
 from types import FunctionType, MemberDescriptorType
 from typing import Any
 
-from spar.kernel import arena, ir, lessons
+from spar.kernel import arena, ir, lessons, numbers, prelude
 from spar.kernel.arena import Contents, Pointer
 from spar.kernel.context import Context
 from spar.kernel.flow import Unsupported
@@ -39,6 +40,7 @@ from spar.kernel.values import (
     options_of,
 )
 
+_OPERATORS = {f"__{side}{name.strip('_')}__" for name in numbers.UFUNCS for side in ("", "r")}
 MAX_FIELDS = 62  # of a boxed object, whose first word has a bit for each
 
 
@@ -91,6 +93,10 @@ def is_users(cx: Context, value: Known) -> bool:
     """Whether the value's class may define operators in Python."""
     if isinstance(value, Host):
         return cx.type_of(value).__module__ != "builtins"
+    if isinstance(value, Static) and isinstance(value.obj, enum.Enum):
+        members = (each for cls in type(value.obj).__mro__ for each in vars(cls).values())
+        names = (f.__name__ for f in members if isinstance(f, FunctionType) and f.__module__ != "enum")
+        return not _OPERATORS.isdisjoint(names)
     return isinstance(value, Object) or (isinstance(value, Tuple) and value.kind is not tuple)
 
 
@@ -102,12 +108,13 @@ def is_of_one_class(cx: Context, value: Known) -> bool:
 def method(cx: Context, receiver: Known, name: str) -> Known | None:
     """A method that the receiver's class defines in Python, such as `__add__`."""
     cls = cx.type_of(receiver)
-    if cls.__module__ in ("builtins", "numpy") or isinstance(receiver, Static):
+    if cls.__module__ in ("builtins", "numpy") or (
+        isinstance(receiver, Static) and not issubclass(cls, enum.Enum)
+    ):
         return None
-    path = cx.host.member(cls, name)
-    return (
-        Method(cx.host.read(path, name), receiver) if isinstance(cx.host.sample(path), FunctionType) else None
-    )
+    found = cx.host.sample(path := cx.host.member(cls, name))
+    is_own = isinstance(found, FunctionType) and found.__module__ != "enum"
+    return Method(cx.host.read(path, name), receiver) if is_own else None
 
 
 def attribute(cx: Context, receiver: Known, name: str, after: type | None = None) -> Known:
@@ -187,6 +194,8 @@ def construct(cx: Context, cls: Any, args: list[Known], keywords: dict[str, Know
         except TypeError as error:
             cx.fail(str(error))
         return Tuple(tuple(cx.named(v) if isinstance(v, Known) else literal(v) for v in items), cls)
+    if issubclass(cls, enum.Enum) and len(args) == 1 and not keywords:
+        return cx.inline(prelude.member_with, Tuple(tuple(map(Static, cls))), args[0])
     if type(cls) not in (type, abc.ABCMeta) or cls.__new__ is not object.__new__ or hasattr(cls, "__del__"):
         raise Unsupported(f"`{cls.__qualname__}` is not a plain class")
     if inspect.isabstract(cls):
@@ -214,7 +223,7 @@ def _sealed(cx: Context, made: Ref) -> Instance:
         cx.lessons.learn(("boxed", made.kind))
     if lessons.IDENTITY in cx.lessons:
         fields[IDENTITY] = Number(arena.next_identity(cx), int)
-    return Instance(tuple(fields[name] for name in sorted(fields)), made.kind, tuple(sorted(fields)))
+    return Instance(tuple(fields.values()), made.kind, tuple(fields))
 
 
 def _nesting(values: Any, cls: type) -> int:
@@ -254,6 +263,23 @@ def dataclass_init(cx: Context, cls: Any, args: list[Known], keywords: dict[str,
     if after := method(cx, args[0], "__post_init__"):
         cx.call(after, *extras)
     return NONE
+
+
+def replaced(cx: Context, original: Known, changes: dict[str, Known]) -> Known:
+    """`dataclasses.replace`, or a named tuple's `_replace`."""
+    cls: Any = cx.type_of(original)
+    if isinstance(original, Tuple):
+        if not changes.keys() <= {*cls._fields}:
+            cx.fail("there is no such field")
+        return Tuple(
+            tuple(cx.named(changes.get(n, old)) for n, old in zip(cls._fields, original.items, strict=True)),
+            cls,
+        )
+    if not dataclasses.is_dataclass(cls):
+        cx.fail("a dataclass is needed")
+    names = [field.name for field in dataclasses.fields(cls) if field.init]
+    kept = {name: cx.call(Static(getattr), original, Static(name)) for name in names if name not in changes}
+    return construct(cx, cls, [], changes | kept)
 
 
 def compared_fields(cx: Context, cls: Any, receiver: Known) -> Tuple:

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import enum
+import operator
+from collections.abc import Callable
 from functools import cache, partial
-from types import FunctionType
+from types import FunctionType, UnionType
 from typing import Any
 
 import numpy as np
@@ -34,11 +37,18 @@ from spar.kernel.values import (
     View,
     leaves,
     literal,
+    parts_of,
 )
 
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 _PYTHONS_OWN = {int, float, tuple, list}
 _NOT_IMPLEMENTED = Static(NotImplemented)
+_PRODUCTS: dict[tuple[int, int], Callable[..., Any]] = {
+    (1, 1): prelude.dot,
+    (2, 1): prelude.matrix_times_vector,
+    (1, 2): prelude.vector_times_matrix,
+    (2, 2): prelude.matrix_times_matrix,
+}
 
 
 def is_list(cx: Context, value: Known) -> bool:
@@ -87,7 +97,15 @@ def binary(cx: Context, name: str, left: Known, right: Known) -> Known:
         return _by_methods(cx, name, left, right)
     if isinstance(left, Union) or isinstance(right, Union):
         return cx.flow.dispatch(partial(binary, cx, name), left, right)
-    return _built_in(cx, name, numbers.plain(left), numbers.plain(right))
+    return _built_in(cx, name, left, right)
+
+
+def fold_constants(cx: Context, function: Callable[..., Any], *operands: Known) -> Known:
+    """Python's own answer, for strings, flags and the like."""
+    try:
+        return literal(function(*map(cx.fixed_object, operands)))
+    except (TypeError, ValueError) as error:
+        cx.fail(str(error))
 
 
 def _by_methods(cx: Context, name: str, left: Known, right: Known) -> Known:
@@ -126,6 +144,10 @@ def _comparing(cx: Context, receiver: Known, name: str) -> Known | None:
 
 
 def _built_in(cx: Context, name: str, left: Known, right: Known) -> Known:
+    if all(isinstance(cx.fixed_object(each), enum.Flag | str) for each in (left, right)):
+        return fold_constants(cx, getattr(operator, name), left, right)
+    for_numpy = any(issubclass(cx.type_of(each), np.generic | np.ndarray) for each in (left, right))
+    left, right = numbers.plain(left, for_numpy), numbers.plain(right, for_numpy)
     if name == "matmul":
         return dot(cx, left, right)
     if arrays.is_ndarray(left) or arrays.is_ndarray(right):
@@ -140,15 +162,21 @@ def _built_in(cx: Context, name: str, left: Known, right: Known) -> Known:
             return _compare_tuples(cx, name, left.items, right.items)
         if name == "add":
             return Tuple(left.items + right.items)
-    if is_list(cx, left) and is_list(cx, right) and name in ("add", *numbers.COMPARISONS):
+    types = {cx.type_of(left), cx.type_of(right)}
+    if (types in ({list}, {tuple}) or types <= {bytes, bytearray}) and name in ("add", *numbers.COMPARISONS):
         if name == "add":
-            return cx.inline(prelude.joined, left, right)
+            both = cx.inline(prelude.joined, left, right)
+            return both if types == {list} else cx.call(Static(cx.type_of(left)), both)
         return binary(cx, name, *sequences.unpack(cx, cx.inline(prelude.first_difference, left, right), 2))
     for items, times in ((left, right), (right, left)) if name == "mul" else ():
-        if is_list(cx, items) and cx.type_of(times) in (int, bool):
+        if is_list(cx, items) and issubclass(cx.type_of(times), int | np.integer):
             return cx.inline(prelude.repeated, items, times)
         if isinstance(items, Tuple) and cx.constant(times) in range(33):
             return Tuple(items.items * cx.constant(times))
+    if name == "or_" and all(
+        each is NONE or isinstance(cx.fixed_object(each), type | UnionType) for each in (left, right)
+    ):
+        return Static(cx.fixed_object(left) | cx.fixed_object(right))
     if name in ("eq", "ne") and (equal := _equal(cx, left, right)):
         return Number(equal if name == "eq" else cx.ir.not_(equal), bool)
     if any(each is NONE or isinstance(each, Object) for each in (left, right)):
@@ -179,8 +207,13 @@ def _compare_tuples(cx: Context, name: str, left: tuple[Known, ...], right: tupl
     if not left or not right:
         return numbers.binary(cx, name, literal(len(left)), literal(len(right)))
     equal = truth(cx, binary(cx, "eq", left[0], right[0]))
-    if any(leaf.type.kind == "f" for leaf in leaves(left[0])):  # Python asks first if they are one object
-        cx.guard(truth(cx, binary(cx, "eq", left[0], left[0])), "tuples that hold a NaN are compared")
+    has_objects = any(isinstance(part, Object | Host) for part in parts_of(left[0]))
+    if has_objects or any(leaf.type.kind == "f" for leaf in leaves(left[0])):
+        # Python asks first if they are one object.
+        cx.guard(
+            truth(cx, binary(cx, "eq", left[0], left[0])),
+            "a tuple holds a NaN, or something else unequal to itself",
+        )
     return cx.flow.when(
         equal,
         lambda: _compare_tuples(cx, name, left[1:], right[1:]),
@@ -198,6 +231,8 @@ def in_place(cx: Context, name: str, current: Known, operand: Known) -> Known:
         arrays.require_in_place(cx, current, arrays.element_kind(cx, result))
         arrays.assign(cx, current, result)
         return current
+    if cx.type_of(current) is bytearray:
+        raise Unsupported("the length of a bytearray cannot change in compiled code")
     if is_list(cx, current):
         if name != "add":
             raise Unsupported("a list is changed in place only by `+=`")
@@ -233,6 +268,12 @@ def contains(cx: Context, container: Known, wanted: Known) -> Known:
         return Number(truth(cx, cx.call(own, wanted)), bool)
     if arrays.is_ndarray(container) and arrays.depth_of(cx, container) > 1:
         raise Unsupported("`in` looks only in one-dimensional arrays")
+    if {cx.type_of(container), cx.type_of(wanted)} <= {bytes, bytearray}:
+        return cx.inline(prelude.contains_run, container, wanted)
+    if cx.type_of(container) in (bytes, bytearray):
+        cx.guard(cx.ir.within(numbers.as_index(cx, wanted), 256), "a byte must be from 0 to 255")
+    if isinstance(container, Static) and isinstance(wanted, Static):
+        return fold_constants(cx, operator.contains, container, wanted)
     if isinstance(container, Range) and container.step is sequences.ONE and cx.type_of(wanted) is int:
         offset = integers.exact(cx, "sub", numbers.as_index(cx, wanted), container.start)
         return Number(cx.ir.within(offset, sequences.length(cx, container)), bool)
@@ -242,9 +283,9 @@ def contains(cx: Context, container: Known, wanted: Known) -> Known:
 def dot(cx: Context, left: Known, right: Known) -> Known:
     left, right = (each if arrays.is_ndarray(each) else cx.materialise(each) for each in (left, right))
     depths = arrays.depth_of(cx, left), arrays.depth_of(cx, right)
-    if depths not in ((1, 1), (2, 1)):
-        raise Unsupported("a dot product is compiled for a vector or a matrix, and a vector")
-    return cx.inline(prelude.dot if depths == (1, 1) else prelude.matrix_times_vector, left, right)
+    if depths not in _PRODUCTS:
+        raise Unsupported("a dot product is compiled for vectors and matrices only")
+    return cx.inline(_PRODUCTS[depths], left, right)
 
 
 def dict_place(cx: Context, target: Known, key: Known) -> Place | None:
@@ -269,12 +310,25 @@ def get_item(cx: Context, target: Known, key: Known) -> Known:
 def set_item(cx: Context, target: Known, key: Known, value: Known) -> None:
     if own := objects.method(cx, target, "__setitem__"):
         cx.call(own, key, value)
-    elif isinstance(target, Container) and isinstance(key, Slice):
-        cx.inline(prelude.set_slice, target, sequences.slice_indices(cx, key, target.count(cx)), value)
+    elif cx.type_of(target) in (list, bytearray) and isinstance(key, Slice):
+        indices = sequences.slice_indices(cx, key, sequences.length(cx, target))
+        cx.inline(prelude.set_slice, target, indices, value)
     elif isinstance(target, Container):
         target.set_item(cx, arrays.checked_index(cx, numbers.plain(key), target.count(cx)), value)
     elif isinstance(target, Records) and isinstance(key, Static):
         set_item(cx, arrays.record_field(cx, target, key.obj), Tuple(()), value)
+    elif isinstance(target, View) and isinstance(key, Slice) and sequences.has_varying_step(cx, key):
+        arrays.require_writable(cx, target)
+        if not (arrays.is_ndarray(target) and numbers.is_numeric(value)):
+            raise Unsupported("only a number is assigned to a slice of an array whose step varies")
+        cx.inline(prelude.set_each, target, sequences.slice_indices(cx, key, target.shape[0]), value)
+    elif isinstance(target, Records) and isinstance(key, Number | Tuple):
+        record = arrays.subscript(cx, target, key)
+        if not (isinstance(record, Records) and not record.shape and cx.type_of(value) in (tuple, np.void)):
+            raise Unsupported("a record is assigned only a tuple or another record")
+        names = cx.host.sample(record.path).dtype.names
+        for name, field in zip(names, sequences.unpack(cx, value, len(names)), strict=True):
+            set_item(cx, record, Static(name), field)
     elif isinstance(target, View):
         arrays.with_selected(
             cx, target, key, lambda cells: cx.flow.dispatch(partial(arrays.assign, cx, cells), value)

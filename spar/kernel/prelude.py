@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 import sys
 from typing import Any
 
@@ -57,6 +58,44 @@ def lcm(a: int, b: int) -> int:
 def factorial(n: int) -> Any:
     assert n >= 0
     return prod(range(2, n + 1))
+
+
+def comb(n: int, k: int) -> int:
+    n, k, result = operator.index(n), operator.index(k), 1
+    assert n >= 0 and k >= 0
+    for j in range(min(k, n - k)):
+        result = result * (n - j) // (j + 1)
+    return result if k <= n else 0
+
+
+def perm(n: int, k: Any = None) -> Any:
+    n, k = operator.index(n), operator.index(n if k is None else k)
+    assert n >= 0 and k >= 0
+    return prod(range(n - k + 1, n + 1)) if k <= n else 0
+
+
+def modf(x: float) -> tuple[float, float]:
+    whole = float(np.trunc(x := float(x)))
+    return math.copysign(0.0 if math.isinf(x) else x - whole, x), whole
+
+
+def bit_length(n: int) -> int:
+    n, length = abs(n), 0
+    for shift in (32, 16, 8, 4, 2, 1):
+        if n >> shift:
+            n, length = n >> shift, length + shift
+    return length + (n != 0)
+
+
+def bit_count(n: int) -> int:
+    n, count = abs(n), 0
+    while n:
+        n, count = n & (n - 1), count + 1
+    return count
+
+
+def is_integer(x: float) -> bool:
+    return math.isfinite(x) and bool(np.floor(x) == x)
 
 
 def prod(values: Any, start: Any = 1) -> Any:
@@ -182,9 +221,72 @@ def extreme(largest: bool, values: Any, key: Any, default: Any) -> Any:
     return default[0] if best is None else best[1]
 
 
+def builtin_next(values: Any, *default: Any) -> Any:
+    for value in values:
+        return value
+    return default[0]
+
+
+def fold(function: Any, values: Any, *start: Any) -> Any:
+    """`functools.reduce`."""
+    for value in values:
+        start = (function(start[0], value) if start else value,)
+    return start[0]
+
+
+def member_with(members: Any, value: Any) -> Any:
+    for member in members:
+        if member.value == value:
+            return member
+    raise ValueError
+
+
+def get(items: Any, key: Any) -> Any:
+    return items[key]
+
+
 def each_of(values: Any) -> Any:
     for value in values:  # noqa: UP028
         yield value
+
+
+def numbered(values: Any, n: int) -> Any:
+    for value in values:
+        yield n, value
+        n += 1
+
+
+def zipped(before: Any, values: Any, after: Any) -> Any:
+    """`zip` of one generator and the sequences around it. It draws only what Python would."""
+    n = 0
+    if _all_reach(before, 0):
+        for value in values:
+            if not _all_reach(after, n):
+                return
+            yield *get_unchecked(zip(*before), n), value, *get_unchecked(zip(*after), n)  # noqa: B905
+            n += 1
+            if not _all_reach(before, n):
+                return
+
+
+def columns(rows: Any) -> Any:
+    n = 0
+    while rows and builtin_all(n < len(row) for row in rows):
+        yield tuple([row[n] for row in rows])
+        n += 1
+
+
+def _all_reach(sequences: Any, index: int) -> bool:
+    return len(sequences) == 0 or index < count_of(zip(*sequences))  # noqa: B905
+
+
+def count_of(items: Any) -> int:
+    """Stands for a primitive that takes an iterator too, as the next does."""
+    return len(items)
+
+
+def get_unchecked(items: Any, index: int) -> Any:
+    return items[index]
 
 
 def not_equal(equal: Any, other: Any) -> Any:
@@ -205,6 +307,10 @@ def contains(values: Any, wanted: Any) -> bool:
         if same(wanted, value):
             return True
     return False
+
+
+def contains_run(data: Any, part: Any) -> bool:
+    return builtin_any(data[n : n + len(part)] == part for n in range(len(data) - len(part) + 1))
 
 
 def holds_one_of(values: Any, kind: type) -> bool:
@@ -276,6 +382,11 @@ def set_slice(items: Any, indices: range, values: Any) -> None:
         items[n] = value
 
 
+def set_each(array: Any, indices: range, value: Any) -> None:
+    for n in indices:
+        array[n] = value
+
+
 def list_append(items: Any, value: Any) -> None:
     count = len(items)
     resize(items, count + 1)
@@ -302,6 +413,10 @@ def list_pop(items: Any, index: int = -1) -> Any:
         items[n] = items[n + 1]
     resize(items, last)
     return value
+
+
+def list_remove(items: Any, wanted: Any) -> None:
+    list_pop(items, list_index(items, wanted))
 
 
 def list_clear(items: Any) -> None:
@@ -403,6 +518,25 @@ def matrix_times_vector(matrix: Any, vector: Any) -> Any:
     for n, row in enumerate(matrix):
         result[n] = dot(row, vector)
     return result
+
+
+def vector_times_matrix(vector: Any, matrix: Any) -> Any:
+    return matrix_times_vector(matrix.T, vector)
+
+
+def matrix_times_matrix(left: Any, right: Any) -> Any:
+    assert left.shape[1] == len(right)
+    result = np.empty((len(left), right.shape[1]), (left[:0, :0] * right[:0, :0]).dtype)
+    for m, row in enumerate(left):
+        for n, column in enumerate(right.T):
+            result[m, n] = dot(row, column)
+    return result
+
+
+def array_tolist(array: Any) -> Any:
+    if array.ndim > 1:
+        return [row.tolist() for row in array]
+    return [value.item() for value in array]
 
 
 def fold_array(function: Any, array: Any, result: Any) -> Any:

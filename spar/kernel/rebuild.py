@@ -158,6 +158,8 @@ class Makers:
                 )
                 made = scene.made[key] = []
                 made += [read(items + n * words, scene) for n in range(count)]
+                if like.kind is tuple:
+                    made = scene.made[key] = tuple(made)
             return made
 
         return make
@@ -199,7 +201,8 @@ class Makers:
                 return whole if (part.shape, part.strides) == (whole.shape, whole.strides) else part
             for index in key[: like.axes[0]]:
                 whole = whole[index]
-            return whole if (row[at.shape[0]], like.steps[0]) == (len(whole), 1) else whole[key[like.axes[0]]]
+            is_all = (row[at.shape[0]], like.steps[0]) == (len(whole), 1) and not like.is_slice
+            return whole if is_all else whole[key[like.axes[0]]]
 
         return make
 
@@ -224,7 +227,7 @@ def _scratch(scene: Scene, start: int, shape: list[int], like: View) -> Any:
         words = scene.arena()[start : start + int(np.prod(shape)) * (1 + is_complex)]
         values = words.astype(f"i{type.itemsize}").view(type)
         made = (values.view(like.kind) if is_complex else values.astype(like.kind)).reshape(shape)
-        made = scene.made[key] = bytearray(made.tolist()) if like.containers else made
+        made = scene.made[key] = like.containers[0](made.tolist()) if like.containers else made
     return made
 
 

@@ -169,7 +169,7 @@ class Reductions:
         self._keep(target, value, keys, present)
 
     def _keep(self, target: Target, value: Known, keys: list[Value], present: Value) -> None:
-        payload = leaves(example := arena.lasting(self.cx, value))
+        payload = leaves(example := arena.lasting(self.cx, value, is_last_use=True))
         state = [present, self.cx.given.order, *payload, *(keys if target.operator in ("and", "or") else ())]
         identity = [const(each.type, 0) for each in state]
         self._accumulate(target, "picked", example, identity, partial(joins.best, target, len(keys)), state)

@@ -9,7 +9,7 @@ from functools import reduce
 
 import numpy as np
 
-from spar.kernel import arena, formats, integers, ir, numbers
+from spar.kernel import arena, formats, integers, ir, numbers, prelude
 from spar.kernel.context import Context
 from spar.kernel.flow import Label, Unsupported, Variable
 from spar.kernel.ir import I64, Const, Value, const
@@ -42,6 +42,7 @@ from spar.kernel.values import (
 ZERO: Value = const(I64, 0)
 ONE: Value = const(I64, 1)
 MAX_UNROLLED = 8  # iterations of a loop of constant length
+MAX_UNPACKED = 256
 MAX_COPIES = 64  # of any code, over all the unrolled loops around it
 
 
@@ -71,6 +72,8 @@ def count_of(cx: Context, sequence: Known) -> Value:
             return sequence.count(cx)
         case Iterator(function, sources) if function is itertools.product:
             return reduce(lambda a, b: integers.exact(cx, "mul", a, b), [length(cx, s) for s in sources], ONE)
+        case Iterator(function, (_, Number(count))) if function is reversed:
+            return count
         case Iterator(function, sources):
             counts = [count_of(cx, source) for source in (sources if function is zip else sources[:1])]
             return reduce(cx.ir.minimum, counts) if counts else ZERO
@@ -111,8 +114,11 @@ def item(cx: Context, sequence: Known, index: Value) -> Known:
         case Iterator(function, sources) if function is enumerate:
             place = numbers.binary(cx, "add", Number(index, int), sources[1])
             return Tuple((place, item(cx, sources[0], index)))
-        case Iterator(function, (source,)) if function is reversed:
-            return item(cx, source, b.exact_sub(b.exact_sub(count_of(cx, source), 1), index))
+        case Iterator(function, (source, Number(count))) if function is reversed:
+            index = b.exact_sub(b.exact_sub(count, 1), index)
+            if may_grow(source):
+                cx.guard(b.lt(index, count_of(cx, source)), "a list shrinks ahead of `reversed`")
+            return item(cx, source, index)
         case Iterator(function, sources) if function is zip:
             return Tuple(tuple(item(cx, source, index) for source in sources))
     assert isinstance(sequence, Iterator)
@@ -135,7 +141,7 @@ def _computed_item(cx: Context, array: Elementwise, index: Value) -> Known:
 
     operands = tuple(map(part, array.operands))
     if len(array.shape) > 1:
-        return Elementwise(array.function, operands, array.shape[1:], array.epoch)
+        return Elementwise(array.function, operands, array.shape[1:], array.epoch, array.is_named)
     return cx.flow.dispatch(lambda *scalars: array.function(cx, *scalars), *operands)
 
 
@@ -159,6 +165,7 @@ def fix_axis(cx: Context, view: View, axis: int, index: Value) -> View:
         steps=view.steps[:axis] + view.steps[axis + 1 :],
         shape=view.shape[:axis] + view.shape[axis + 1 :],
         containers=view.containers[1:],
+        is_slice=False,
     )
 
 
@@ -204,6 +211,10 @@ def element_or_view(cx: Context, view: View) -> Known:
     return Complex(parts[0], parts[1], view.kind) if parts[1:] else Number(parts[0], view.kind)
 
 
+def has_varying_step(cx: Context, key: Known) -> bool:
+    return isinstance(key, Slice) and isinstance(key.step, Number) and cx.constant(key.step) is None
+
+
 def slice_bounds(cx: Context, key: Slice, size: Value) -> tuple[Value, int, Value]:
     """A slice's first index, its step and its length."""
     b, given = cx.ir, 1 if key.step is NONE else cx.constant(key.step)
@@ -227,6 +238,11 @@ def slice_bounds(cx: Context, key: Slice, size: Value) -> tuple[Value, int, Valu
 
 
 def slice_indices(cx: Context, key: Slice, size: Value) -> Range:
+    if has_varying_step(cx, key):
+        b, stride = cx.ir, numbers.as_index(cx, key.step)
+        cx.guard(b.lt(0, stride), "the step of a slice varies, and is not above zero")
+        start, _, span = slice_bounds(cx, replace(key, step=NONE), size)
+        return Range(start, b.exact_add(b.floordiv(b.exact_sub(span, 1), stride), 1), stride)
     start, step, count = slice_bounds(cx, key, size)
     return Range(start, count, const(I64, step))
 
@@ -243,14 +259,25 @@ def unpack(cx: Context, sequence: Known, count: int | None = None) -> list[Known
     def at(n: int) -> Known:
         return cx.flow.dispatch(lambda option: _item_if_any(cx, option, n), sequence)
 
+    if isinstance(sequence, Records) and not sequence.shape:
+        names = cx.host.sample(sequence.path).dtype.names
+        sequence = Tuple(tuple(cx.inline(prelude.get, sequence, Static(name)) for name in names))
     sequence = cx.flow.dispatch(
         lambda option: cx.call(Static(tuple), option) if _is_lazy(option) else option, sequence
     )
     total = cx.flow.dispatch(checked_count, sequence)
     assert isinstance(total, Number)
-    if not isinstance(total.value, Const) or total.value.value > 256:
+    if not isinstance(total.value, Const) or total.value.value > MAX_UNPACKED:
         raise Unsupported("only a short sequence of constant length can be unpacked")
     return [at(n) for n in range(total.value.value)]
+
+
+def is_short(cx: Context, sequence: Known) -> bool:
+    """Whether it has a constant number of items, and few enough to unpack."""
+    if isinstance(sequence, Records) and not sequence.shape:
+        return True
+    count = count_of(cx, sequence)
+    return isinstance(count, Const) and count.value <= MAX_UNPACKED
 
 
 def _is_lazy(value: Known) -> bool:

@@ -5,9 +5,10 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 from spar import markers
-from spar.kernel import attributes, frames, ir, operators, sequences
+from spar.kernel import attributes, frames, ir, objects, operators, sequences
 from spar.kernel.context import Context
 from spar.kernel.expressions import (
     OPERATORS,
@@ -19,18 +20,27 @@ from spar.kernel.expressions import (
     not_compiled,
 )
 from spar.kernel.flow import Label, Unsupported, Variable
-from spar.kernel.values import NONE, UNBOUND, Generator, Host, Known, Slice, Static, Tuple, literal
+from spar.kernel.values import (
+    NONE,
+    UNBOUND,
+    Generator,
+    Host,
+    Known,
+    Slice,
+    Static,
+    Tuple,
+    literal,
+    options_of,
+)
 from spar.updates import read_update
 
-MAX_STATEMENTS = 200_000  # of IR, after inlining and unrolling
 MAX_PEELING_DEPTH = 5  # loops around a loop; each peeled level doubles the code
 
 
 def run(cx: Context, body: list[ast.stmt]) -> None:
     for node in body:
         cx.move_to(node)
-        if cx.ir.emitted > MAX_STATEMENTS:
-            raise Unsupported(f"the loop comes to more than {MAX_STATEMENTS:,} operations once it is inlined")
+        cx.check_size()
         _run(cx, node)
 
 
@@ -38,7 +48,7 @@ def _run(cx: Context, node: ast.stmt) -> None:
     flow, frame = cx.flow, cx.frame
     match node:
         case ast.Assign(targets, value):
-            result = evaluate(cx, value)
+            result = cx.named(evaluate(cx, value)) if targets[1:] else evaluate(cx, value)
             for target in targets:
                 assign(cx, target, result)
         case ast.AnnAssign(target, _, ast.expr() as value):
@@ -90,7 +100,7 @@ def assign(cx: Context, target: ast.expr, value: Known) -> None:
             for part, item in zip(parts, _unpacked(cx, parts, value), strict=True):
                 assign(cx, part.value if isinstance(part, ast.Starred) else part, item)
         case _:
-            _place(cx, target)[1](value)
+            _place(cx, target).write(value)
 
 
 def _unpacked(cx: Context, targets: list[ast.expr], value: Known) -> list[Known]:
@@ -105,30 +115,47 @@ def _unpacked(cx: Context, targets: list[ast.expr], value: Known) -> list[Known]
     return [cx.flow.dispatch(partial(operators.get_item, cx), items, key) for key in keys]
 
 
-def _place(cx: Context, target: ast.expr) -> tuple[Callable[[], Known], Callable[[Known], object]]:
-    """How to read and how to write a target, whose own operands are evaluated once."""
+class _Place(NamedTuple):
+    read: Callable[[], Known]
+    write: Callable[[Known], object]
+    is_plain: Callable[[], bool]  # whether to write back what was read does nothing
+
+
+def _is_plain(cx: Context, owner: Known, hook: str, name: str = "") -> bool:
+    return not any(
+        issubclass(cls := cx.type_of(option), tuple)
+        or objects.method(cx, option, hook)
+        or isinstance(getattr(cls, name, None), property)
+        for option in options_of(owner)
+    )
+
+
+def _place(cx: Context, target: ast.expr) -> _Place:
+    """The target's own operands are evaluated once."""
     dispatch = cx.flow.dispatch
     if isinstance(target, ast.Subscript):
         operands = evaluate(cx, target.value), evaluate(cx, target.slice)
-        return (
+        return _Place(
             lambda: dispatch(partial(operators.get_item, cx), *operands),
             lambda value: dispatch(lambda t, k: operators.set_item(cx, t, k, value), *operands, is_long=True),
+            lambda: _is_plain(cx, operands[0], "__setitem__"),
         )
     if isinstance(target, ast.Attribute):
         owner, name = evaluate(cx, target.value), cx.frame.mangled(target.attr)
-        return (
+        return _Place(
             lambda: attributes.get(cx, owner, name),
             lambda value: dispatch(lambda each: attributes.set(cx, each, name, value), owner, is_long=True),
+            lambda: _is_plain(cx, owner, "__setattr__", name),
         )
-    return lambda: evaluate(cx, target), lambda value: assign(cx, target, value)
+    return _Place(lambda: evaluate(cx, target), lambda value: assign(cx, target, value), lambda: True)
 
 
 def _update(cx: Context, target: ast.expr, operator: str, operand: ast.expr) -> None:
-    read, write = _place(cx, target)
+    read, write, is_plain = _place(cx, target)
     current = read()
     value, cx.frame.at = evaluate(cx, operand), operand
     result = cx.flow.dispatch(partial(operators.in_place, cx, operator), current, value)
-    if result is not current:  # which it is for an array or a list, changed in place
+    if result is not current or not is_plain():  # an array or a list is changed in place
         write(result)
 
 

@@ -123,6 +123,7 @@ class Container(Known):
     """A list in the arena or on the host. Indices are known to be in range."""
 
     kind: type
+    is_slice: bool  # as of a `View`
 
     @property
     def may_grow(self) -> bool:
@@ -229,6 +230,7 @@ class View(Known):
     containers: tuple[type, ...] = ()  # for nested lists and tuples, the type at each level
     packing: Packing | None = None
     encoding: ir.Type | None = None  # the dtype, if the buffer only holds its bytes
+    is_slice: bool = False  # of a list or a bytearray, which Python would have copied
 
 
 @dataclass(eq=False)
@@ -248,6 +250,7 @@ class Elementwise(Known):
     operands: tuple[Known, ...]
     shape: tuple[ir.Value, ...]
     epoch: int  # the context's, when it was made
+    is_named: bool = False  # then a copy of it would not be the array that the name stands for
 
 
 @dataclass(eq=False)
