@@ -119,7 +119,9 @@ def _and(a: Bounds, b: Bounds) -> Bounds | None:
 
 
 def _or(a: Bounds, b: Bounds) -> Bounds | None:
-    return Bounds(max(a.low, b.low), _xor(a, b).high | a.high) if min(a.low, b.low) >= 0 else _xor(a, b)
+    if a.low == a.high and b.low == b.high:
+        return point(a.low | b.low)
+    return Bounds(max(a.low, b.low), _xor(a, b).high) if min(a.low, b.low) >= 0 else _xor(a, b)
 
 
 def _xor(a: Bounds, b: Bounds) -> Bounds:
