@@ -1,6 +1,5 @@
 """The ray tracer, objects and all, beside CPython and flattened ports to Numba and to CUDA C."""
 
-import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -44,28 +43,40 @@ def cpu_contenders(job: Job) -> Iterator[Contender]:
 
 
 class KernelClock:
-    """Advances only while a wrapped kernel runs, as CUDA events on its stream measure it."""
+    """Notes launches, and times them by CUDA events when they are repeated.
+
+    Timing the first launch would count the other threads that get the GIL between the two events.
+    """
+
+    REPEATS = 20
 
     def __init__(self) -> None:
         self.seconds = 0.0
-        self._alone = threading.Lock()  # kernels that overlapped would each count the other's time
+        self._launches: list[Callable[[], None]] = []
 
     def __call__(self) -> float:
         return self.seconds
 
     def wrap(self, kernel: Callable[..., None]) -> Callable[..., None]:
-        from cupy import cuda
-
         def launch(*arguments: Any, stream: Any) -> None:
-            start, end = cuda.Event(), cuda.Event()
-            with self._alone:
-                start.record(stream)
-                kernel(*arguments, stream=stream)
-                end.record(stream)
-                end.synchronize()
-                self.seconds += cuda.get_elapsed_time(start, end) / 1000
+            self._launches.append(partial(kernel, *arguments))
+            kernel(*arguments, stream=stream)
 
         return launch
+
+    def repeat(self) -> None:
+        from cupy import cuda
+
+        if not self._launches:
+            raise Mismatch("no kernel was launched")
+        start, end = cuda.Event(), cuda.Event()
+        start.record()
+        for launch in self._launches * self.REPEATS:
+            launch()
+        end.record()
+        end.synchronize()
+        self.seconds += cuda.get_elapsed_time(start, end) / 1000 / self.REPEATS
+        self._launches.clear()
 
 
 def kernel_contenders(job: Job) -> Iterator[Contender]:
@@ -79,15 +90,15 @@ def kernel_contenders(job: Job) -> Iterator[Contender]:
     )
 
     def with_spar() -> list[np.ndarray]:
-        before = clock()
         with mock.patch.object(CudaProgram, "_function", timed, create=True):
             frames = list(stream(*job))
-        if clock() == before:
-            raise Mismatch("no kernel was launched")
+        clock.repeat()
         return frames
 
     def by_hand(tile: tuple[int, int]) -> list[np.ndarray]:
-        return list(ray_tracer_cupy.render(*job, tile, wrap=clock.wrap))
+        frames = list(ray_tracer_cupy.render(*job, tile, wrap=clock.wrap))
+        clock.repeat()
+        return frames
 
     yield Contender("spar", on_device("cuda", with_spar), clock=clock)
     for tile in TILES:

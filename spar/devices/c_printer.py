@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,6 +11,8 @@ from typing import NamedTuple
 from spar.kernel import ir
 from spar.kernel.ir import BOOL, F32, Const, Value
 from spar.kernel.ops import OPS, spelling
+
+MAX_INLINED_STATEMENTS = 2000  # of a recursive function
 
 
 class Dialect(NamedTuple):
@@ -35,9 +38,9 @@ class Printer:
 
     def __init__(self, dialect: Dialect, guard_numbers: dict[ir.Guard, int]) -> None:
         self.dialect, self.guard_numbers = dialect, guard_numbers
-        self.prologue: Callable[[], None] = lambda: None
+        self.function_start = self.inner_loop_start = ""  # the latter for loops that call nothing
         self.lines: list[str] = []
-        self._depth = 0
+        self._depth = self._functions = 0
         self._names: dict[object, str] = {}
 
     def line(self, text: str) -> None:
@@ -84,7 +87,7 @@ class Printer:
         return " + ".join([*outer, self.name(index[-1])])
 
     def statements(
-        self, body: list[ir.Statement], written: set[ir.Buffer], fail: Callable[[str], str]
+        self, body: list[ir.Statement], written: set[ir.Buffer], fail: Callable[[int], str]
     ) -> None:
         name = self.name
         for s in body:
@@ -102,7 +105,7 @@ class Printer:
                 state = name(s.reduction)
                 self.line(f"{state} = join({state}, {state}_t{{{', '.join(map(name, s.args))}}});")
             elif isinstance(s, ir.Guard):
-                self.line(f"if (!{name(s.args[0])}) {{ {fail(str(self.guard_numbers[s]))} }}")
+                self.line(f"if (!{name(s.args[0])}) {{ {fail(self.guard_numbers[s])} }}")
             elif isinstance(s, ir.Exit):
                 moves = "".join(
                     f"{name(r)} = {name(a)}; " for r, a in zip(s.block.results, s.args[1:], strict=True)
@@ -110,12 +113,11 @@ class Printer:
                 test = "" if s.args[0] is ir.TRUE else f"if ({name(s.args[0])}) "
                 self.line(f"{test}{{ {moves}goto {name(s.block)}; }}")
             elif isinstance(s, ir.Function):
-                self._function(s, written)
+                self._function(s, written, fail)
             elif isinstance(s, ir.Call):
                 self.line(
                     f"auto {name(s)} = {name(s.function)}({', '.join(map(name, [s.function, *s.args]))});"
                 )
-                self.line(f"if ({name(s)}.failed >= 0) {{ {fail(name(s) + '.failed')} }}")
                 for n, result in enumerate(s.results):
                     self.declare(result, f"{name(s)}.f{n}")
             elif isinstance(s, ir.Block):
@@ -127,22 +129,43 @@ class Printer:
                 assert isinstance(s, ir.Loop)
                 for variable, first in zip(s.results, s.args, strict=True):
                     self.declare(variable, name(first))
+                if self.inner_loop_start and not ir.has(ir.Call, s.body):
+                    self.line(self.inner_loop_start)
+                if self._functions:
+                    self.line("#pragma unroll 1")  # more registers would be more to save at each call
                 with self.braces("for (;;)"):
                     self.statements(s.body, written, fail)
                     for variable, value in zip(s.results, s.following, strict=True):
                         self.line(f"{type_name(value.type)} {name(variable)}_next = {name(value)};")
                     self.line(" ".join(f"{name(v)} = {name(v)}_next;" for v in s.results))
 
-    def _function(self, s: ir.Function, written: set[ir.Buffer]) -> None:
-        """A C++ lambda that is passed to itself. It returns a failed guard's number, or -1."""
+    def _function(self, s: ir.Function, written: set[ir.Buffer], fail: Callable[[int], str]) -> None:
+        """A C++ lambda that is passed to itself. Its first levels are inlined, since a real call saves
+        dozens of registers to memory, and most calls of most threads are shallow."""
         own = self.name(s)
         fields = "".join(f" {type_name(value.type)} f{n};" for n, value in enumerate(s.following))
         params = "".join(f", {type_name(value.type)} {self.name(value)}" for value in s.results)
-        self.line(f"struct {own}_t {{ i32 failed;{fields} }};")
-        with self.braces(f"auto {own} = [=](const auto& {own}{params}) -> {own}_t", ";"):
-            self.prologue()  # reading the launch's arguments again is cheaper than capturing them
-            self.statements(s.body, written, lambda guard: f"return {{{guard}}};")
-            self.line(f"return {{{', '.join(['-1', *map(self.name, s.following)])}}};")
+        args = "".join(f", {self.name(value)}" for value in s.results)
+
+        def head(name: str, attribute: str) -> str:
+            return f"auto {name} = [=](const auto& {own}{params}) __attribute__(({attribute})) -> {own}_t"
+
+        def define(name: str, attribute: str) -> None:
+            with self.braces(head(name, attribute), ";"):
+                self.line(self.function_start)
+                self.statements(s.body, written, fail)
+                self.line(f"return {{{', '.join(map(self.name, s.following))}}};")
+
+        levels = 0 if self._functions else _levels_to_inline(s)
+        names = [f"{own}_{level}" for level in range(levels)] + [own]
+        self.line(f"struct {own}_t {{{fields} }};")
+        self._functions += 1
+        define(names[0], "noinline")
+        if levels:
+            define(f"{own}_body", "always_inline")
+        self._functions -= 1
+        for deeper, name in itertools.pairwise(names):
+            self.line(f"{head(name, 'always_inline')} {{ return {own}_body({deeper}{args}); }};")
 
     def _store(self, s: ir.Store) -> None:
         array, value, op = self.name(s.buffer), self.name(s.args[-1]), s.buffer.operator
@@ -172,6 +195,14 @@ class Printer:
                 assert isinstance(s, ir.Compute)
                 self.compute(s)
             self.line(f"return {state}{{{', '.join(map(self.name, reduction.joined))}}};")
+
+
+def _levels_to_inline(function: ir.Function) -> int:
+    body = list(ir.walk(function.body))
+    if any(isinstance(s, ir.Function) for s in body):
+        return 0
+    calls = sum(isinstance(s, ir.Call) for s in body)
+    return sum(copies * len(body) <= MAX_INLINED_STATEMENTS for copies in (1, 1 + calls))
 
 
 def _literal(constant: Const) -> str:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from spar.arguments import check_arguments
+from spar.runtime import collector
 from spar.runtime.batching import BatchSize, Window
 from spar.runtime.channel import Channel
 from spar.runtime.items import End, Failure, Item, Return, Scope, bound
@@ -66,9 +67,10 @@ class Stream:
             else:
                 self._workers.append(SourceWorker(step, own, output, window, self._scope))
         try:
-            for worker in reversed(
-                self._workers
-            ):  # the source last, or starting would wait on it for the GIL
+            if any(isinstance(worker, StageWorker) and worker.launches for worker in self._workers):
+                collector.hold(self)
+            # The source goes last, or starting would wait on it for the GIL.
+            for worker in reversed(self._workers):
                 for _ in range(0 if worker.step.main_thread else worker.step.replicas):
                     self._start(worker)
         except BaseException:
@@ -97,6 +99,7 @@ class Stream:
     def __exit__(self, *exception: object) -> None:
         if sys.is_finalizing():
             return  # the threads are gone, and one may have taken the lock with it
+        collector.release(self)
         with self._lock:
             for worker in self._workers:
                 worker.cancel()

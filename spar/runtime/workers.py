@@ -127,11 +127,11 @@ class StageWorker(Worker):
     ) -> None:
         self.input, self._before = before[-1].output, before
         super().__init__(step, self.input.readers, output, window)
-        self._launches = bool(step.code.co_flags & _CO_GENERATOR)
-        self.sizes = BatchSize(step.code, step.batch, step.replicas, self._launches)
+        self.launches = bool(step.code.co_flags & _CO_GENERATOR)
+        self.sizes = BatchSize(step.code, step.batch, step.replicas, self.launches)
         self._state = scope.read(step.state)
         # A stage that assigns its state must recall it item by item; the others can as they claim a batch.
-        self._steps_state = bool(step.state) and not (step.replicas > 1 or self._launches)
+        self._steps_state = bool(step.state) and not (step.replicas > 1 or self.launches)
 
     def claim(self) -> Job | None:
         waiting = self.input.waiting(self.sizes.size * self.step.replicas + 1)
@@ -154,7 +154,7 @@ class StageWorker(Worker):
     def work(self, job: Job) -> None:
         items, slot = job
         start = perf_counter()
-        result = self._work_together(items, slot) if self._launches else self._work_in_turn(items, slot)
+        result = self._work_together(items, slot) if self.launches else self._work_in_turn(items, slot)
         if isinstance(result, Exit) and result.final:
             with self.wakeup:
                 self.exhausted = True

@@ -1,5 +1,6 @@
 """Pure loops inside streams: many items in one launch."""
 
+import gc
 import threading
 
 import numpy as np
@@ -105,3 +106,43 @@ def test_threads_fill_interleaved_cells_of_one_array(oracle):
     for thread in threads:
         thread.join()
     assert len(oracle.launches) == 4 and out.tolist() == list(range(len(out)))
+
+
+def test_a_stream_that_launches_gives_the_collector_its_thresholds_back():
+    @spar.parallel
+    def thresholds(fail):
+        seen = []
+        with spar.to_stream():
+            for i in range(3):
+                row = np.zeros(4)
+                with spar.stage(replicate=True), spar.pure():
+                    for j in range(4):
+                        row[j] = i
+                with spar.stage():
+                    seen.append(gc.get_threshold())
+                    if fail:
+                        raise KeyError
+        return seen
+
+    usual = gc.get_threshold()
+    young, middle, _ = thresholds(False)[-1]
+    assert young == usual[0] and middle > usual[1] and gc.get_threshold() == usual
+    with pytest.raises(KeyError):
+        thresholds(True)
+    assert gc.get_threshold() == usual
+
+
+@pytest.mark.parametrize("bad", [[0], [37], [4999], range(32), range(128, 4000)], ids=str)
+def test_an_error_ends_a_reducing_launch_whichever_threads_meet_it(oracle, bad):
+    def total(divisors):
+        result = 0
+        with spar.pure():
+            for i in range(len(divisors)):
+                with spar.reduce():
+                    result += 1000 // int(divisors[i])
+        return result
+
+    divisors = np.ones(5000, np.int64)
+    oracle.same(total, divisors.copy())
+    divisors[list(bad)] = 0
+    oracle.raises(ZeroDivisionError, total, divisors)

@@ -20,6 +20,7 @@ class ThreadMemory:
         self._shapes, self.seconds, size = shapes, 0.0, 0
         self.copies: dict[ir.Buffer, list[Array]] = {}
         self._addresses: dict[ir.Buffer, Array] = {}
+        self._blocks: dict[ir.Buffer, list[tuple[int, Array]]] = {buffer: [] for buffer in shapes}
         for buffer, shape in shapes.items():
             size += (own := math.prod(shape) * buffer.type.itemsize)
             self.seconds += own * 2e-10 * bool(buffer.operator)  # to fill a copy, and to join it
@@ -28,24 +29,34 @@ class ThreadMemory:
         self.provide_for(1)
 
     def provide_for(self, threads: int) -> None:
+        """All new copies are one block, since each call into NumPy may hand the GIL to another replica."""
         for buffer, copies in self.copies.items():
-            for thread in range(len(copies), threads):
-                padded = np.empty(math.prod(self._shapes[buffer]) + 2 * _PADDING, buffer.type)
-                copies.append(copy := padded[_PADDING:-_PADDING].reshape(self._shapes[buffer]))
+            if threads > (had := len(copies)):
+                shape = self._shapes[buffer]
+                padded = np.empty((threads - had, math.prod(shape) + 2 * _PADDING), buffer.type)
                 if buffer.identity:
-                    copy.fill(buffer.identity.value)
+                    padded.fill(buffer.identity.value)
                 else:
-                    copy[0] = 0  # the arena has kept nothing yet
-                self._addresses[buffer][thread] = address(copy)
+                    padded[:, _PADDING : _PADDING + shape[-1]] = 0  # the arena has kept nothing yet
+                block = padded[:, _PADDING:-_PADDING].reshape(len(padded), *shape)
+                self._blocks[buffer].append((had, block))
+                copies.extend(block)
+                self._addresses[buffer][had:threads] = [address(copy) for copy in copies[had:]]
 
     def table(self, buffer: ir.Buffer) -> int:
         """The address of the threads' addresses."""
         return address(self._addresses[buffer]) if buffer in self._addresses else 0
 
     def joined(self, threads: int) -> dict[ir.Buffer, Array]:
-        reduced = {buffer: copies[:threads] for buffer, copies in self.copies.items() if buffer.operator}
-        for buffer, (first, *others) in reduced.items():
-            for other in others:
-                with np.errstate(all="ignore"):
-                    UFUNCS[str(buffer.operator)](first, other, out=first)
-        return {buffer: copies[0] for buffer, copies in reduced.items()}
+        reduced = {buffer: copies[0] for buffer, copies in self.copies.items() if buffer.operator}
+        for buffer, first in reduced.items():
+            join = UFUNCS[str(buffer.operator)]
+            for start, block in self._blocks[buffer][1:]:
+                if start < threads:
+                    with np.errstate(all="ignore"):
+                        join(
+                            first,
+                            join.reduce(block[: threads - start], dtype=buffer.type, initial=None),
+                            out=first,
+                        )
+        return reduced

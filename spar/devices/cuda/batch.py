@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import itertools
 import math
 from functools import partial
@@ -20,6 +21,10 @@ MAX_ARENA_BLOCKS = 2048  # about as many as can run at once
 MAX_BYTES = 2**26  # a larger batch goes in several launches
 MAX_JOBS = 1024
 _BYTE: ir.Type = np.dtype(np.uint8)
+# Unlike NumPy's, this copy keeps the GIL: for a small array, getting it back would cost far more.
+_copy = ctypes.PYFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)(
+    ctypes.cast(ctypes.memmove, ctypes.c_void_p).value or 0
+)
 
 
 def _with_leeway(size: int) -> int:
@@ -148,7 +153,7 @@ class Batch:
 
     def collect(self, queue: Queue) -> list[Result]:
         """A job that has failed leaves the host's arrays as they were."""
-        layout, staged, results = self.layout, self._staged, []
+        layout, staged, host, results = self.layout, self._staged, address(self.staging), []
         queue.stream.synchronize()
         for n, (_, _, _, outputs, partials) in enumerate(self.planned):
             row, state = self.rows + n * layout.row.size, self.states + n * layout.state.size
@@ -159,6 +164,8 @@ class Batch:
             for target, values, written, inner in () if result.failure else outputs:
                 if values.zone == DEVICE:
                     queue.download(address(target), self.memory.ptr + self._at(values), target.nbytes)
+                elif written is None and not inner and target.flags.c_contiguous:
+                    _copy(address(target), host + self._at(values), target.nbytes)
                 elif written is None or (is_written := staged(written)[inner or ...]).all():
                     target[...] = staged(values)[inner] if inner else staged(values)
                 else:

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
 
 from spar.devices.base import GUARD_BITS, Layout
-from spar.devices.c_printer import Dialect, Printer, stored_type_name
+from spar.devices.c_printer import Dialect, Printer, stored_type_name, type_name
 from spar.kernel import ir
 
 THREADS = 128  # of a block. A block holds its place until its slowest warp is done, so small is good.
 TILE_WIDTH = 8  # where loops diverge, a warp takes a patch of an image, whose pixels go the same way
+RECURSIVE_BLOCKS = 4  # on a multiprocessor at least, or inlined recursion takes every register
+MAX_SHARED_BYTES = 2**14
 BLOCKS, FINISHED_BLOCKS = Layout.OWN, Layout.OWN + 1
+
+Variable = tuple[str, str, str]  # its C type, name and value
 
 _WORD_ATOMICS = {"add": "Add", "and_": "And", "or_": "Or", "xor": "Xor", "min": "Min", "max": "Max"}
 CUDA = Dialect(
@@ -42,6 +45,17 @@ typedef unsigned char u8; typedef unsigned short u16; typedef unsigned u32; type
 INLINE bool add_fits(i64 a, i64 b) {{ i64 r = (u64)a + (u64)b; return ((a ^ r) & (b ^ r)) >= 0; }}
 INLINE bool sub_fits(i64 a, i64 b) {{ i64 r = (u64)a - (u64)b; return ((a ^ b) & (a ^ r)) >= 0; }}
 INLINE bool mul_fits(i64 a, i64 b) {{ return __mul64hi(a, b) == (i64)((u64)a * (u64)b) >> 63; }}
+
+// Ends the thread where it stands: a jump to a common end would keep a warp's other threads from
+// meeting again after each branch. Barriers do not wait for it, and a failed job's sums are not read.
+INLINE void fail(i64* row, u64 iteration, u32 guard) {{
+  atomicMin((u64*)row + {Layout.FAILURE}, iteration << {GUARD_BITS} | guard);
+  asm volatile("exit;");
+}}
+
+// The same for recursive code, which then has no registers to spend on it.
+__shared__ i64 *block_row, iterations[{THREADS}];
+__device__ __noinline__ void fail(u32 guard) {{ fail(block_row, iterations[threadIdx.x], guard); }}
 
 template <class To, class From> INLINE To same_bits(From from) {{
   union {{ From from; To to; }} both = {{from}};
@@ -103,20 +117,17 @@ def source_of(kernel: ir.Kernel, is_tiled: bool = False) -> str:
     p = Printer(CUDA, layout.guard_numbers)
     for reduction in kernel.reductions:
         p.reduction(reduction, "INLINE")
-    p.line(f'extern "C" __global__ void __launch_bounds__({THREADS})')
+    resident = f", {RECURSIVE_BLOCKS}" if ir.has(ir.Function, kernel.body) else ""
+    p.line(f'extern "C" __global__ void __launch_bounds__({THREADS}{resident})')
     with p.braces("run(char* memory, i64 rows, i64 results, i64 parts)"):
         p.line(f"i64* row = (i64*)(memory + rows + blockIdx.y * {layout.row.size}ll);")
         p.line(f"const u32 blocks = __ldg(row + {BLOCKS});")
         p.line("if (blockIdx.x >= blocks) return;")
         written = ir.buffers_of(ir.Store, kernel.body) | {ir.ARENA}
-        p.prologue = partial(_arguments, p, kernel, layout, written)
-        p.prologue()
-        if layout.has_arena:
-            p.line(f"{p.name(ir.ARENA)}[threadIdx.x] = 0;")
+        _declare_arguments(p, kernel, layout, written)
         for reduction in kernel.reductions:
             p.line(f"{p.name(reduction)}_t {p.name(reduction)} = {_identity(p, reduction)};")
         _iterations(p, kernel, layout, written, is_tiled)
-        p.line("done:;")
         if kernel.reductions:
             _join_blocks(p, layout)
     return PREAMBLE + "\n" + "\n".join(p.lines) + "\n"
@@ -126,33 +137,57 @@ def _identity(p: Printer, reduction: ir.Reduction) -> str:
     return f"{{{', '.join(map(p.name, reduction.identity))}}}"
 
 
-def _given(p: Printer, kernel: ir.Kernel, layout: Layout) -> None:
-    """A block is a team. Its threads' words alternate in its arena, so that a warp reads whole lines."""
-    given, arena = kernel.given, p.name(ir.ARENA)
-    p.declare(given.team, "blockIdx.x")
-    p.declare(given.lane, "threadIdx.x")
-    p.declare(given.arena_words, f"__ldg(row + {layout.ROOM})")
-    p.declare(given.depth, f"__ldg(row + {layout.ROOM + 1})")
-    if layout.has_arena:
-        own = f"{p.name(given.team)} * {p.name(given.arena_words)} * {THREADS}"
-        p.line(f"i64* {arena} = (i64*)(memory + __ldg(row + {layout.ARENA})) + {own};")
-        p.line(f"const i64 {arena}_stride0 = {THREADS};")
+def _arguments(kernel: ir.Kernel, layout: Layout, written: set[ir.Buffer], p: Printer) -> Iterator[Variable]:
+    """What all threads of a block know alike."""
 
+    def word(slot: int) -> str:
+        return f"__ldg(row + {slot})"
 
-def _arguments(p: Printer, kernel: ir.Kernel, layout: Layout, written: set[ir.Buffer]) -> None:
-    _given(p, kernel, layout)
+    given = kernel.given
+    yield "i64", p.name(given.team), "(i64)blockIdx.x"
+    yield "i64", p.name(given.arena_words), word(layout.ROOM)
+    yield "i64", p.name(given.depth), word(layout.ROOM + 1)
+    if layout.has_arena:  # the threads' words alternate, so that a warp reads whole lines
+        own = f"blockIdx.x * {word(layout.ROOM)} * {THREADS}"
+        yield "i64*", p.name(ir.ARENA), f"(i64*)(memory + {word(layout.ARENA)}) + {own}"
     for param, slot in layout.params.items():
-        p.declare(param, f"__ldg((const {stored_type_name(param.type)}*)(row + {slot}))")
+        place = f"(const {stored_type_name(param.type)}*)(row + {slot})"
+        yield type_name(param.type), p.name(param), f"({type_name(param.type)})__ldg({place})"
     for buffer, slot in layout.buffers.items():
-        array, type = p.name(buffer), stored_type_name(buffer.type)
-        p.line(f"{type}* {array} = ({type}*)(memory + __ldg(row + {slot}));")
+        array, pointer = p.name(buffer), f"{stored_type_name(buffer.type)}*"
+        yield pointer, array, f"({pointer})(memory + {word(slot)})"
         for axis in range(len(buffer.strides) - (not buffer.on_device)):
-            p.line(f"const i64 {array}_stride{axis} = __ldg(row + {slot + 2 + axis});")
-        if buffer in written and not (
-            buffer.operator or buffer.on_device
-        ):  # the last stride's slot is free for the flag
-            p.line(f"const bool {array}_tracked = __ldg(row + {slot + 1 + len(buffer.strides)});")
-            p.line(f"char* {array}_written = memory + __ldg(row + {slot + 1});")
+            yield "i64", f"{array}_stride{axis}", word(slot + 2 + axis)
+        if buffer in written and not (buffer.operator or buffer.on_device):
+            # The last stride's slot is free for the flag.
+            yield "bool", f"{array}_tracked", f"{word(slot + 1 + len(buffer.strides))} != 0"
+            yield "char*", f"{array}_written", f"memory + {word(slot + 1)}"
+
+
+def _shares_arguments(kernel: ir.Kernel, layout: Layout) -> bool:
+    """Held in registers, they would all be saved and restored at each recursive call."""
+    return ir.has(ir.Function, kernel.body) and layout.row.size <= MAX_SHARED_BYTES
+
+
+def _declare_arguments(p: Printer, kernel: ir.Kernel, layout: Layout, written: set[ir.Buffer]) -> None:
+    arguments = list(_arguments(kernel, layout, written, p))
+    if _shares_arguments(kernel, layout):
+        types, names, values = zip(*arguments, strict=True)
+        p.line(f"struct Arguments {{ {' '.join(map('{} {};'.format, types, names))} }};")
+        p.line("__shared__ Arguments arguments;")
+        p.line(f"if (threadIdx.x == 0) block_row = row, arguments = {{{', '.join(values)}}};")
+        p.line("__syncthreads();")
+        p.line(f"#define ARGUMENTS [{', '.join(names)}] = arguments")
+        p.function_start = "const auto& ARGUMENTS;"
+        p.inner_loop_start = "if (const auto ARGUMENTS; true)"  # a copy, or each round would read them again
+        p.line(p.function_start)
+    else:
+        for type, name, value in arguments:
+            p.line(f"{type} {name} = {value};")
+    p.declare(kernel.given.lane, "threadIdx.x")
+    if layout.has_arena:
+        p.line(f"const i64 {p.name(ir.ARENA)}_stride0 = {THREADS};")
+        p.line(f"{p.name(ir.ARENA)}[threadIdx.x] = 0;")
 
 
 def _iterations(
@@ -187,12 +222,13 @@ def _iterations(
             p.declare(index, f"{rest} - {outer} * {count}")
             rest = outer
         p.declare(kernel.indices[0], rest)
-
-        def fail(guard: str) -> str:
-            failure = f"(u64){outermost} << {GUARD_BITS} | {guard}"
-            return f"atomicMin((u64*)row + {layout.FAILURE}, {failure}); goto done;"
-
-        p.statements(kernel.body, written, fail)
+        if _shares_arguments(kernel, layout):
+            p.line(f"iterations[threadIdx.x] = {outermost};")
+            p.statements(kernel.body, written, "fail({});".format)
+        else:
+            p.statements(
+                kernel.body, written, f"fail(row, {outermost}, {{}}); __builtin_unreachable();".format
+            )
 
 
 def _join_blocks(p: Printer, layout: Layout) -> None:

@@ -96,8 +96,7 @@ class Transfers:
         return Argument(values, None, 0, _strides(partial.shape))
 
     def _box(self, array: Array, use: Use, item: int, outputs: list[Output]) -> Argument:
-        box = use.touched.at(item)
-        part, written = array[box], None
+        part, written = array[box := use.touched.at(item)], None
         is_whole = use.written is use.touched
         is_direct = (
             part.nbytes >= DIRECT_BYTES
@@ -116,11 +115,12 @@ class Transfers:
                 pairs = zip(use.written.at(item), box, strict=True)
                 inner = tuple(slice(max(w.start - b.start, 0), max(w.stop - b.start, 0)) for w, b in pairs)
             outputs.append(Output(part if inner is None else part[inner], values, written, inner))
+        if len(box) == 1:
+            return Argument(values, written, box[0].start, (1,))
         strides = _strides(part.shape)
-        return Argument(
-            values, written, sum([s.start * stride for s, stride in zip(box, strides, strict=True)]), strides
-        )
+        shift = sum([axis.start * stride for axis, stride in zip(box, strides, strict=True)])
+        return Argument(values, written, shift, strides)
 
 
 def _strides(shape: tuple[int, ...]) -> tuple[int, ...]:
-    return (1,) if len(shape) == 1 else tuple([math.prod(shape[axis + 1 :]) for axis in range(len(shape))])
+    return tuple([math.prod(shape[axis + 1 :]) for axis in range(len(shape))])
