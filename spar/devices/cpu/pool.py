@@ -102,7 +102,7 @@ def _recruit(w: Writer, offer: Reg, cores: Reg, after: str) -> None:
 
 
 def _drive(module: Module) -> None:
-    """Works on a launch with up to `most` threads, for about `limit` ns. Says whether all of them are done."""
+    """Works on a launch with up to `most` threads, for about `limit` ns. Says whether all are done."""
     w = Writer(
         module,
         "i64 @drive(ptr %pool, ptr %work, ptr %launch, i64 %most, i64 %cores, i64 %limit) noinline optnone",

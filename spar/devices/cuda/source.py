@@ -201,9 +201,8 @@ def _iterations(
     start = f"blockIdx.x * {THREADS}ll + threadIdx.x"
     width, height = counts[-1], THREADS // TILE_WIDTH
     if is_tiled:
-        p.line(
-            f"const i64 across = ({width} + {TILE_WIDTH - 1}) / {TILE_WIDTH}, down = {' * '.join(counts[:-1])};"
-        )
+        p.line(f"const i64 across = ({width} + {TILE_WIDTH - 1}) / {TILE_WIDTH};")
+        p.line(f"const i64 down = {' * '.join(counts[:-1])};")
         head = (
             f"for (i64 tile = blockIdx.x; tile < across * ((down + {height - 1}) / {height}); tile += blocks)"
         )
