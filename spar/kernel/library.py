@@ -206,12 +206,15 @@ def _enumerate(cx: Context, iterable: Known, start: Known | None = None) -> Know
 
 @handles(zip)
 def _zip(cx: Context, *sources: Known, strict: Known = NONE) -> Known:
+    generators = sum(isinstance(source, Generator) for source in sources)
     sources = tuple(opened(cx, source) for source in sources)
     lax = cx.ir.not_(operators.truth(cx, strict))
     lazy = [n for n, source in enumerate(sources) if isinstance(source, Generator)]
-    if len(lazy) == 1 and lax is ir.TRUE:
+    if len(lazy) == 1:
         before, (generator, *after) = sources[: lazy[0]], sources[lazy[0] :]
-        return cx.inline(prelude.zipped, Tuple(before), generator, Tuple(tuple(after)))
+        return cx.inline(prelude.zipped, Tuple(before), generator, Tuple(tuple(after)), Number(lax, bool))
+    if generators:  # they would have to take turns; objects with `__iter__` are read out first
+        raise Unsupported("`zip` is compiled with one generator at most")
     sources = tuple(sequence(cx, source) for source in sources)
     for a, b in itertools.pairwise(sources if lax is not ir.TRUE else ()):
         same = cx.ir.eq(sequences.length(cx, a), sequences.length(cx, b))

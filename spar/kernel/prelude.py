@@ -256,17 +256,19 @@ def numbered(values: Any, n: int) -> Any:
         n += 1
 
 
-def zipped(before: Any, values: Any, after: Any) -> Any:
+def zipped(before: Any, values: Any, after: Any, lax: bool) -> Any:
     """`zip` of one generator and the sequences around it. It draws only what Python would."""
     n = 0
-    if _all_reach(before, 0):
+    if not lax or _all_reach(before, 0):
         for value in values:
-            if not _all_reach(after, n):
+            if not (_all_reach(before, n) and _all_reach(after, n)):
+                assert lax
                 return
             yield *get_unchecked(zip(*before), n), value, *get_unchecked(zip(*after), n)  # noqa: B905
             n += 1
-            if not _all_reach(before, n):
+            if lax and not _all_reach(before, n):
                 return
+    assert lax or not builtin_any(n < count_of(each) for each in before + after)
 
 
 def columns(rows: Any) -> Any:

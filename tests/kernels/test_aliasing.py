@@ -172,3 +172,16 @@ def test_iterators_read_when_python_does(oracle, use):
         return out
 
     oracle.same(run)
+
+
+@pytest.mark.parametrize("drawn", [2, 4])
+def test_a_strict_zip_with_a_generator_checks_the_lengths(oracle, drawn):
+    def run(count):
+        out = [0] * 5
+        with spar.pure():
+            for i in range(5):
+                out[i] = sum(a * b for a, b in zip((1, 2, 3), (i + n for n in range(count)), strict=True))
+        return out
+
+    assert oracle.same(run, 3)[0] == 8
+    oracle.raises(ValueError, run, drawn)
