@@ -165,7 +165,9 @@ class Context:
             return self.flow.dispatch(lambda option: self.named(option, always), value)
         if not isinstance(value, Elementwise):
             return value
-        return self.in_memory(value) if always or EAGER in self.lessons else replace(value, is_named=True)
+        if always or EAGER in self.lessons:
+            return self.in_memory(value)
+        return value if value.is_named else replace(value, is_named=True)
 
     def class_of(self, value: Known) -> Known:
         return self.host.read(self.host.constant(self.type_of(value)), "")

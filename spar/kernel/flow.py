@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, NoReturn
 from spar.kernel import ir
 from spar.kernel.builder import Builder
 from spar.kernel.layout import Layout, Tags, tag_of
-from spar.kernel.values import NONE, UNBOUND, Known, Union, leaves, options_of
+from spar.kernel.values import NONE, UNBOUND, Known, Number, Union, leaves, options_of
 
 MAX_TYPES = 40  # that one variable or list may take
 MAX_PARTS = 400  # of all those types together
@@ -167,15 +167,19 @@ class Flow:
 
     def _without_branches(self, union: Union, case: Callable[[Known], Known]) -> Known | None:
         """Cases that are plain arithmetic need no branch, and often come to the same operations."""
-        undo, start, before = self.checkpoint(), len(self.ir.body), dict(self.variables)
-        merged = None
+        undo, before, merged = self.checkpoint(), dict(self.variables), None
+        are_ints = all(isinstance(option, Number) and option.kind is int for option in union.options)
         try:
             for option in reversed(union.options):
-                result = case(option)
-                if self.variables != before or not all(
-                    isinstance(s, ir.Compute) for s in self.ir.body[start:]
-                ):
+                start, result = len(self.ir.body), case(option)
+                others = [s for s in self.ir.body[start:] if not isinstance(s, ir.Compute)]
+                overflows = [s for s in others if isinstance(s, ir.Guard) and s.protects]
+                if self.variables != before or others != overflows or (overflows and not are_ints):
                     raise Unreachable
+                for guard in overflows:  # behind a branch, a mask could not make it needless
+                    self.ir.body.remove(guard)
+                    fits = self.ir.or_(self.ir.not_(self.holds(union, option)), guard.args[0])
+                    self.ir.require(fits, guard.reason, guard.position, guard.protects)
                 merged = self.choose(self.holds(union, option), result, merged) if merged else result
         except Unreachable:
             undo()

@@ -68,6 +68,8 @@ def _low_bits(cx: Context, value: Value, bits: int, seen: dict[tuple[Value, int]
         low = _low_bits(cx, last, bits, seen)
     elif op.startswith("exact_") or op in ("and_", "or_", "xor"):
         low = b.compute(op.removeprefix("exact_"), *[_low_bits(cx, arg, bits, seen) for arg in made.args])
+    elif op == "select":
+        low = b.select(made.args[0], *[_low_bits(cx, arg, bits, seen) for arg in made.args[1:]])
     elif op == "shr" and isinstance(last, Const) and bits + last.value <= 64:
         low = b.shr(_low_bits(cx, made.args[0], bits + last.value, seen), last.value)
     else:

@@ -40,6 +40,7 @@ from spar.kernel.values import (
     Iterator,
     Known,
     Number,
+    Ref,
     Slice,
     Static,
     Tuple,
@@ -206,20 +207,31 @@ def _enumerate(cx: Context, iterable: Known, start: Known | None = None) -> Know
 
 @handles(zip)
 def _zip(cx: Context, *sources: Known, strict: Known = NONE) -> Known:
-    generators = sum(isinstance(source, Generator) for source in sources)
+    must_take_turns = any(isinstance(part, Generator | Ref) for part in parts_of(sources))
     sources = tuple(opened(cx, source) for source in sources)
     lax = cx.ir.not_(operators.truth(cx, strict))
     lazy = [n for n, source in enumerate(sources) if isinstance(source, Generator)]
     if len(lazy) == 1:
         before, (generator, *after) = sources[: lazy[0]], sources[lazy[0] :]
         return cx.inline(prelude.zipped, Tuple(before), generator, Tuple(tuple(after)), Number(lax, bool))
-    if generators:  # they would have to take turns; objects with `__iter__` are read out first
+    if lazy and (must_take_turns or not all(_can_be_read_ahead(cx, sources[n]) for n in lazy)):
         raise Unsupported("`zip` is compiled with one generator at most")
     sources = tuple(sequence(cx, source) for source in sources)
     for a, b in itertools.pairwise(sources if lax is not ir.TRUE else ()):
         same = cx.ir.eq(sequences.length(cx, a), sequences.length(cx, b))
         cx.guard(cx.ir.or_(lax, same), "the arguments of zip differ in length")
     return Iterator(zip, sources)
+
+
+def _can_be_read_ahead(cx: Context, values: Known) -> bool:
+    """Whether an object's `__iter__` changes nothing, and reads nothing that the loop may change."""
+    undo, start = cx.flow.checkpoint(), len(cx.ir.body)
+    cx.inline(prelude.drain, values)
+    accesses = [s for s in ir.walk(cx.ir.body[start:]) if isinstance(s, ir.Load | ir.Store | ir.Accumulate)]
+    undo()
+    buffers = [s.buffer for s in accesses if isinstance(s, ir.Load) and s.buffer is not ir.ARENA]
+    cx.read_late.update(buffers)
+    return len(buffers) == len(accesses)
 
 
 @handles(reversed)

@@ -72,6 +72,7 @@ class Target(NamedTuple):
     target_first: bool
     deferred: int | None  # the index of the item's `Deferred`
     parts: list[Part]
+    same_as: dict[int, int]  # by place: an earlier one that is assigned the very same object
 
 
 class ArrayTarget(NamedTuple):
@@ -137,7 +138,8 @@ def _merge_scalar(target: Target, objects: Sequence[Any], value: Any) -> None:
         olds = tuple([holder[key] if in_dict else getattr(holder, key) for holder, key, in_dict in places])
         old = olds if places[1:] else olds[0]
         value = OPERATORS[target.operator](*((old, value) if target.target_first else (value, old)))
-    for (holder, key, in_dict), new in zip(places, value if places[1:] else (value,), strict=True):
+    for n, (holder, key, in_dict) in enumerate(places):
+        new = value[target.same_as.get(n, n)] if places[1:] else value
         if in_dict:
             holder[key] = new
         else:

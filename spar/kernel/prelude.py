@@ -250,6 +250,11 @@ def each_of(values: Any) -> Any:
         yield value
 
 
+def drain(values: Any) -> None:
+    for _ in values:
+        pass
+
+
 def numbered(values: Any, n: int) -> Any:
     for value in values:
         yield n, value

@@ -97,7 +97,7 @@ class Reductions:
         known = self.targets.get(places)
         if known is None:
             holders = tuple((cx.finder(place.holder), place.key, place.in_dict) for place in places)
-            known = self.targets[places] = Target(holders, operator, target_first, cx.deferred(), [])
+            known = self.targets[places] = Target(holders, operator, target_first, cx.deferred(), [], {})
         if known[1:4] != (operator, target_first, cx.deferred()):
             raise Unsupported(f"`{places[0].key}` is reduced in two different ways")
         return known
@@ -183,6 +183,8 @@ class Reductions:
         def keep(names: list[str], *options: Known) -> None:
             if UNBOUND not in options:
                 target = self._target(tuple(places[name] for name in names), "=", target_first=False)
+                firsts = {id(option): n for n, option in reversed([*enumerate(options)])}
+                target.same_as.update({n: firsts[id(option)] for n, option in enumerate(options)})
                 self._keep(target, Tuple(options) if names[1:] else options[0], [], TRUE)
 
         if always and is_last:

@@ -185,3 +185,52 @@ def test_a_strict_zip_with_a_generator_checks_the_lengths(oracle, drawn):
 
     assert oracle.same(run, 3)[0] == 8
     oracle.raises(ValueError, run, drawn)
+
+
+class Counting:
+    def __init__(self, items):
+        self.items, self.drawn = items, 0
+
+    def __iter__(self):
+        for item in self.items:
+            self.drawn += 1
+            yield item
+
+
+class Pair:
+    def __init__(self, a, b):
+        self.a, self.b = a, b
+
+    def __iter__(self):
+        yield self.a
+        yield self.b
+
+
+def test_zip_reads_objects_ahead_only_if_nothing_can_tell(cpu_oracle, monkeypatch):
+    def run(make):
+        out = [0] * 3
+        with spar.pure():
+            for i in range(3):
+                left, right = make(i), make(i + 1)
+                for x, y in zip(left, right, strict=False):
+                    out[i] += x * y + getattr(right, "drawn" if make is counting else "a")
+        return out
+
+    def counting(n):
+        return Counting(range(n + 2))
+
+    cpu_oracle.same(run, lambda n: Pair(n, 2))
+    monkeypatch.setenv("SPAR_DEVICE", "auto")
+    cpu_oracle.same(run, counting, warns="one generator at most")
+
+
+def test_two_names_for_one_array_or_list_are_still_one_after_the_loop(oracle):
+    def run(grid, rows):
+        with spar.pure():
+            for i in range(2):
+                doubled = also_doubled = grid[i] * 2
+                tail = also_tail = rows[i][1:]
+                other_tail = rows[i][1:]
+        return doubled, tail, doubled is also_doubled, tail is also_tail, tail is other_tail
+
+    assert oracle.same(run, np.ones((2, 3)), [[1, 2], [3, 4, 5]])[2:] == (True, True, False)

@@ -226,3 +226,28 @@ def test_fastmath_may_fuse_but_still_raises(oracle):
     errors = oracle.same(run, x, x * x, tolerance=1e-15)  # of rounding, which a fused multiply-add keeps
     assert errors.any() or "-fma," in target.host().features
     oracle.raises(ValueError, run, x - 1.5, x)
+
+
+def test_a_hash_that_is_narrowed_on_some_paths_still_compiles(oracle):
+    def run(out):
+        with spar.pure():
+            for i in range(len(out)):
+                h = (i * 0x9E3779B97F4A7C15) & (2**64 - 1)
+                for _ in range(i % 4):
+                    if i % 3:
+                        h = (h * h >> 32) & 0xFFFFFFFF
+                    h = ((h << 7) + h * 6364136223846793005 + 1) & (2**64 - 1)
+                out[i] = h
+
+    oracle.same(run, np.zeros(70, np.uint64))
+
+
+def test_an_int_that_is_wide_on_some_paths_overflows_only_on_those(oracle):
+    def run(out, wide_from):
+        with spar.pure():
+            for i in range(len(out)):
+                h = (i - 200) & (2**64 - 1) if i >= wide_from else -i
+                out[i] = (h + 1) * 3 / 7
+
+    oracle.same(run, np.zeros(70), 70)
+    oracle.same(run, np.zeros(70), 50, warns="outgrows 64 bits")
