@@ -20,7 +20,7 @@ class Builder:
 
     def __init__(self) -> None:
         self.body: list[ir.Statement] = []
-        self.emitted = 0
+        self.emitted = self.kept = 0  # statements; the latter without those that were taken back
         self.definitions: dict[Value, ir.Compute] = {}
         self._known: dict[tuple[object, ...], Value] = {}
 
@@ -31,6 +31,7 @@ class Builder:
 
     def emit(self, statement: ir.Statement) -> None:
         self.emitted += 1
+        self.kept += 1
         self.body.append(statement)
 
     def compute(self, op: str, *operands: Operand, type: ir.Type | None = None) -> Value:
@@ -79,16 +80,17 @@ class Builder:
     def is_finite(self, value: Value) -> Value:
         return self.lt(self.fabs(value), float("inf"))
 
-    def mark(self) -> tuple[int, int]:
-        return len(self.body), len(self._known)
+    def mark(self) -> tuple[int, int, int]:
+        return len(self.body), len(self._known), self.kept
 
-    def forget(self, mark: tuple[int, int]) -> None:
+    def forget(self, mark: tuple[int, int, int]) -> None:
         """Stops reusing the values computed since the mark."""
         while len(self._known) > mark[1]:
             self._known.popitem()
 
-    def rewind(self, mark: tuple[int, int]) -> None:
+    def rewind(self, mark: tuple[int, int, int]) -> None:
         del self.body[mark[0] :]
+        self.kept = mark[2]
         self.forget(mark)
 
     @contextmanager

@@ -127,8 +127,8 @@ class Context:
                 self.position = position
                 del self.call_sites[depth:]
 
-    def check_size(self, statements: int = 0) -> None:
-        if statements > MAX_STATEMENTS or self.ir.emitted > MAX_EMITTED:
+    def check_size(self) -> None:
+        if self.ir.kept > MAX_STATEMENTS or self.ir.emitted > MAX_EMITTED:
             raise Unsupported(f"the loop comes to more than {MAX_STATEMENTS:,} operations once it is inlined")
 
     def call(self, function: Known, /, *args: Known, **keywords: Known) -> Known:

@@ -33,6 +33,7 @@ from spar.spaces import Space
 from spar.updates import read_update
 
 MAX_ATTEMPTS = 40  # at compiling, each of which widens what some list or field may hold
+MAX_SITES_SHOWN = 8  # of a chain of calls
 MAX_LEVELS = 4  # of directly nested loops that are joined
 
 
@@ -71,9 +72,10 @@ def compile_loop(
                 continue
             except (Unsupported, RecursionError) as error:
                 reason = "the code nests too deeply" if isinstance(error, RecursionError) else str(error)
-                chain = "".join(
-                    f", called from {site}" for site in reversed(cx.call_sites) if site != cx.position
-                )
+                sites = [str(site) for site in reversed(cx.call_sites) if site != cx.position]
+                if len(sites) > MAX_SITES_SHOWN:
+                    sites[MAX_SITES_SHOWN - 2 : -1] = ["..."]
+                chain = "".join(f", called from {site}" for site in sites)
                 return Refused(cx.host.binder([], []), f"{reason} ({cx.position}{chain})")
     finally:
         single_precision.reset(precision)
@@ -119,7 +121,7 @@ class _Nest:
 
     def finish(self, options: Options) -> Compiled:
         cx, host, makers = self.cx, self.cx.host, Makers(self.cx)
-        cx.check_size(sum(1 for _ in ir.walk(cx.ir.body)))
+        cx.check_size()
         name = host.sample("loop").__name__
         kernel = passes.tidy(
             ir.Kernel(name, [*host.params], [*host.buffers], [], cx.given, cx.ir.body, options.fastmath)

@@ -117,3 +117,12 @@ def test_an_interrupt_ends_a_launch_and_its_helpers(cpu_oracle):
     done = np.count_nonzero(out)
     run(np.zeros(64), 10)
     assert 0 < done == np.count_nonzero(out) < len(out)
+
+
+def test_processes_that_fill_one_cache_at_once_all_get_the_answer(tmp_path):
+    (script := tmp_path / "job.py").write_text(JOB)
+    command = [sys.executable, "-m", "spar", "run", "--device", "cpu", script]
+    environment = os.environ | {"SPAR_CACHE_DIR": str(tmp_path / "cache")}
+    runs = [subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) for _ in range(6)]
+    assert [run.communicate()[0].split()[:1] for run in runs] == [["328350"]] * 6
+    assert subprocess.check_output(command, env=environment, text=True).split() == ["328350", "0", "False"]
