@@ -20,6 +20,7 @@ class Dialect(NamedTuple):
 
     read_only_load: str  # of an address
     atomics: dict[tuple[str, str], str]  # by operator and type: of an address and a value
+    narrow_result: str  # of a 32-bit result that is about to wrap to a signed 8 or 16 bits
     any_atomic: str  # of an address, and an expression in `old`
 
 
@@ -70,12 +71,12 @@ class Printer:
         template = spelling(OPS[s.op].c, type.kind)
         assert template, f"{s.op} of {type}"
         unsigned = "u64" if type.itemsize == 8 else "u32"
-        self.declare(
-            s.results[0],
-            template.format(
-                *map(self.name, s.args), f="f" * (type == F32), U=unsigned, T=type_name(s.results[0].type)
-            ),
+        text = template.format(
+            *map(self.name, s.args), f="f" * (type == F32), U=unsigned, T=type_name(s.results[0].type)
         )
+        if s.op in ("add", "sub", "mul") and type.kind == "i" and type.itemsize < 4:
+            text = self.dialect.narrow_result.format(text)
+        self.declare(s.results[0], text)
 
     def cell(self, buffer: ir.Buffer, index: list[Value]) -> str:
         """An array that is copied to a device is packed, so its last stride is one element."""

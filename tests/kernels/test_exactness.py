@@ -251,3 +251,20 @@ def test_an_int_that_is_wide_on_some_paths_overflows_only_on_those(oracle):
 
     oracle.same(run, np.zeros(70), 70)
     oracle.same(run, np.zeros(70), 50, warns="outgrows 64 bits")
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.int16, np.int32, np.int64])
+def test_the_lowest_integer_stays_negative_when_it_is_negated(oracle, dtype):
+    def run(xs, out):
+        with spar.pure():
+            for i in range(len(xs)):
+                x = xs[i]
+                for n, y in enumerate((abs(x), -x, x * -1, ~x + 1, x // -1, max(x, -x), abs(x - 1))):
+                    out[i, n, 0] = y > 2
+                    out[i, n, 1] = y
+                    out[i, n, 2] = y // x
+                    out[i, n, 3] = y >> 3
+                    out[i, n, 4] = y / 4
+
+    info = np.iinfo(dtype)
+    oracle.same(run, np.array([info.min, info.min + 1, -3, 5, info.max], dtype), np.zeros((5, 7, 5), np.int64))

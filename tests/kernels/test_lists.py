@@ -219,7 +219,8 @@ def test_depth_grows_on_demand_up_to_pythons_own_limit(oracle):
         return out
 
     oracle.same(run, 700)
-    oracle.raises(RecursionError, run, -1)
+    (want, _), (got, _) = oracle.both(run, -1)  # a GPU that is short of stack hands over to the CPU first
+    assert type(want) is type(got) is RecursionError and oracle.launches
 
 
 def test_an_error_deep_in_a_recursion(oracle):

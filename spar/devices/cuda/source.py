@@ -32,6 +32,7 @@ CUDA = Dialect(
         },
         ("add", "double"): "atomicAdd({0}, {1})",  # the one for floats flushes tiny values to zero
     },
+    narrow_result="opaque({0})",
     any_atomic="update({0}, [&](auto old) {{ return {1}; }})",
 )
 
@@ -56,6 +57,9 @@ INLINE void fail(i64* row, u64 iteration, u32 guard) {{
 // The same for recursive code, which then has no registers to spend on it.
 __shared__ i64 *block_row, iterations[{THREADS}];
 __device__ __noinline__ void fail(u32 guard) {{ fail(block_row, iterations[threadIdx.x], guard); }}
+
+// Keeps arithmetic in 32 bits. In 16, ptxas takes the absolute value of -32768 to be positive.
+INLINE u32 opaque(u32 value) {{ asm("" : "+r"(value)); return value; }}
 
 template <class To, class From> INLINE To same_bits(From from) {{
   union {{ From from; To to; }} both = {{from}};
