@@ -21,6 +21,7 @@ class Dialect(NamedTuple):
     read_only_load: str  # of an address
     atomics: dict[tuple[str, str], str]  # by operator and type: of an address and a value
     narrow_result: str  # of a 32-bit result that is about to wrap to a signed 8 or 16 bits
+    keep_function: str  # of a recursive lambda, and its parameters' types
     any_atomic: str  # of an address, and an expression in `old`
 
 
@@ -162,6 +163,8 @@ class Printer:
         self.line(f"struct {own}_t {{{fields} }};")
         self._functions += 1
         define(names[0], "noinline")
+        types = "".join(f", {type_name(value.type)}" for value in s.results)
+        self.line(self.dialect.keep_function.format(names[0], types))
         if levels:
             define(f"{own}_body", "always_inline")
         self._functions -= 1

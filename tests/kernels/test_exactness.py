@@ -267,4 +267,6 @@ def test_the_lowest_integer_stays_negative_when_it_is_negated(oracle, dtype):
                     out[i, n, 4] = y / 4
 
     info = np.iinfo(dtype)
-    oracle.same(run, np.array([info.min, info.min + 1, -3, 5, info.max], dtype), np.zeros((5, 7, 5), np.int64))
+    oracle.same(
+        run, np.array([info.min, info.min + 1, -3, 5, info.max], dtype), np.zeros((5, 7, 5), np.int64)
+    )

@@ -253,3 +253,12 @@ def test_errors_of_lists(oracle, kind, use):
                 out[i] = use(i)
 
     oracle.raises(kind, run)
+
+
+def test_a_recursion_that_is_never_reached(oracle):
+    def run(xs, out):
+        with spar.pure():
+            for i in range(len(xs)):
+                out[i] = count_down(i) if xs[i] > xs[i] else -1
+
+    oracle.same(run, np.arange(5, dtype=np.int8), np.zeros(5, np.int64))

@@ -33,6 +33,7 @@ CUDA = Dialect(
         ("add", "double"): "atomicAdd({0}, {1})",  # the one for floats flushes tiny values to zero
     },
     narrow_result="opaque({0})",
+    keep_function='asm volatile("" :: "l"(&call<decltype({0}){1}>));',
     any_atomic="update({0}, [&](auto old) {{ return {1}; }})",
 )
 
@@ -60,6 +61,9 @@ __device__ __noinline__ void fail(u32 guard) {{ fail(block_row, iterations[threa
 
 // Keeps arithmetic in 32 bits. In 16, ptxas takes the absolute value of -32768 to be positive.
 INLINE u32 opaque(u32 value) {{ asm("" : "+r"(value)); return value; }}
+
+// ptxas 12.9 and 13.0 crash on a recursive function whose calls they find dead, unless its address is taken.
+template <class F, class... Args> __device__ auto call(const F& f, Args... args) {{ return f(f, args...); }}
 
 template <class To, class From> INLINE To same_bits(From from) {{
   union {{ From from; To to; }} both = {{from}};
