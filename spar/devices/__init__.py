@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from functools import cache
-
 from spar.devices.base import Device
 from spar.errors import DeviceError
+from spar.once import Once
 
 
-@cache
+@Once
 def get(kind: str, index: int) -> Device:
     if kind == "cuda":
         from spar.devices.cuda.device import CudaDevice

@@ -4,6 +4,9 @@ import os
 import signal
 import subprocess
 import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -126,3 +129,21 @@ def test_processes_that_fill_one_cache_at_once_all_get_the_answer(tmp_path):
     runs = [subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) for _ in range(6)]
     assert [run.communicate()[0].split()[:1] for run in runs] == [["328350"]] * 6
     assert subprocess.check_output(command, env=environment, text=True).split() == ["328350", "0", "False"]
+
+
+def test_replicas_that_ask_at_once_get_one_device(monkeypatch):
+    made, all_asking = [], threading.Barrier(8)
+
+    def slow_to_make(*_):
+        made.append(object())
+        time.sleep(0.05)  # only widens the window: the test cannot fail for lack of time
+        return made[-1]
+
+    def ask(_):
+        all_asking.wait()
+        return devices.get("cpu", 0)
+
+    monkeypatch.setattr(devices.get, "make", slow_to_make)
+    monkeypatch.setattr(devices.get, "_made", {})
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(ask, range(8))) == made * 8

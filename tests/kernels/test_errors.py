@@ -176,7 +176,7 @@ def test_a_helper_whose_file_has_changed_is_not_compiled_from_the_new_text(cpu_o
 def test_asking_for_cuda_without_it_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", None)
     with pytest.raises(spar.DeviceError, match=r"CUDA is not available.*cuda13.*cuda12.*--device cpu"):
-        devices.get.__wrapped__("cuda", 0)
+        devices.get.make("cuda", 0)
 
 
 def test_an_unknown_device_is_named(monkeypatch):

@@ -9,11 +9,11 @@ from __future__ import annotations
 import _thread
 import ctypes
 import os
-from functools import cache
 
 from spar.devices.cpu import entry, target
 from spar.devices.cpu.writer import POINTER, Module, Reg, Writer, literal
 from spar.kernel.ir import BOOL, I32, I64
+from spar.once import Once
 
 GONE, SPINNING, ASLEEP, TAKEN = range(4)
 LINE = 128  # bytes of the pool's own counters, and of each mailbox
@@ -171,10 +171,7 @@ class Pool:
             self._words[ALIVE // 8] = self._helpers
 
 
-@cache
-def shared() -> Pool:
-    return Pool()
-
+shared = Once(Pool)
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=shared.cache_clear)
+    os.register_at_fork(after_in_child=shared.forget)
