@@ -270,3 +270,20 @@ def test_the_lowest_integer_stays_negative_when_it_is_negated(oracle, dtype):
     oracle.same(
         run, np.array([info.min, info.min + 1, -3, 5, info.max], dtype), np.zeros((5, 7, 5), np.int64)
     )
+
+
+def test_the_built_in_functions(oracle):
+    def run(rows):
+        out = [None] * len(rows)
+        with spar.pure():
+            for i, row in enumerate(rows):
+                a, b, x = row[0], row[1], row[0] / 4
+                assert b != 0
+                out[i] = (
+                    (abs(a), min(row), max(a, x), round(x), divmod(a, b), divmod(x, b), pow(a, 2), len(row)),
+                    (sum(row), any(v > 5 for v in row), all(row), int(x), float(a), complex(a, x), bool(a)),
+                    (isinstance(a, int), isinstance(x, int | complex), pow(b, 5, 7)),
+                )
+        return out
+
+    oracle.same(run, [[a, b, 3] for a in range(-7, 8) for b in (-3, 2, 9)])
