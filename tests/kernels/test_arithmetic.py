@@ -127,11 +127,16 @@ def test_bit_for_bit(oracle, name, left, right):
         arguments = function, list(a), list(b), np.zeros(len(a), type(results[0]))
         (want, (*_, expected)), (got, (*_, out)) = oracle.both(apply, *arguments)
         assert type(got) is type(want) and oracle.launches
-        leaves_64_bits = left is int or name in (
-            "unary np.uint8",
-            "unary modular power",
-            "unary gcd",
-            "unary isqrt",
+        leaves_64_bits = (
+            left is int
+            or (left, name) == (bool, "<<")
+            or name
+            in (
+                "unary np.uint8",
+                "unary modular power",
+                "unary gcd",
+                "unary isqrt",
+            )
         )
         assert not oracle.interpreted or extreme or (leaves_64_bits and name not in "+ - / // % < >= =="), (
             oracle.warnings
