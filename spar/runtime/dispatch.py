@@ -22,6 +22,7 @@ from spar.kernel.frontend import Refused
 from spar.kernel.host import Bound
 from spar.runtime import loops, overlap, placement
 from spar.runtime.loops import Form, Proof
+from spar.runtime.undo import Draft, Snapshot
 
 if TYPE_CHECKING:
     from spar.runtime.launch import Launch
@@ -47,7 +48,8 @@ class _Task:
     stop: int | None = None  # where only the loop's first items are to run
     most: Room  # that its program can give
     had_most_room: bool
-    saved: Sequence[tuple[Array, Array]] = ()
+    has_company = False  # in its batch
+    saved: Sequence[Snapshot | Draft] = ()
 
     def __init__(self, launch: Launch, default_device: str, limit: int, memo: dict[int, Any]) -> None:
         self.launch, self.limit, self.device = launch, limit, launch.device or default_device
@@ -57,8 +59,8 @@ class _Task:
             self.excuse = "" if self.form else "the types of the values that it reads keep changing"
 
     def restore(self) -> None:
-        for part, saved in self.saved:
-            part[...] = saved
+        for each in self.saved:
+            each.restore()
 
 
 def run(launches: Sequence[Launch], independent: bool) -> list[BaseException | None]:
@@ -90,6 +92,7 @@ def _start(tasks: list[_Task], independent: bool) -> list[Callable[[], None]] | 
     """Starts one launch for each form and schedule. None if the tasks have to run one after another."""
     groups: dict[tuple[Form, str], list[_Task]] = {}
     for task in tasks:
+        task.has_company = len(tasks) > 1
         if isinstance(task.form, Form):
             groups.setdefault((task.form, task.device), []).append(task)
     if not independent and [*groups.values()] != [tasks]:
@@ -167,28 +170,24 @@ def _launch(
         min(variant.program.most.depth, sys.getrecursionlimit() - SPARE_DEPTH),
     )
     may_fail, room = form.may_be_inconclusive or variant.has_guards, Room(*map(min, tasks[0].job.room, most))
+    # In order, an array that is only written may overlap one that is read.
+    at_risk = (form.overwritten if schedule.in_order else form.updated) if may_fail else []
+    if not (device.writes_in_place or form.may_be_inconclusive):  # a failed job sends nothing back
+        at_risk = [n for n in at_risk if n in form.on_device]
     for task in tasks:
         task.most, task.had_most_room = most, device.writes_in_place and schedule.lanes == 1
         if task.job.room != room:
             task.job = task.job._replace(room=room)
-        if may_fail and form.on_device:  # the kernel writes these itself, as soon as it starts
-            task.saved = _snapshot(task.job, [n for n in form.updated if n in form.on_device])
+        if at_risk:
+            _protect(task, at_risk, device)
     began, jobs = time.perf_counter(), [task.job for task in tasks]
     finish = variant.program.start(jobs)
 
     def wait() -> None:
-        if (
-            form.updated or schedule.in_order
-        ):  # in order, an array that is only written may overlap one that is read
-            at_risk = [
-                n
-                for n in (form.overwritten if schedule.in_order else form.updated)
-                if n not in form.on_device
-            ]
-            for task in tasks if form.may_be_inconclusive or (may_fail and device.writes_in_place) else ():
-                task.saved = [*task.saved, *_snapshot(task.job, at_risk)]
         for task, result in zip(tasks, finish(), strict=True):
             task.result = result
+            for each in () if result.failure else task.saved:
+                each.commit()
         if tasks[0].device == "auto" and not schedule.in_order:
             iterations = sum([math.prod(job.counts) for job in jobs])
             placement.record(form, device, time.perf_counter() - began, iterations)
@@ -196,9 +195,24 @@ def _launch(
     return wait
 
 
-def _snapshot(job: Job, buffers: list[int]) -> list[tuple[Array, Array]]:
-    regions = [(job.arrays[n], job.uses[n].written) for n in buffers]
-    return [(part := array[region.at(job.item)], part.copy()) for array, region in regions if region]
+def _protect(task: _Task, buffers: list[int], device: Device) -> None:
+    """Makes sure that the launch's writes to these can be taken back."""
+    job, arrays = task.job, list(task.job.arrays)
+    saved: list[Snapshot | Draft] = []
+    for n in buffers:
+        if not (use := job.uses[n]).written or not (part := arrays[n][use.written.at(job.item)]).size:
+            continue
+        has_gaps = device.writes_in_place and not use.is_filled
+        if (
+            has_gaps
+            and (task.has_company or threading.active_count() > 1)
+            and not overlap.overlapping(job.arrays, [n])
+        ):
+            saved.append(draft := Draft(arrays[n], use, job.item))
+            arrays[n] = draft.array
+        else:
+            saved.append(Snapshot(part, part.copy()))
+    task.saved, task.job = saved, job._replace(arrays=tuple(arrays))
 
 
 def _finish(task: _Task) -> None:

@@ -2,12 +2,14 @@
 
 import gc
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import spar
 from spar import runtime
+from spar.devices.cpu.device import CpuProgram
 
 
 def rows_of(image, i):
@@ -146,3 +148,44 @@ def test_an_error_ends_a_reducing_launch_whichever_threads_meet_it(oracle, bad):
     oracle.same(total, divisors.copy())
     divisors[list(bad)] = 0
     oracle.raises(ZeroDivisionError, total, divisors)
+
+
+def every_third(cells, first, factor):
+    def loop(items):
+        for i in items:
+            square = factor * factor if i == 150 else 1
+            cells[3 * i + first] += square % 7 + 1
+
+    return runtime.Launch(loop, range(200))
+
+
+@pytest.mark.filterwarnings("ignore::spar.PerformanceWarning")
+@pytest.mark.parametrize("view", [np.s_[:600], np.s_[::-2]], ids=["packed", "strided"])
+def test_a_failed_guard_spares_the_cells_of_other_items(cpu_oracle, view):
+    factors, cells, expected = [3, 2**40, 5], np.arange(1200)[view], np.arange(1200)[view]
+    for first, factor in enumerate(factors):
+        (launch := every_third(expected, first, factor)).loop(launch.items)
+    launches = [every_third(cells, first, factor) for first, factor in enumerate(factors)]
+    assert runtime.run_batch(launches, independent=True) == [None] * 3
+    assert cells.tolist() == expected.tolist()
+    assert cpu_oracle.launches and cpu_oracle.interpreted == 1
+
+
+@pytest.mark.filterwarnings("ignore::spar.PerformanceWarning")
+def test_a_failed_guard_spares_what_another_thread_writes_meanwhile(cpu_oracle, monkeypatch):
+    cells, expected, run = np.zeros(600, np.int64), np.zeros(600, np.int64), CpuProgram._run
+
+    def write(target):
+        target[1::3] += 5
+
+    def run_and_meanwhile_write(program, jobs):
+        monkeypatch.setattr(CpuProgram, "_run", run)
+        other.submit(write, cells).result()
+        return run(program, jobs)
+
+    monkeypatch.setattr(CpuProgram, "_run", run_and_meanwhile_write)
+    with ThreadPoolExecutor(1) as other:
+        other.submit(write, expected).result()
+        assert runtime.run_batch([every_third(cells, 0, 2**40)], independent=True) == [None]
+    (launch := every_third(expected, 0, 2**40)).loop(launch.items)
+    assert cells.tolist() == expected.tolist() and cpu_oracle.interpreted == 1
