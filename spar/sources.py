@@ -30,6 +30,16 @@ def mangled(name: str, owner: str | None) -> str:
     return f"_{owner.lstrip('_')}{name}" if private and owner and owner.strip("_") else name
 
 
+def parameters(function: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda) -> list[str]:
+    args = function.args
+    return [a.arg for a in (*args.posonlyargs, *args.args, args.vararg, *args.kwonlyargs, args.kwarg) if a]
+
+
+def first_line(statement: ast.stmt) -> int:
+    """That of its first decorator, if it has any."""
+    return min(node.lineno for node in (statement, *getattr(statement, "decorator_list", ())))
+
+
 def register(code: CodeType, load_tree: Callable[[], ast.Module]) -> None:
     """Says that `code` was compiled from a generated tree, not from the file that it names."""
     load_once = cache(load_tree)
@@ -134,8 +144,7 @@ def _holds(node: ast.FunctionDef | ast.Lambda, start: tuple[int, int], end: tupl
 def _starts_like(node: ast.FunctionDef | ast.Lambda, code: CodeType) -> bool:
     if isinstance(node, ast.Lambda):
         return code.co_name == "<lambda>" and node.lineno == code.co_firstlineno
-    first = node.decorator_list[0] if node.decorator_list else node
-    return node.name == code.co_name and first.lineno == code.co_firstlineno
+    return node.name == code.co_name and first_line(node) == code.co_firstlineno
 
 
 def _definitions(node: ast.AST, owner: str | None) -> Iterator[Definition]:

@@ -10,7 +10,6 @@ from spar.kernel import ir
 from spar.kernel.builder import Builder
 from spar.kernel.ir import F32, F64, I64, Value
 
-HALF: ir.Type = np.dtype(np.float16)
 _EXPONENT, _HALF_INFINITY = 0x7FF << 52, 0x7C00
 _TO_HALF_EXPONENT = 2.0**-1008  # lines a double's exponent and fraction up with a float16's
 

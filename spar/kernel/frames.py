@@ -60,13 +60,6 @@ class Frame(Owner):
         return sources.mangled(name, self.owner)
 
 
-def parameters(node: Function) -> list[str]:
-    args = node.args
-    return [
-        arg.arg for arg in (*args.posonlyargs, *args.args, args.vararg, *args.kwonlyargs, args.kwarg) if arg
-    ]
-
-
 def own_nodes(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
     """Every node but those inside nested functions."""
     pending = list(nodes)
@@ -154,7 +147,7 @@ def _scope(node: Function) -> tuple[frozenset[str], frozenset[str], frozenset[st
     outer = {name for n in nodes if isinstance(n, ast.Global | ast.Nonlocal) for name in n.names}
     inner = [part for n in nodes if isinstance(n, Function | Comprehension) for part in ast.walk(n)]
     return (
-        frozenset((bound(body) - outer) | set(parameters(node))),
+        frozenset((bound(body) - outer) | set(sources.parameters(node))),
         frozenset(name for n in nodes if isinstance(n, ast.Global) for name in n.names),
         frozenset(part.id for part in inner if isinstance(part, ast.Name)),
     )

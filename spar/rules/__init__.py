@@ -7,6 +7,7 @@ from collections.abc import Mapping
 
 from spar.positions import Origin
 from spar.rules.analysis import analyse
+from spar.sources import first_line
 
 __all__ = ["analyse", "transform"]
 
@@ -27,7 +28,7 @@ def _only_around(text: str, line: int) -> str:
     """Blanks the other top-level functions and blocks: libcst's time goes with the size of the text."""
     lines = text.split("\n")
     for statement in ast.parse(text).body:
-        first = min(node.lineno for node in (statement, *getattr(statement, "decorator_list", ())))
+        first = first_line(statement)
         last = statement.end_lineno or first
         if not first <= line <= last and hasattr(statement, "body"):
             lines[first - 1 : last] = [""] * (last - first + 1)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from spar.decorator import RUNTIME_GLOBAL
 from spar.excerpts import refusal
 from spar.rules import patterns
-from spar.rules.flow import Flow, Function, iteration, jumps_out, parameters, walk_scope
+from spar.rules.flow import Flow, Function, iteration, jumps_out, walk_scope
 from spar.rules.marks import Marks
 from spar.rules.plan import SIGNATURE, Plan, PureLoop
 from spar.rules.program import Program, Scope, looks_up_names
@@ -18,6 +18,7 @@ from spar.rules.pure import check_independence, header_text
 from spar.rules.reductions import Site, find_sites, without_targets
 from spar.rules.segments import sole_pure_loop
 from spar.rules.stream import StreamFlow
+from spar.sources import first_line, parameters
 
 DEEPEST = 120
 
@@ -42,7 +43,7 @@ def analyse(text: str, file: str, function_line: int | None = None, known: Mappi
         functions = (
             node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)
         )
-        root = next(node for node in functions if [*node.decorator_list, node][0].lineno == function_line)
+        root = next(node for node in functions if first_line(node) == function_line)
     deep_line = _too_deep(tree)
     try:
         marks = Marks(Program(tree, file, known), root)

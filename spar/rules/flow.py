@@ -6,6 +6,8 @@ import ast
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from spar.sources import parameters
+
 Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 Loop = ast.For | ast.AsyncFor | ast.While
@@ -32,11 +34,6 @@ def jumps_out(nodes: Iterable[ast.AST]) -> Iterator[ast.Break | ast.Continue | a
             yield from jumps_out(node.orelse)
         elif not isinstance(node, Function | ast.ClassDef | ast.expr):
             yield from jumps_out(ast.iter_child_nodes(node))
-
-
-def parameters(function: Function) -> list[str]:
-    args = function.args
-    return [a.arg for a in (*args.posonlyargs, *args.args, args.vararg, *args.kwonlyargs, args.kwarg) if a]
 
 
 def iteration(loop: Loop, body: Sequence[ast.AST]) -> list[ast.AST]:

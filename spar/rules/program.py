@@ -11,8 +11,9 @@ from functools import cached_property
 import spar
 from spar.errors import AnnotationError
 from spar.excerpts import refusal
-from spar.rules.flow import Flow, Function, Loop, iteration, parameters, walk_scope
+from spar.rules.flow import Flow, Function, Loop, iteration, walk_scope
 from spar.rules.plan import Bindings
+from spar.sources import parameters
 
 Scope = ast.Module | ast.ClassDef | Function
 _LOOKS_UP_NAMES = {"locals", "vars", "eval", "exec"}

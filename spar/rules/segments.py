@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from spar.rules.marks import Mark, Marks
 from spar.rules.plan import Arguments
+from spar.sources import first_line
 
 
 @dataclass(eq=False)
@@ -38,8 +39,7 @@ def cut(marks: Marks, loop: ast.For | ast.While) -> tuple[Segment, list[Segment]
         if is_stage:
             stages += [Segment(each.lineno, [each], marks.on(each)) for each in statements]
         elif stages:
-            first = [*getattr(statements[0], "decorator_list", []), statements[0]][0]
-            stages.append(Segment(first.lineno, statements))
+            stages.append(Segment(first_line(statements[0]), statements))
         else:
             source.body = statements
     return source, stages

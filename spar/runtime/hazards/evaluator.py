@@ -331,10 +331,7 @@ class Evaluator(ast.NodeVisitor):
         args = node.args
         positional = [each.arg for each in (*args.posonlyargs, *args.args)]
         given = {**keywords, **dict(zip(positional, values, strict=False))}
-        for name in (
-            *positional,
-            *(each.arg for each in (*args.kwonlyargs, args.vararg, args.kwarg) if each),
-        ):
+        for name in sources.parameters(node):
             frame.variables[sources.mangled(name, frame.owner)] = given.get(name) or Value()
         frame.first = values[0] if values else None
         self._calls.append(node)
