@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import signal
 import threading
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -32,6 +33,13 @@ streams: dict[Callable[[], None], int] = {}  # what interrupts each one that lau
 _lock = threading.RLock()
 
 STUCK_SECONDS = 0.7  # after which a stopped launch must be waiting behind those of other threads
+
+
+def restore_signals() -> None:
+    """NVIDIA's compilers put Python's handlers back such that a signal no longer ends a blocking call."""
+    if hasattr(signal, "siginterrupt"):
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.siginterrupt(number, True)
 
 
 def begin(work: UnderWay) -> None:

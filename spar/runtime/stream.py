@@ -20,6 +20,7 @@ from spar.runtime.steps import Last, Step
 from spar.runtime.workers import SourceWorker, StageWorker, Worker
 
 SOURCE_GRACE_SECONDS = 1.0  # then a source is taken to be stuck in a blocking call
+LISTEN_SECONDS = 0.2  # for Ctrl-C, which does not end a wait for a lock on every system
 
 
 class Stream:
@@ -182,7 +183,7 @@ class Stream:
                         if (job := worker.claim()) or worker.exhausted:
                             break
                 else:
-                    self._wakeup.wait()
+                    self._wakeup.wait(LISTEN_SECONDS)
             if job:
                 worker.work(job)
 

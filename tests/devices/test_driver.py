@@ -415,3 +415,18 @@ def test_cuda_follows_the_users_stream(device):
 def test_parameters_are_read_from_the_source(source, want):
     found = parameters_of(source, "f")
     assert want == (None if found is None else ["*" if p.is_pointer else str(p.dtype) for p in found])
+
+
+def test_ctrl_c_still_ends_a_blocking_call_after_a_compile(device):
+    code = f"""
+import signal, threading, spar
+signal.signal(signal.SIGINT, signal.default_int_handler)
+device = next(each for each in spar.devices() if each.name == {device.name!r})
+device.compile("KERNEL void f(GLOBAL i64* x) {{ x[0] = {time.time_ns()}; }}", "f")
+threading.Timer(0.1, signal.pthread_kill, [threading.get_ident(), signal.SIGINT]).start()
+try:
+    threading.Event().wait()
+except KeyboardInterrupt:
+    print("interrupted")
+"""
+    assert python(code) == "interrupted\n"

@@ -1,5 +1,6 @@
 """Threads, order, bounds and batches. Events force the awkward orders; their timeouts only end a failure."""
 
+import _thread
 import itertools
 import random
 import threading
@@ -9,7 +10,7 @@ import numpy as np
 import pytest
 
 import spar
-from spar import runtime
+from spar import cancellation, runtime
 from spar.runtime import launch, stream
 from spar.runtime.batching import BatchSize, Window, weight
 
@@ -194,6 +195,27 @@ def test_a_stuck_source_is_abandoned(monkeypatch):
     assert thread.daemon and thread.is_alive()
     release.set()
     thread.join()
+
+
+def test_ctrl_c_that_wakes_nobody_ends_a_stream():
+    release = threading.Event()
+
+    @spar.parallel
+    def run():
+        with spar.to_stream():
+            for _ in range(1):
+                with spar.stage(replicate=1):
+                    time.sleep(0.05)
+                    _thread.interrupt_main()
+                    while not cancellation.is_cancelled.get()() and not release.is_set():
+                        time.sleep(0.01)
+
+    (timer := threading.Timer(PATIENCE, release.set)).start()
+    with pytest.raises(KeyboardInterrupt):
+        run()
+    timer.cancel()
+    timer.join()
+    assert not release.is_set()
 
 
 class Fault(Exception):

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from cupy import cuda
 
+from spar.cancellation import restore_signals
 from spar.devices.base import Array, address
 from spar.devices.cuda import nvrtc
 from spar.devices.driver import Accelerator, Kernel, Memory, OutOfMemory, Queue, Signal, byte_count
@@ -93,6 +94,7 @@ class CudaAccelerator(Accelerator):
     def compile(self, source: str, name: str, fastmath: bool = False) -> Kernel:
         binary = nvrtc.compile_source(PRELUDES["cuda"] + source, self.architecture, fastmath)
         kernel: Kernel = self.call(self._load, binary.code, source, name)
+        restore_signals()  # the driver compiles too, where it is given PTX
         kernel.largest_frame = binary.largest_frame
         return kernel
 

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from cuda.bindings import nvrtc
 
 from spar.cache import cached
+from spar.cancellation import restore_signals
 from spar.errors import DeviceError
 
 
@@ -63,5 +64,6 @@ def compile_source(source: str, architecture: int, fastmath: bool = False) -> Bi
             return marshal.dumps((fetch(program, "CUBIN" if is_known else "PTX"), max(frames, default=None)))
         finally:
             nvrtc.nvrtcDestroyProgram(program)
+            restore_signals()
 
     return Binary(*marshal.loads(cached("cuda", (source, *options, str(version())), build)))

@@ -19,6 +19,7 @@ import numpy as np
 import pyopencl as cl
 from pyopencl import _cl
 
+from spar.cancellation import restore_signals
 from spar.devices.base import Array, address
 from spar.devices.driver import Accelerator, Kernel, Memory, OutOfMemory, Queue, Signal, byte_count
 from spar.devices.prelude import ADDRESS_BITS, MOST_SLABS, PRELUDES
@@ -155,6 +156,8 @@ class OpenclAccelerator(Accelerator):
                 ahead = PRELUDES["opencl"].count("\n")  # NVIDIA's compiler ignores `#line`
                 log = re.sub(r"<kernel>:(\d+)", lambda line: f"kernel.cl:{int(line[1]) - ahead}", log)
                 raise DeviceError(f"the source does not compile for {self.name}:\n{log}") from None
+            finally:
+                restore_signals()
             if name not in program.get_info(cl.program_info.KERNEL_NAMES).split(";"):
                 raise DeviceError(f"the source has no `KERNEL void {name}(...)`")
             return OpenclKernel(self, source, name, cl.Kernel(program, name))
