@@ -46,7 +46,8 @@ class Step:
         self.replicas = workers() if replicate is True else operator.index(replicate or 1)
         self.batch = None if batch is None else operator.index(batch)
         self.name = name or function.__name__.lstrip("_")
-        self.main_thread = main_thread
+        self.main_thread, self.executor = main_thread, executor
+        self.is_remote = executor not in ("auto", "thread")
         self.launches = bool(self.code.co_flags & _CO_GENERATOR)  # it yields at each pure loop
         self.iterable: list[Iterable[Any]] = []  # a `for` loop's, until the source takes it
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextvars
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -21,6 +21,9 @@ from spar.runtime.workers import SourceWorker, StageWorker, Worker
 
 SOURCE_GRACE_SECONDS = 1.0  # then a source is taken to be stuck in a blocking call
 LISTEN_SECONDS = 0.2  # for Ctrl-C, which does not end a wait for a lock on every system
+
+# Each is shown a stream's workers, the source's first, on the calling thread before any of them runs.
+watchers: list[Callable[[Sequence[Worker]], None]] = []
 
 
 class Stream:
@@ -76,13 +79,15 @@ class Stream:
                 worker = SourceWorker(step, own, output, window, self._scope)
             self._workers.append(worker)
         try:
+            for watch in watchers:
+                watch(self._workers)
             if any(step.launches for step in steps):
                 collector.hold(self)
                 cancellation.streams[self._interrupt] = threading.get_ident()
                 _finish_queued_work()
             # The source goes last, or starting would wait on it for the GIL.
             for worker in reversed(self._workers):
-                for _ in range(0 if worker.step.main_thread else worker.step.replicas):
+                for _ in range(0 if worker.step.main_thread else worker.threads):
                     self._start(worker)
         except BaseException:
             self.__exit__()

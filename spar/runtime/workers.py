@@ -23,6 +23,7 @@ class Worker:
     def __init__(self, step: Step, wakeup: threading.Condition, output: Channel, window: Window) -> None:
         self.step, self.wakeup, self.output, self.window = step, wakeup, output, window
         self.sizes = BatchSize(step.code, step.batch, step.replicas, step.launches)
+        self.threads = step.replicas
         self.started = 0  # items that it has claimed
         self.delivered = 0  # items that the last stage is done with
         self.held_back = False
