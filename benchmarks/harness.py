@@ -87,6 +87,7 @@ class Contender:
     check: Callable[[Any, Any], str] = identical
     rehearsal: Callable[[], Any] | None = None  # for a slow contender: warm up with this, then time one run
     clock: Callable[[], float] = time.perf_counter  # another can count only a part of each run
+    amount: float | None = None  # for one that is given less than the others' work
 
 
 def peer(path: str, *args: Any) -> Callable[[], Any]:
@@ -150,11 +151,19 @@ class Table:
     """Prints each row as soon as it is measured."""
 
     def __init__(
-        self, runs: int, packages: Iterable[str] = (), gpu: bool = False, unit: str = "", kind: str = "warm"
+        self,
+        runs: int,
+        packages: Iterable[str] = (),
+        gpu: bool = False,
+        unit: str = "",
+        kind: str = "warm",
+        microseconds: bool = False,
     ) -> None:
-        self.runs, self.unit = runs, unit
-        print(f"{_hardware(gpu)}. {_versions(packages)}. Medians of {runs} {kind} runs.\n")
-        self._print("work", "contender", "time", f"{unit} a second", "time / first", "result")
+        """A `unit` adds a column: so many a second, or with `microseconds` the time for each."""
+        self.runs, self.unit, self.microseconds = runs, unit, microseconds
+        print(f"{machine(packages, gpu)}. Medians of {runs} {kind} runs.\n")
+        rate = f"µs {unit}" if microseconds else f"{unit} a second"
+        self._print("work", "contender", "time", rate, "time / first", "result")
         self._print(*["---"] * 6)
 
     def compare(self, work: str, contenders: Iterable[Contender], amount: float = 1) -> None:
@@ -169,14 +178,22 @@ class Table:
                 continue
             except Mismatch as error:
                 sys.exit(f"{work}, {contender.name}: {error}")
-            first = first or (seconds, result)
-            taken = _duration(seconds) + (" (one run)" if contender.rehearsal else "")
-            ratio = f"{seconds / first[0]:.2f}"
-            self._print(work, contender.name, taken, _rate(amount / seconds), ratio, verdict)
+            each = seconds / (contender.amount or amount)
+            first = first or (each, result)
+            taken = duration(seconds) + (" (one run)" if contender.rehearsal else "")
+            rate = _rate(each * 1e6 if self.microseconds else 1 / each)
+            self._print(work, contender.name, taken, rate, f"{each / first[0]:.2f}", verdict)
 
     def _print(self, work: str, name: str, taken: str, rate: str, ratio: str, verdict: str) -> None:
-        cells = [work, name, taken, *([rate] if self.unit else []), ratio, verdict]
-        print("|", " | ".join(cells), "|", flush=True)
+        print_row(work, name, taken, *([rate] if self.unit else []), ratio, verdict)
+
+
+def print_row(*cells: str) -> None:
+    print("|", " | ".join(cells), "|", flush=True)
+
+
+def machine(packages: Iterable[str] = (), gpu: bool = False) -> str:
+    return f"{_hardware(gpu)}. {_versions(packages)}"
 
 
 def measure(contender: Contender, runs: int) -> tuple[float, Any]:
@@ -205,7 +222,7 @@ def _rate(rate: float) -> str:
     return f"{rate:,.0f}" if rate >= 100 else f"{rate:.3g}"
 
 
-def _duration(seconds: float) -> str:
+def duration(seconds: float) -> str:
     scale, unit = (1, "s") if seconds >= 0.9995 else (1e3, "ms") if seconds >= 0.9995e-3 else (1e6, "µs")
     return f"{seconds * scale:.3g} {unit}"
 

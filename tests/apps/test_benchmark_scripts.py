@@ -1,5 +1,6 @@
 """The benchmarks run, and refuse a wrong result. Nothing here looks at a time."""
 
+import itertools
 import subprocess
 import sys
 from pathlib import Path
@@ -71,6 +72,34 @@ def test_spar_fill(app_device):
 def test_spar_heat(app_device):
     rows = rows_of("heat", "--devices", app_device, "--steps", "41", "--sizes", "48x36")
     assert all(agrees(row, app_device) for row in rows[2:])
+
+
+def test_spar_stream_overhead():
+    rows = rows_of("streams", "--tables", "farm", "--items", "40", "--peer-items", "20", "--workers", "2")
+    assert len(rows) == 9
+    assert all("identical" in row for row in rows[1:5])
+    assert all("identical" in row or "is not installed" in row for row in rows[5:])
+
+
+def test_spar_stream_latency():
+    spar, queues = rows_of("streams", "--tables", "latency", "--samples", "20")
+    assert "spar" in spar
+    assert "identical" in queues
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_spar_stream_memory():
+    small, large = rows_of("streams", "--tables", "memory", "--small-items", "500", "--large-items", "12")
+    assert "identical" in small
+    assert "identical" in large
+
+
+def test_a_contender_with_less_work_is_compared_item_for_item(capsys):
+    def taking(seconds, **options):
+        return harness.Contender("", lambda: 0, clock=itertools.count(0, seconds).__next__, **options)
+
+    harness.Table(1, unit="an item", microseconds=True).compare("", [taking(1), taking(2, amount=10)], 100)
+    assert "| 2 s | 200,000 | 20.00 |" in capsys.readouterr().out
 
 
 def test_spar_alone_has_no_peers():
