@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from types import CellType
 from typing import Any
 
@@ -13,6 +14,11 @@ def class_attribute(classes: tuple[type, ...], name: str) -> Any:
         if name in each.__dict__:
             return each.__dict__[name]
     return MISSING
+
+
+def imported(package: str) -> Any:
+    """None unless the program has imported it. Waits for another thread that is half way through that."""
+    return sys.modules.get(package) and __import__(package)
 
 
 def contents(cell: CellType) -> Any:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import gc
-import sys
 from collections.abc import Iterable, Iterator
 from types import FunctionType, ModuleType
 from typing import Any
 
 from spar.runtime.hazards.memory import Memory
+from spar.runtime.inspection import imported
 
 _MOST_OBJECTS = 50_000  # to look through for arrays
 
@@ -18,7 +18,7 @@ class _TooMany(Exception):
 
 
 def invariants(memory: Memory, shared: Iterable[object]) -> dict[int, Any]:
-    numpy = sys.modules.get("numpy")
+    numpy = imported("numpy")
     if numpy is None or memory.is_incomplete:
         return {}
     read = memory.live_objects(memory.read_in_launches - memory.used_otherwise)

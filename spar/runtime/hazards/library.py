@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from spar.runtime.hazards.memory import Memory
 from spar.runtime.hazards.values import CONTAINERS, Counted, Fixed, Mutable, Value
-from spar.runtime.inspection import MISSING
+from spar.runtime.inspection import MISSING, imported
 
 Argument = tuple[Value, ast.expr]
 
@@ -73,7 +73,7 @@ def call_function(
 ) -> Value:
     """Notes what a call that is not the user's does to its arguments."""
     first, node = arguments[0] if arguments else (Value(), ast.Constant(None))
-    numpy = sys.modules.get("numpy")
+    numpy = imported("numpy")
     from_numpy = numpy is not None and function.live is vars(numpy).get(name, numpy)
     if function.live is len:
         memory.measure(first, node)

@@ -11,7 +11,7 @@ from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from spar.deferred import Deferred
-from spar.runtime.inspection import contents
+from spar.runtime.inspection import contents, imported
 from spar.spaces import Space
 
 MAX_MARKS, MAX_SCALARS = 200, 10_000  # values, and numbers of one list, that are worth looking through
@@ -135,7 +135,7 @@ def magnitude(number: int) -> float:
 
 def flat_extent(value: Any) -> Extent:
     """That of a value with no other values in it."""
-    kind, np = type(value), sys.modules.get("numpy")
+    kind, np = type(value), imported("numpy")
     if kind is int or (np and issubclass(kind, np.integer)):
         return Scalar(magnitude(int(value)))
     if kind in _PLAIN or issubclass(kind, Enum) or (np and issubclass(kind, np.number | np.bool_)):

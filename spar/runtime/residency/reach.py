@@ -21,7 +21,7 @@ from types import (
 )
 from typing import Any
 
-from spar.runtime.inspection import MISSING, class_attribute
+from spar.runtime.inspection import MISSING, class_attribute, imported
 
 _MOST_ITEMS = 32  # of a container that holds more than plain values
 _MOST_PLAIN_ITEMS = 10_000  # beyond this, looking costs as much as a download
@@ -87,7 +87,7 @@ _PLAIN_ITERATORS = {type(iter(each)) for each in _SAMPLES}
 
 def is_array(value: Any) -> bool:
     """Whether it is a plain ndarray. One of objects, or a subclass, may do anything."""
-    numpy = sys.modules.get("numpy")
+    numpy = imported("numpy")
     return numpy is not None and type(value) is numpy.ndarray and not value.dtype.hasobject
 
 
