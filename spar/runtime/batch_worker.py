@@ -46,10 +46,13 @@ class BatchWorker(StageWorker):
         self._batches += bool(job)
         return job
 
+    def share(self, in_flight: int) -> None:
+        self.sizes.most = -(-in_flight // min(self.threads, ENOUGH_BATCHES))
+
     def _holds_out(self, waiting: int) -> bool:
         """With an accelerator busy, more threads would only be in the way, and small batches cost more."""
         is_busy = self._is_offloaded and self._batches >= ENOUGH_BATCHES and not self._slow_rounds
-        return is_busy and waiting < self.sizes.size
+        return is_busy and waiting < min(self.sizes.size, self.sizes.most)
 
     def _work_on(self, items: list[Any], slot: Slot) -> Item:
         try:

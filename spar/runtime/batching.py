@@ -32,14 +32,13 @@ class BatchSize:
         self._confirmed = False
         self._enough = self.LARGEST
         self.size = given or self._learned.get(code, 1)
+        self.most = sys.maxsize  # that the stream's latency target allows
 
     def take(self, waiting: int) -> int:
         """How many of the waiting items one replica should take."""
-        if self._launches and (self._given or self._confirmed):
-            return min(self.size, waiting)
-        return min(
-            self.size, -(-waiting // self._replicas)
-        )  # these items may be heavy: leave the others some
+        if not (self._launches and (self._given or self._confirmed)):
+            waiting = -(-waiting // self._replicas)  # these items may be heavy: leave the others some
+        return min(self.size, self.most, waiting)
 
     def limit(self, enough: int) -> None:
         """More items than fill the device would only push each other out of the caches."""

@@ -4,14 +4,19 @@ from __future__ import annotations
 
 import operator
 import sys
+import warnings
 from collections.abc import Callable, Iterable
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Any, cast
+from weakref import WeakSet
 
 from spar.arguments import check_arguments
+from spar.errors import PerformanceWarning
 from spar.settings import workers
 
 _CO_GENERATOR = 0x20
+
+_warned: WeakSet[CodeType] = WeakSet()
 
 
 class Step:
@@ -50,6 +55,17 @@ class Step:
         self.is_remote = executor not in ("auto", "thread")
         self.launches = bool(self.code.co_flags & _CO_GENERATOR)  # it yields at each pure loop
         self.iterable: list[Iterable[Any]] = []  # a `for` loop's, until the source takes it
+
+    @property
+    def has_warned(self) -> bool:
+        return self.code in _warned
+
+    def warn(self, message: str) -> None:
+        """Once for each stage."""
+        if not self.has_warned:
+            _warned.add(self.code)
+            module = self.function.__globals__.get("__name__")
+            warnings.warn_explicit(message, PerformanceWarning, *self.place, module)
 
 
 serial = farm = Step

@@ -11,15 +11,15 @@ from typing import Any
 
 from spar import cancellation
 from spar.arguments import check_arguments
-from spar.runtime import collector
+from spar.runtime import collector, stopping
 from spar.runtime.batch_worker import BatchWorker
 from spar.runtime.batching import BatchSize, Window
 from spar.runtime.channel import Channel
 from spar.runtime.items import End, Failure, Item, Return, Scope, bound
+from spar.runtime.pace import Pace
 from spar.runtime.steps import Last, Step
 from spar.runtime.workers import SourceWorker, StageWorker, Worker
 
-SOURCE_GRACE_SECONDS = 1.0  # then a source is taken to be stuck in a blocking call
 LISTEN_SECONDS = 0.2  # for Ctrl-C, which does not end a wait for a lock on every system
 
 # Each is shown a stream's workers, the source's first, on the calling thread before any of them runs.
@@ -54,6 +54,8 @@ class Stream:
         self._scope, self._ordered = Scope(keeps), ordered
         check_reread(reread.split(), source, sys._getframe(1))
         self._invariant = check_hazards(self._steps, self._scope, sys._getframe(1), shared) or {}
+        self._fewest = sum(step.replicas for step in self._steps) + 1
+        self._pace = Pace(latency, self._fewest, source.warn) if latency else None
         self.exhausted = self.returned = False
         self.value: Any = None  # of a stage's `return`
         self._lock = threading.RLock()  # the collector may close an abandoned generator on any thread
@@ -66,9 +68,8 @@ class Stream:
     def __enter__(self) -> Stream:
         steps = self._steps
         readers = [self._wakeup if step.main_thread else threading.Condition(self._lock) for step in steps]
-        fewest = sum(step.replicas for step in steps) + 1
         for step, own, following in zip(steps, readers, [*readers[1:], self._wakeup], strict=True):
-            output, window = Channel(following, self._ordered or step.replicas == 1), Window(fewest)
+            output, window = Channel(following, self._ordered or step.replicas == 1), Window(self._fewest)
             if step.launches:
                 worker: Worker = BatchWorker(
                     step, self._workers[:], output, window, self._scope, self._invariant
@@ -76,7 +77,7 @@ class Stream:
             elif self._workers:
                 worker = StageWorker(step, self._workers[:], output, window, self._scope)
             else:
-                worker = SourceWorker(step, own, output, window, self._scope)
+                worker = SourceWorker(step, own, output, window, self._scope, self._pace)
             self._workers.append(worker)
         try:
             for watch in watchers:
@@ -89,8 +90,8 @@ class Stream:
             for worker in reversed(self._workers):
                 for _ in range(0 if worker.step.main_thread else worker.threads):
                     self._start(worker)
-        except BaseException:
-            self.__exit__()
+        except BaseException as error:
+            self.__exit__(type(error))
             raise
         return self
 
@@ -119,7 +120,7 @@ class Stream:
             for worker in self._workers:
                 worker.cancel()
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, kind: type[BaseException] | None = None, *_: object) -> None:
         if sys.is_finalizing():
             return  # the threads are gone, and one may have taken the lock with it
         collector.release(self)
@@ -128,9 +129,9 @@ class Stream:
             for worker in self._workers:
                 worker.cancel()
         cancellation.stop_cancelled()
-        for thread, worker in self._threads:
-            if thread.is_alive() and thread is not threading.current_thread():
-                thread.join(SOURCE_GRACE_SECONDS if isinstance(worker, SourceWorker) else None)
+        stages = [thread for thread, worker in self._threads if not isinstance(worker, SourceWorker)]
+        source = next((thread for thread, _ in self._threads if thread not in stages), None)
+        stopping.join(stages, source, is_interrupted=kind is KeyboardInterrupt)
         with self._lock:
             for worker in self._workers:
                 worker.output.clear()
@@ -149,7 +150,7 @@ class Stream:
         items: list[Any] = []
         while not channel.final:
             items = self._next_items(len(items))
-            for item in items:
+            for item in self._pace.timed(items) if self._pace else items:
                 if type(item) is not tuple:
                     self._land(bound(names, item))
                 elif count == len(names):
@@ -175,11 +176,13 @@ class Stream:
         with self._lock:
             for worker in self._workers:
                 worker.deliver(finished)
+                if self._pace:
+                    worker.share(self._pace.items)
         while True:
             with self._lock:
                 if self._crash:
                     raise self._crash
-                most = min(BatchSize.LARGEST, *(worker.window.items // 4 + 1 for worker in self._workers))
+                most = min(BatchSize.LARGEST, *(worker.most_ahead // 4 + 1 for worker in self._workers))
                 if waiting := channel.waiting(most):
                     return channel.take(min(waiting, most))
                 job = None

@@ -5,14 +5,19 @@ from __future__ import annotations
 import threading
 from collections.abc import Generator
 from time import perf_counter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from spar.cancellation import is_cancelled
 from spar.excerpts import refusal
 from spar.runtime.batching import BatchSize, Window
 from spar.runtime.channel import Channel, Slot
 from spar.runtime.items import Break, End, Exit, Failure, Item, Scope, bound, packed
+from spar.runtime.load import Load, Sample, is_held_back_by_the_gil, spare_threads
+from spar.runtime.native_pools import NativePools
 from spar.runtime.steps import Step
+
+if TYPE_CHECKING:
+    from spar.runtime.pace import Pace
 
 Job = tuple[list[Item], Slot]
 
@@ -26,20 +31,29 @@ class Worker:
         self.threads = step.replicas
         self.started = 0  # items that it has claimed
         self.delivered = 0  # items that the last stage is done with
+        self.idle = 0  # threads
         self.held_back = False
         self.exhausted = False  # it claims no more
         self.cancelled = False  # and leaves what it has claimed
 
+    @property
+    def most_ahead(self) -> int:
+        return self.window.items
+
     def room(self) -> int:
-        room = self.delivered + self.window.items - self.started
+        room = self.delivered + self.most_ahead - self.started
         self.held_back = room <= 0
         return max(room, 0)
 
     def deliver(self, count: int) -> None:
         self.delivered += count
-        if self.held_back and self.started - self.delivered <= self.window.items * 3 // 4:
+        if self.held_back and self.started - self.delivered <= self.most_ahead - max(self.most_ahead // 4, 1):
             self.held_back = False
             self.wakeup.notify()
+
+    def share(self, in_flight: int) -> None:
+        """So few items are in the stream: no thread may take the others' part of them."""
+        self.sizes.most = -(-in_flight // self.threads)
 
     def cancel(self) -> None:
         self.exhausted = self.cancelled = True
@@ -62,7 +76,9 @@ class Worker:
                     if self.exhausted:
                         self.wakeup.notify_all()
                         return
+                    self.idle += 1
                     self.wakeup.wait()
+                    self.idle -= 1
             self.work(job)
             del job  # or its items would live for as long as this thread waits
 
@@ -74,14 +90,25 @@ class Worker:
 
 class SourceWorker(Worker):
     def __init__(
-        self, step: Step, wakeup: threading.Condition, output: Channel, window: Window, scope: Scope
-    ):
+        self,
+        step: Step,
+        wakeup: threading.Condition,
+        output: Channel,
+        window: Window,
+        scope: Scope,
+        pace: Pace | None,
+    ) -> None:
         super().__init__(step, wakeup, output, window)
+        self._pace = pace
         state = step.takes[len(step.iterable) :]
         self._items: Generator[Any, None, Exit | None] = step.function(
             *step.iterable, *packed(state, scope.read(state))
         )
         step.iterable.clear()  # the generator alone decides how long the user's iterator lives
+
+    @property
+    def most_ahead(self) -> int:
+        return min(self.window.items, self._pace.items) if self._pace else self.window.items
 
     def claim(self) -> Job | None:
         if count := min(self.room(), self.sizes.size):
@@ -93,6 +120,7 @@ class SourceWorker(Worker):
         places, slot = job
         output, publish, advance, start = self.output, slot.items.append, self._items.__next__, perf_counter()
         item: Any = ()
+        admit = self._pace.admit if self._pace else None
         for _ in places:
             if self.cancelled:
                 return
@@ -109,6 +137,8 @@ class SourceWorker(Worker):
                     publish(item)
                     output.wake()
                     return
+            if admit:
+                admit()
             publish(item)
             if output.hungry:
                 output.wake()
@@ -128,6 +158,15 @@ class StageWorker(Worker):
         self._state = scope.read(step.state)
         # A stage that assigns its state must recall it item by item; the others can as they claim a batch.
         self._steps_state = bool(step.state) and not (step.replicas > 1 or step.launches)
+        self._load = Load(self._on_sample) if step.replicas > 1 and step.executor == "auto" else None
+        self._pools = NativePools(step.replicas)
+
+    def run(self) -> None:
+        if not self._load:
+            return super().run()
+        with self._pools.in_replica():
+            self._load.begin()
+            super().run()
 
     def claim(self) -> Job | None:
         waiting = self.input.waiting(self.sizes.size * self.step.replicas + 1)
@@ -154,6 +193,7 @@ class StageWorker(Worker):
     def work(self, job: Job) -> None:
         items, slot = job
         start = perf_counter()
+        busy = self.threads - self.idle
         result = self._work_on(items, slot)
         if isinstance(result, Exit) and result.final:
             with self.wakeup:
@@ -161,8 +201,23 @@ class StageWorker(Worker):
                 for worker in self._before:  # every earlier item has passed them
                     worker.cancel()
         else:
-            self.sizes.record(len(items), perf_counter() - start)
+            self.sizes.record(len(items), seconds := perf_counter() - start)
             self.window.record(result)
+            if self._load:
+                self._load.record(len(items), seconds, (busy + self.threads - self.idle) / 2)
+                self._pools.catch_up()
+
+    def _on_sample(self, sample: Sample) -> None:
+        self._pools.wanted = spare_threads(sample, self.step.replicas)
+        if not (self.step.launches or self.step.has_warned) and is_held_back_by_the_gil(sample):
+            self.step.warn(
+                f"this farm is held back by the GIL: its {self.step.replicas} replicas share one core."
+                f' {self._excuse()}Give the stage `executor="process"`, or mark its loops with `spar.pure()`.'
+            )
+
+    def _excuse(self) -> str:
+        """Why the stage is not compiled, if it nearly could be."""
+        return ""
 
     def _work_on(self, items: list[Any], slot: Slot) -> Item:
         function, output, publish, stateful = (

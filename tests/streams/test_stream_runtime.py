@@ -10,7 +10,7 @@ import pytest
 
 import spar
 from spar import cancellation
-from spar.runtime import launch, stream
+from spar.runtime import launch, stopping
 from spar.runtime.batching import BatchSize, Window, weight
 
 PATIENCE = 30
@@ -174,7 +174,7 @@ def test_weight_looks_inside_containers_and_objects():
 
 
 def test_a_stuck_source_is_abandoned(monkeypatch):
-    monkeypatch.setattr(stream, "SOURCE_GRACE_SECONDS", 0.01)
+    monkeypatch.setattr(stopping, "SOURCE_SECONDS", 0.01)
     stuck, release = threading.Event(), threading.Event()
 
     def numbers():

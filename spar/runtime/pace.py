@@ -1,0 +1,84 @@
+"""Holds a stream's `latency=` target, by how many items the source may have in flight.
+
+An item waits for those that were in flight before it, so its latency is at worst proportional to their
+number. Each finished item therefore says how many would have met the goal.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from time import perf_counter
+from typing import TypeVar
+
+from spar.runtime.batching import Window
+
+T = TypeVar("T")
+
+GOAL = 0.7  # of the target. The rest is for the load to change in before an item is late.
+DOUBLING_ITEMS = 32  # up to which the limit doubles with each round of items
+GROWTH, CAUTIOUS_GROWTH = 0.25, 0.01  # with each round beyond that; and soon after the goal was missed
+CAUTIOUS_ROUNDS = 400  # a miss can make a whole round late, and only one item in a hundred may be
+HOPELESS_ITEMS = 3  # in a row that are late although they had the stream to themselves
+RESTING_ROUNDS = 100  # before a target that was out of reach is tried again
+
+
+class Pace:
+    def __init__(
+        self,
+        target: float,
+        fewest: int,
+        warn: Callable[[str], None],
+        clock: Callable[[], float] = perf_counter,
+    ) -> None:
+        """`fewest` items keep every thread busy, which is all there is to do for a target out of reach."""
+        self._target, self._fewest, self._warn, self._clock = target, fewest, warn, clock
+        self._goal, self._limit = GOAL * target, 1.0
+        self._admitted: deque[tuple[float, float, int]] = deque()  # when, under what limit, behind how many
+        self._caution = 0.0  # rounds that are left of it
+        self._late_alone = self._resting = 0
+
+    @property
+    def items(self) -> int:
+        return self._fewest if self._resting else int(self._limit)
+
+    def admit(self) -> None:
+        """From the source's thread, for each item."""
+        self._admitted.append((self._clock(), self._limit, len(self._admitted)))
+
+    def timed(self, items: Iterable[T]) -> Iterator[T]:
+        for item in items:
+            yield item
+            self.finish()
+
+    def finish(self) -> None:
+        began, limit, ahead = self._admitted.popleft()
+        seconds = max(self._clock() - began, 1e-9)
+        if self._resting:
+            self._resting -= 1
+            return
+        if limit < 2 and not ahead:
+            self._learn_from_lone_item(seconds)
+        fitting = limit * self._goal / seconds
+        if fitting < min(limit, self._limit) and self._limit > 1:
+            self._limit = min(self._limit, max(fitting, min(limit / 2, 2 * ahead + 1), 1.0))
+            self._caution = CAUTIOUS_ROUNDS
+            return
+        self._caution -= 1 / limit
+        if 2 * (ahead + 1) >= limit and seconds < self._goal:
+            if self._caution > 0:
+                growth = CAUTIOUS_GROWTH
+            else:  # one more is worth a try: replicas side by side add no latency at all
+                growth, fitting = 1 if limit < DOUBLING_ITEMS else GROWTH, max(fitting, limit + 1)
+            self._limit = max(self._limit, min(self._limit + growth, fitting, Window.MOST_ITEMS))
+
+    def _learn_from_lone_item(self, seconds: float) -> None:
+        """No limit makes an item quicker than that, so the goal must leave room for it."""
+        self._goal = min(max(GOAL * self._target, 1.1 * seconds), self._target)
+        self._late_alone = self._late_alone + 1 if seconds > self._target else 0
+        if self._late_alone == HOPELESS_ITEMS:
+            self._late_alone, self._resting = 0, RESTING_ROUNDS * self._fewest
+            self._warn(
+                f"`latency={self._target:g}` is out of reach: one item alone takes {seconds:.2g} s."
+                " Raise the target, or make the items smaller."
+            )
