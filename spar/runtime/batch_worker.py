@@ -62,7 +62,7 @@ class BatchWorker(StageWorker):
         finally:
             turns.give()
             cancellation.abandon_own(in_haste=self.cancelled)
-            with self.wakeup:
+            with self.wakeup.lock:
                 self._batches -= 1
 
     def _work_together(self, items: list[Any], slot: Slot) -> Item:

@@ -19,7 +19,7 @@ _SMALL = 64
 class BatchSize:
     """Grows while batches are quick, and shrinks to fit when they are slow."""
 
-    LARGEST = 256
+    LARGEST, LARGEST_PLAIN = 256, 1024
     GROWTH = 4
     LAUNCH_SECONDS = 0.3  # a launch has a high fixed cost, and its time includes queuing for the device
     PLAIN_SECONDS = 0.001  # without one, a batch need only outlast its locking
@@ -30,7 +30,7 @@ class BatchSize:
         self._code, self._given, self._replicas, self._launches = code, given, replicas, launches
         self._compiling = launches and code not in self._learned
         self._confirmed = False
-        self._enough = self.LARGEST
+        self._enough = self._largest = self.LARGEST if launches else self.LARGEST_PLAIN
         self.size = given or self._learned.get(code, 1)
         self.most = sys.maxsize  # that the stream's latency target allows
 
@@ -57,8 +57,8 @@ class BatchSize:
         else:
             # Time in a launch is mostly fixed cost until batches are large, so it says little about the next.
             hoped = count * self.GROWTH if self._launches and seconds < budget / 2 else fitting
-            self.size = min(max(self.size, min(hoped, count * self.GROWTH)), self.LARGEST)
-        self.size, self._enough = min(self.size, self._enough), self.LARGEST
+            self.size = min(max(self.size, min(hoped, count * self.GROWTH)), self._largest)
+        self.size, self._enough = min(self.size, self._enough), self._largest
         self._confirmed = True
         if self._launches:
             self._learned[self._code] = self.size

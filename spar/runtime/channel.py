@@ -4,8 +4,35 @@ from __future__ import annotations
 
 import threading
 from collections import deque
+from queue import Empty, SimpleQueue
+from typing import Any
 
 from spar.runtime.items import Exit, Item
+
+_ONLY_TUPLES = {tuple}
+
+
+class Bell:
+    """Wakes one thread that has found nothing to do, or the next to find that.
+
+    Unlike a `Condition` it runs no Python under a lock, so it is quick and Ctrl-C cannot break it.
+    """
+
+    def __init__(self, lock: threading.RLock) -> None:
+        """`lock` is the stream's, under which a thread looks for work. It waits without it."""
+        self.lock = lock
+        self._rings: SimpleQueue[None] = SimpleQueue()
+        self.wait = self._rings.get
+
+    def ring(self) -> None:
+        if self._rings.empty():
+            self._rings.put(None)
+
+    def wait_at_most(self, seconds: float) -> None:
+        try:
+            self.wait(True, seconds)
+        except Empty:
+            pass
 
 
 class Slot:
@@ -15,34 +42,35 @@ class Slot:
 
     def __init__(self, expected: int) -> None:
         self.expected = expected
-        self.items: deque[Item] = deque()
+        self.items: list[Item] = []
 
 
 class Channel:
-    """All methods but `wake` need the stream's lock, which `readers` is a condition on."""
+    """All methods but `wake` need the stream's lock."""
 
-    def __init__(self, readers: threading.Condition, ordered: bool) -> None:
+    def __init__(self, readers: Bell, ordered: bool) -> None:
         self.readers, self._ordered = readers, ordered
         self.hungry = False  # a writer that sees this after adding an item must call `wake`
         self.final: Exit | None = None  # once taken; nothing after it ever is
+        self.has_exits = False  # among the items that were last taken
         self._slots: deque[Slot] = deque()
 
     def reserve(self, count: int) -> Slot:
         if self._ordered or not self._slots:
-            self._slots.append(Slot(0))
-        self._slots[-1].expected += count
-        return self._slots[-1]
+            self._slots.append(slot := Slot(count))
+        else:
+            (slot := self._slots[-1]).expected += count
+        return slot
 
     def finish(self, final: Exit) -> None:
         """Ends the stream behind everything that has been reserved."""
         self._slots.append(Slot(1))
         self._slots[-1].items.append(final)
-        self.readers.notify()
+        self.readers.ring()
 
     def wake(self) -> None:
-        with self.readers:
-            self.hungry = False
-            self.readers.notify()
+        self.hungry = False
+        self.readers.ring()
 
     def waiting(self, enough: int) -> int:
         """How many items can be taken now, counted no further than `enough`."""
@@ -57,19 +85,22 @@ class Channel:
 
     def take(self, count: int) -> list[Item]:
         """Up to `count` waiting items, short of a final one."""
-        taken: list[Item] = []
+        taken: list[Any] = []
         while count:
             slot = self._slots[0]
-            share, pop = min(count, slot.expected), slot.items.popleft
-            taken += [pop() for _ in range(share)]
+            share = count if count < slot.expected else slot.expected
+            taken += slot.items[:share]
+            del slot.items[:share]
             count -= share
             slot.expected -= share
             if not slot.expected:
                 self._slots.popleft()
-        for place, item in enumerate(taken):
-            if type(item) is not tuple and item.final:  # type: ignore[union-attr]
-                self.final = item  # type: ignore[assignment]
-                return taken[:place]
+        self.has_exits = not _ONLY_TUPLES.issuperset(map(type, taken))
+        if self.has_exits:
+            for place, item in enumerate(taken):
+                if type(item) is not tuple and item.final:
+                    self.final = item
+                    return taken[:place]
         return taken
 
     def clear(self) -> None:

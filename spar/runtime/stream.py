@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextvars
+import itertools
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -14,7 +15,7 @@ from spar.arguments import check_arguments
 from spar.runtime import collector, stopping
 from spar.runtime.batch_worker import BatchWorker
 from spar.runtime.batching import BatchSize, Window
-from spar.runtime.channel import Channel
+from spar.runtime.channel import Bell, Channel
 from spar.runtime.items import End, Failure, Item, Return, Scope, bound
 from spar.runtime.pace import Pace
 from spar.runtime.steps import Last, Step
@@ -59,7 +60,7 @@ class Stream:
         self.exhausted = self.returned = False
         self.value: Any = None  # of a stage's `return`
         self._lock = threading.RLock()  # the collector may close an abandoned generator on any thread
-        self._wakeup = threading.Condition(self._lock)
+        self._wakeup = Bell(self._lock)
         self._workers: list[Worker] = []
         self._threads: list[tuple[threading.Thread, Worker]] = []
         self._failure: BaseException | None = None  # of the user's code
@@ -67,7 +68,7 @@ class Stream:
 
     def __enter__(self) -> Stream:
         steps = self._steps
-        readers = [self._wakeup if step.main_thread else threading.Condition(self._lock) for step in steps]
+        readers = [self._wakeup if step.main_thread else Bell(self._lock) for step in steps]
         for step, own, following in zip(steps, readers, [*readers[1:], self._wakeup], strict=True):
             output, window = Channel(following, self._ordered or step.replicas == 1), Window(self._fewest)
             if step.launches:
@@ -79,6 +80,7 @@ class Stream:
             else:
                 worker = SourceWorker(step, own, output, window, self._scope, self._pace)
             self._workers.append(worker)
+        self._own_workers = [worker for worker in reversed(self._workers) if worker.step.main_thread]
         try:
             for watch in watchers:
                 watch(self._workers)
@@ -109,9 +111,8 @@ class Stream:
             worker.run()
             worker.close()
         except BaseException as error:  # not from the user's code, whose errors travel as items
-            with self._lock:
-                self._crash = error
-                self._wakeup.notify()
+            self._crash = error
+            self._wakeup.ring()
 
     def _interrupt(self) -> None:
         """For a Ctrl-C that cannot get out of the calling thread's launch until the stages' have stopped."""
@@ -135,9 +136,8 @@ class Stream:
         with self._lock:
             for worker in self._workers:
                 worker.output.clear()
-        for worker in self._workers:
-            if worker.step.main_thread:
-                worker.close()
+        while self._own_workers:
+            self._own_workers.pop().close()
         self._workers, self._threads, self._steps, self._invariant = [], [], [], {}
         if self._failure is not None:  # raised here, since the caller's `for` would swallow a StopIteration
             try:
@@ -146,23 +146,37 @@ class Stream:
                 self._failure = None
 
     def __iter__(self) -> Iterator[tuple[Any, ...]]:
-        channel, names, count = self._workers[-1].output, self._steps[-1].gives, len(self._last.takes)
+        return itertools.chain.from_iterable(self._batches())
+
+    def _batches(self) -> Iterator[Iterable[Any]]:
+        channel = self._workers[-1].output
+        is_plain = len(self._steps[-1].gives) == len(self._last.takes) and not self._pace
         items: list[Any] = []
         while not channel.final:
             items = self._next_items(len(items))
-            for item in self._pace.timed(items) if self._pace else items:
-                if type(item) is not tuple:
-                    self._land(bound(names, item))
-                elif count == len(names):
-                    yield item
-                else:
-                    self._land(bound(names, item))
-                    yield item[:count]
+            yield items if is_plain and not channel.has_exits else self._landed(items)
         final = channel.final
         self._land(final.values)
         self._failure = final.value if isinstance(final, Failure) else None
         self.exhausted, self.returned = isinstance(final, End), isinstance(final, Return)
         self.value = final.value if self.returned else None
+
+    def _landed(self, items: list[Any]) -> Iterator[tuple[Any, ...]]:
+        names, count = self._steps[-1].gives, len(self._last.takes)
+        only_updates = names[count:] == [self._last.applies]
+        for item in self._pace.timed(items) if self._pace else items:
+            if type(item) is not tuple:
+                self._land(bound(names, item))
+                continue
+            if only_updates:
+                try:
+                    item[count].apply()
+                except BaseException:
+                    self._scope.write(bound(names, item))
+                    raise
+            elif count < len(names):
+                self._land(bound(names, item))
+            yield item[:count]
 
     def _land(self, values: dict[str, Any]) -> None:
         """Does to the caller's variables what the earlier stages did for one item."""
@@ -182,18 +196,21 @@ class Stream:
             with self._lock:
                 if self._crash:
                     raise self._crash
-                most = min(BatchSize.LARGEST, *(worker.most_ahead // 4 + 1 for worker in self._workers))
-                if waiting := channel.waiting(most):
-                    return channel.take(min(waiting, most))
-                job = None
-                for worker in reversed(self._workers):
-                    if worker.step.main_thread and not worker.exhausted:
-                        if (job := worker.claim()) or worker.exhausted:
-                            break
-                else:
-                    self._wakeup.wait(LISTEN_SECONDS)
-            if job:
-                worker.work(job)
+                if (
+                    waiting := channel.waiting(BatchSize.LARGEST_PLAIN)
+                ) > 1:  # a part, so that more are let in
+                    waiting = min(waiting, *[worker.most_ahead // 4 + 1 for worker in self._workers])
+                if waiting:
+                    return channel.take(waiting)
+                job = own = None
+                for worker in self._own_workers:
+                    if not worker.exhausted and ((job := worker.claim()) or worker.exhausted):
+                        own = worker
+                        break
+            if not own:
+                self._wakeup.wait_at_most(LISTEN_SECONDS)
+            elif job:
+                own.work(job)
 
 
 def _finish_queued_work() -> None:

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Generator
+import itertools
+from collections.abc import Generator, Iterator
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
 from spar.cancellation import is_cancelled
 from spar.excerpts import refusal
 from spar.runtime.batching import BatchSize, Window
-from spar.runtime.channel import Channel, Slot
+from spar.runtime.channel import Bell, Channel, Slot
 from spar.runtime.items import Break, End, Exit, Failure, Item, Scope, bound, packed
 from spar.runtime.load import Load, Sample, is_held_back_by_the_gil, spare_threads
 from spar.runtime.native_pools import NativePools
@@ -19,13 +19,15 @@ from spar.runtime.steps import Step
 if TYPE_CHECKING:
     from spar.runtime.pace import Pace
 
+BRIEF_SECONDS = 100e-6  # of an item that is alone in its stream, which measuring would only delay
+
 Job = tuple[list[Item], Slot]
 
 
 class Worker:
     """What the threads of one step share."""
 
-    def __init__(self, step: Step, wakeup: threading.Condition, output: Channel, window: Window) -> None:
+    def __init__(self, step: Step, wakeup: Bell, output: Channel, window: Window) -> None:
         self.step, self.wakeup, self.output, self.window = step, wakeup, output, window
         self.sizes = BatchSize(step.code, step.batch, step.replicas, step.launches)
         self.threads = step.replicas
@@ -49,7 +51,7 @@ class Worker:
         self.delivered += count
         if self.held_back and self.started - self.delivered <= self.most_ahead - max(self.most_ahead // 4, 1):
             self.held_back = False
-            self.wakeup.notify()
+            self.wakeup.ring()
 
     def share(self, in_flight: int) -> None:
         """So few items are in the stream: no thread may take the others' part of them."""
@@ -57,7 +59,7 @@ class Worker:
 
     def cancel(self) -> None:
         self.exhausted = self.cancelled = True
-        self.wakeup.notify_all()
+        self.wakeup.ring()
 
     def claim(self) -> Job | None:
         raise NotImplementedError
@@ -70,17 +72,19 @@ class Worker:
 
     def run(self) -> None:
         is_cancelled.set(lambda: self.cancelled)
+        lock, wait, was_idle = self.wakeup.lock, self.wakeup.wait, False
         while True:
-            with self.wakeup:
-                while not (job := None if self.exhausted else self.claim()):
-                    if self.exhausted:
-                        self.wakeup.notify_all()
-                        return
-                    self.idle += 1
-                    self.wakeup.wait()
-                    self.idle -= 1
-            self.work(job)
-            del job  # or its items would live for as long as this thread waits
+            with lock:
+                job = None if self.exhausted else self.claim()
+                if not job and self.exhausted:
+                    self.wakeup.ring()  # for the next replica to end
+                    return
+                self.idle, was_idle = self.idle - was_idle + (not job), not job
+            if job:
+                self.work(job)
+                del job  # or its items would live for as long as this thread waits
+            else:
+                wait()
 
     def _as_item(self, result: Any) -> Item:
         if isinstance(result, Exit):
@@ -92,7 +96,7 @@ class SourceWorker(Worker):
     def __init__(
         self,
         step: Step,
-        wakeup: threading.Condition,
+        wakeup: Bell,
         output: Channel,
         window: Window,
         scope: Scope,
@@ -101,9 +105,8 @@ class SourceWorker(Worker):
         super().__init__(step, wakeup, output, window)
         self._pace = pace
         state = step.takes[len(step.iterable) :]
-        self._items: Generator[Any, None, Exit | None] = step.function(
-            *step.iterable, *packed(state, scope.read(state))
-        )
+        self._source = step.function(*step.iterable, *packed(state, scope.read(state)))
+        self._items = _with_its_end(self._source)
         step.iterable.clear()  # the generator alone decides how long the user's iterator lives
 
     @property
@@ -118,35 +121,38 @@ class SourceWorker(Worker):
 
     def work(self, job: Job) -> None:
         places, slot = job
-        output, publish, advance, start = self.output, slot.items.append, self._items.__next__, perf_counter()
-        item: Any = ()
+        output, publish, start = self.output, slot.items.append, perf_counter()
         admit = self._pace.admit if self._pace else None
-        for _ in places:
-            if self.cancelled:
+        item: Any = ()
+        for item in itertools.islice(self._items, 0 if self.cancelled else len(places)):
+            if type(item) is not tuple and isinstance(item := self._as_item(item), Exit):
+                self.exhausted = True
+                publish(item)
+                output.wake()
                 return
-            try:
-                item = advance()
-            except StopIteration as stop:
-                item = stop.value or End().settle(())
-            except BaseException as error:
-                item = Failure(error)
-            if type(item) is not tuple:
-                item = self._as_item(item)
-                if isinstance(item, Exit):
-                    self.exhausted = True
-                    publish(item)
-                    output.wake()
-                    return
             if admit:
                 admit()
             publish(item)
             if output.hungry:
                 output.wake()
-        self.sizes.record(len(places), perf_counter() - start)
-        self.window.record(item)
+            if self.cancelled:
+                return
+        if self.started - self.delivered > 1:
+            self.sizes.record(len(places), perf_counter() - start)
+            self.window.record(item)
 
     def close(self) -> None:
-        self._items.close()
+        self._source.close()
+
+
+def _with_its_end(source: Generator[Any, None, Exit | None]) -> Iterator[Any]:
+    try:
+        end = (yield from source) or End().settle(())
+    except GeneratorExit:
+        raise
+    except BaseException as error:
+        end = Failure(error)
+    yield end
 
 
 class StageWorker(Worker):
@@ -169,7 +175,8 @@ class StageWorker(Worker):
             super().run()
 
     def claim(self) -> Job | None:
-        waiting = self.input.waiting(self.sizes.size * self.step.replicas + 1)
+        if not (waiting := self.input.waiting(self.sizes.size * self.step.replicas + 1)):
+            return None
         count = min(self.sizes.take(waiting), self.room())
         if not count or self._holds_out(waiting):
             return None
@@ -183,7 +190,7 @@ class StageWorker(Worker):
             self.output.finish(self.input.final)
         elif waiting > count:
             self.input.hungry = False
-            self.wakeup.notify()  # another replica, if one is idle
+            self.wakeup.ring()  # another replica, if one is idle
         return job
 
     def _holds_out(self, waiting: int) -> bool:
@@ -195,13 +202,14 @@ class StageWorker(Worker):
         start = perf_counter()
         busy = self.threads - self.idle
         result = self._work_on(items, slot)
+        seconds = perf_counter() - start
         if isinstance(result, Exit) and result.final:
-            with self.wakeup:
+            with self.wakeup.lock:
                 self.exhausted = True
                 for worker in self._before:  # every earlier item has passed them
                     worker.cancel()
-        else:
-            self.sizes.record(len(items), seconds := perf_counter() - start)
+        elif self.started - self.delivered > 1 or seconds > BRIEF_SECONDS:
+            self.sizes.record(len(items), seconds)
             self.window.record(result)
             if self._load:
                 self._load.record(len(items), seconds, (busy + self.threads - self.idle) / 2)
