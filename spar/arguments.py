@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -24,6 +25,14 @@ def _is_device(value: Any) -> bool:
         return False
 
 
+def _is_executor(value: Any) -> bool:
+    if isinstance(value, str):
+        return value in ("auto", "thread", "process")
+    from concurrent.futures import Executor
+
+    return isinstance(value, Executor)
+
+
 _FLAG = (lambda value: value in (True, False), "True or False")
 _ALLOWED: dict[str, tuple[Callable[[Any], bool], str]] = {
     "ordered": _FLAG,
@@ -43,7 +52,7 @@ _ALLOWED: dict[str, tuple[Callable[[Any], bool], str]] = {
         f"True, or a whole number from 1 to {MOST_REPLICAS}",
     ),
     "name": (lambda value: value is None or isinstance(value, str), "a string"),
-    "executor": (lambda value: value in ("auto", "thread"), '"auto" or "thread": stages run only on threads'),
+    "executor": (_is_executor, '"auto", "thread", "process" or a `concurrent.futures.Executor`'),
     "size": (lambda value: value is None or _is_count(value), "a whole number from 1 up, or None"),
     "device": (_is_device, '"auto", "cpu", "cuda", "cuda:N", "opencl", "opencl:N" or "python"'),
 }
@@ -54,3 +63,17 @@ def check_arguments(file: str, line: int, **arguments: object) -> None:
         allows, wanted = _ALLOWED[name]
         if not allows(value):
             raise refusal(file, line, f"`{name}` cannot be {value!r:.60}", f"Make it {wanted}.")
+    if arguments.get("executor", "auto") not in ("auto", "thread"):
+        _check_remote(file, line, arguments)
+
+
+def _check_remote(file: str, line: int, arguments: dict[str, object]) -> None:
+    if arguments.get("main_thread"):
+        problem = "a stage with an `executor` cannot run on the calling thread"
+        raise refusal(file, line, problem, "Leave out `executor` or `main_thread`.")
+    if "size" in arguments and "replicate" not in arguments:  # as the last stage gives them
+        problem = "the last serial stage runs on the calling thread, so it cannot have an `executor`"
+        raise refusal(file, line, problem, "Give it `replicate=`, or put another stage after it.")
+    if arguments["executor"] == "process" and sys.platform == "win32":
+        problem = '`executor="process"` needs Linux or macOS'
+        raise refusal(file, line, problem, "Pass `executor=loky.get_reusable_executor()` instead.")

@@ -55,7 +55,7 @@ class Stream:
         self._scope, self._ordered = Scope(keeps), ordered
         check_reread(reread.split(), source, sys._getframe(1))
         self._invariant = check_hazards(self._steps, self._scope, sys._getframe(1), shared) or {}
-        self._fewest = sum(step.replicas for step in self._steps) + 1
+        self._fewest = sum(step.replicas * (1 + step.is_remote) for step in self._steps) + 1
         self._pace = Pace(latency, self._fewest, source.warn) if latency else None
         self.exhausted = self.returned = False
         self.value: Any = None  # of a stage's `return`
@@ -71,10 +71,12 @@ class Stream:
         readers = [self._wakeup if step.main_thread else Bell(self._lock) for step in steps]
         for step, own, following in zip(steps, readers, [*readers[1:], self._wakeup], strict=True):
             output, window = Channel(following, self._ordered or step.replicas == 1), Window(self._fewest)
-            if step.launches:
-                worker: Worker = BatchWorker(
-                    step, self._workers[:], output, window, self._scope, self._invariant
-                )
+            if step.is_remote:
+                from spar.runtime.remote.worker import RemoteWorker
+
+                worker: Worker = RemoteWorker(step, self._workers[:], output, window, self._scope)
+            elif step.launches:
+                worker = BatchWorker(step, self._workers[:], output, window, self._scope, self._invariant)
             elif self._workers:
                 worker = StageWorker(step, self._workers[:], output, window, self._scope)
             else:

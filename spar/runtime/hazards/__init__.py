@@ -42,6 +42,13 @@ def check_hazards(
     if not found[0] or len(nodes) < len(steps) or not (last_loop := _last_loop(steps[0].function, nodes[0])):
         return {}  # the source has gone, or this is not generated code
     shared = list(shared)
+    if any(step.is_remote for step in steps):
+        from spar.runtime.hazards.remote import check_remote
+
+        owner = found[0].owner
+        check_remote(
+            steps, nodes, owner, lambda m: _rehearse(m, steps, nodes, last_loop, scope, caller, owner)
+        )
     memory = Memory(shared)
     _rehearse(memory, steps, nodes, last_loop, scope, caller, found[0].owner)
     variables = {(id(cell), name) for name, cell in scope.cells.items()}

@@ -1,0 +1,87 @@
+"""Refuses a stage whose executor would give another answer, because it works on copies of what is shared.
+
+The copies are made as the stream starts, and never come back. So neither a lock nor `shared=` is any help.
+"""
+
+from __future__ import annotations
+
+import ast
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from spar.excerpts import refusal
+from spar.runtime.hazards.memory import Access, Memory
+from spar.runtime.hazards.rehearsal import Rehearsal
+from spar.runtime.hazards.values import SIZE, Fixed, Frame, Value, overlap
+from spar.runtime.steps import Step
+
+
+class _Unguarded(Memory):
+    def __init__(self) -> None:
+        super().__init__(())
+
+    def touch(self, *arguments: Any, **keywords: Any) -> None:
+        self.locked = False
+        super().touch(*arguments, **keywords)
+
+
+def check_remote(
+    steps: Sequence[Step],
+    nodes: Sequence[ast.FunctionDef],
+    owner: str | None,
+    rehearse: Callable[[Memory], None],
+) -> None:
+    rehearse(whole := _Unguarded())
+    for stage, (step, node) in enumerate(zip(steps, nodes, strict=True)):
+        if not step.is_remote:
+            continue
+        alone = _rehearse_alone(step, node, owner, stage)
+        for place, accesses in alone.accesses.items():
+            own = [each for each in accesses if each.stage == stage]  # a reduction's turn comes later
+            if own and _is_from_before(place[0]):
+                _check_place(own, whole.accesses.get(place, []), step)
+
+
+def _is_from_before(identity: object) -> bool:
+    """Live objects and variables go by their ids, and what is made in the stream by its `Value`."""
+    return _is_from_before(identity[0]) if type(identity) is tuple else type(identity) is int
+
+
+def _rehearse_alone(step: Step, node: ast.FunctionDef, owner: str | None, stage: int) -> Memory:
+    """With nothing known of the item, all that is known is shared."""
+    memory, frame = _Unguarded(), Frame(step.function, owner)
+    memory.stage, frame.variables = stage, {name: Value() for name in step.takes}
+    Rehearsal(memory, frame, stage + 1).run(frame, node.body)
+    return memory
+
+
+def _check_place(own: list[Access], everyones: list[Access], step: Step) -> None:
+    start = *step.place, "the stage starts here"
+    for write in (each for each in own if each.writes):
+        raise refusal(
+            write.file,
+            write.node.lineno,
+            f"`{ast.unparse(write.node)}` is shared, and a stage with an `executor` would change only a copy",
+            "Assign the value to a variable and store it in a later stage, use `spar.reduce()`,"
+            " make one for each item, or leave out `executor` to use threads.",
+            start,
+        )
+    stage = own[0].stage
+    next_items = [each for each in everyones if each.stage == stage and each.item]
+    for write, read in itertools.product([each for each in everyones if each.writes], own):
+        if write.stage > stage:
+            is_seen = not write.item and any(overlap(write.key, each.key) for each in next_items)
+        elif read.key == SIZE:
+            is_seen = write.key is None
+        else:
+            is_seen = not (type(read.key) is type(write.key) is Fixed and read.key != write.key)
+        if is_seen:
+            raise refusal(
+                read.file,
+                read.node.lineno,
+                f"`{ast.unparse(read.node)}` changes during the stream, but a stage with an `executor`"
+                " reads a copy from its start",
+                "Put the item's part in a variable before the stage, or leave out `executor` to use threads.",
+                (write.file, write.node.lineno, "it is changed here"),
+            )

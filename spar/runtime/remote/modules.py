@@ -1,0 +1,118 @@
+"""The user's modules in another process.
+
+It imports them afresh, so whatever the program has since assigned in them, and the stage can reach, is
+assigned there too. A module that cannot be imported there travels by value, as `__main__` does.
+"""
+
+from __future__ import annotations
+
+import enum
+import inspect
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+import cloudpickle
+
+from spar import sources
+from spar.loader import is_project_file
+from spar.runtime.inspection import contents
+from spar.runtime.remote.reducers import is_importable
+
+Assignment = tuple[Any, str, Any]  # a module, class or function, a name, and its value
+
+_registry_lock = threading.RLock()
+
+
+def is_the_users(name: str | None) -> bool:
+    file = getattr(sys.modules.get(name or ""), "__dict__", {}).get("__file__")
+    return isinstance(file, str) and file.endswith(".py") and is_project_file(file)
+
+
+@contextmanager
+def by_value(name: str) -> Iterator[None]:
+    """For cloudpickle, whose choice is process-wide."""
+    with _registry_lock:
+        is_new = name in sys.modules and name not in cloudpickle.list_registry_pickle_by_value()
+        if is_new:
+            cloudpickle.register_pickle_by_value(sys.modules[name])
+        try:
+            yield
+        finally:
+            if is_new:
+                cloudpickle.unregister_pickle_by_value(sys.modules[name])
+
+
+class Reach:
+    """The names that some code mentions, and the user's importable modules and classes that it meets."""
+
+    def __init__(self) -> None:
+        self._names: set[str] = set()
+        self._holders: dict[int, Any] = {}
+        self._walked: dict[int, Any] = {}
+        self._given: set[tuple[int, str]] = set()
+        self._defaults: list[Assignment] = []
+
+    def meet(self, value: Any) -> None:
+        kind = type(value)
+        if id(value) in self._walked:
+            return
+        if kind is CodeType:
+            for code in sources.nested_code(value):  # a string may be for `getattr`
+                self._names.update(code.co_names, (each for each in code.co_consts if type(each) is str))
+        elif kind is ModuleType:
+            if is_the_users(value.__name__) and is_importable(value.__name__):
+                self._holders[id(value)] = value
+        elif kind is FunctionType:
+            self._walked[id(value)] = value
+            self._meet_function(value)
+        elif issubclass(kind, type) and is_the_users(value.__module__):
+            self._walked[id(value)] = value
+            if _is_found_by_name(value) and not issubclass(value, enum.Enum):
+                self._holders[id(value)] = value
+            for part in (*value.__bases__, *vars(value).values()):
+                self.meet(part)
+        elif kind is property:
+            for part in (value.fget, value.fset):
+                self.meet(part)
+        elif kind in (staticmethod, classmethod):
+            self.meet(value.__func__)
+        elif callable(value) and (wrapped := inspect.getattr_static(value, "__wrapped__", None)):
+            self.meet(wrapped)
+
+    def _meet_function(self, function: FunctionType) -> None:
+        if is_the_users(name := function.__globals__.get("__name__")):
+            self.meet(function.__code__)
+            self.meet(sys.modules[str(name)])
+            if _is_found_by_name(function) and function.__defaults__:  # which may be a module's sentinel
+                self._defaults.append((function, "__defaults__", function.__defaults__))
+            if _is_found_by_name(function) and function.__kwdefaults__:
+                self._defaults.append((function, "__kwdefaults__", function.__kwdefaults__))
+        if is_the_users(function.__module__):  # a decorator's wrapper has the name of what it wraps
+            for cell in function.__closure__ or ():
+                if callable(part := contents(cell)):
+                    self.meet(part)
+
+    def assignments(self, can_travel: Callable[[Any], bool]) -> list[Assignment]:
+        """Those not given yet. What cannot travel, a lock say, stays as the import has made it."""
+        for name in [*filter(is_the_users, self._names & sys.modules.keys())]:  # imported inside a function
+            self.meet(sys.modules[name])
+        found, self._defaults = self._defaults, []
+        for holder in [*self._holders.values()]:
+            for name in sorted(self._names & vars(holder).keys()):
+                value = vars(holder)[name]
+                is_code = isinstance(holder, type) and hasattr(type(value), "__get__")
+                if not (name.startswith("__") or is_code or (id(holder), name) in self._given):
+                    self._given.add((id(holder), name))
+                    found.append((holder, name, value))
+        return [each for each in found if can_travel(each[2])]
+
+
+def _is_found_by_name(value: Any) -> bool:
+    found: Any = sys.modules.get(value.__module__)
+    for name in value.__qualname__.split("."):
+        found = inspect.getattr_static(found, name, None)
+    return found is value and is_importable(value.__module__)

@@ -1,0 +1,163 @@
+"""The part of the user's program that a remote stage needs, in parcels that reach each process once.
+
+The first holds the stage. Later ones hold the classes and functions that turn up only in its items.
+"""
+
+from __future__ import annotations
+
+import contextvars
+import dis
+import os
+import sys
+import threading
+import uuid
+from collections.abc import Iterator
+from types import FunctionType, ModuleType
+from typing import TYPE_CHECKING, Any
+from weakref import WeakValueDictionary
+
+import cloudpickle
+
+from spar import sources
+from spar.runtime.inspection import contents
+from spar.runtime.remote import changes, failures, modules
+from spar.runtime.remote.packing import Contents, Frames, Key, Known, Packer, pack
+from spar.runtime.remote.reducers import is_importable
+from spar.runtime.remote.surroundings import Surroundings
+
+if TYPE_CHECKING:
+    from spar.runtime.remote.stage import Stage
+
+running: WeakValueDictionary[tuple[int, str], Program] = WeakValueDictionary()  # by process and token
+known_here: contextvars.ContextVar[Known] = contextvars.ContextVar("known_here")  # while items are unpacked
+
+_HEAP = 1 << 9  # flags a class that Python code has made
+
+
+class Program:
+    def __init__(self, stage: Stage) -> None:
+        self.stage, self.token, self.context = stage, uuid.uuid4().hex, contextvars.copy_context()
+        self.known, self.parcels = Known(), list[Frames]()
+        self.importable: dict[str, bool] = {}
+        self._lock = threading.Lock()
+        try:
+            self._add((stage, Surroundings()))
+        except Exception as error:
+            raise failures.cannot_travel(stage.place, self._culprit(), "to", error) from None
+        running[os.getpid(), self.token] = self
+
+    def include(self, code: Any) -> Key | None:
+        with self._lock:
+            if not self.known.key(code):
+                self._add(code)
+        return self.known.key(code)
+
+    def _add(self, value: Any) -> None:
+        packer = _ParcelPacker(self)
+        packer.dump(value)
+        while assignments := packer.reach.assignments(self._can_travel):
+            packer.dump(assignments)
+        packer.dump(None)
+        packer.dump([(each, self.context[each]) for each in packer.variables if each in self.context])
+        frames, held = packer.finish()
+        self.parcels.append(frames)
+        self.known.add(len(self.parcels) - 1, held)
+
+    def _can_travel(self, value: Any) -> bool:
+        try:
+            _ParcelPacker(self).dump(value)
+        except Exception:
+            return False
+        return True
+
+    def _culprit(self) -> str:
+        """The variable to blame, through the functions that the stage calls."""
+        name, value, seen = "the stage", self.stage.function, set[int]()
+        while type(value) is FunctionType and id(value) not in seen:
+            seen.add(id(value))
+            blamed = [each for each in _variables(value) if not self._can_travel(each[1])]
+            for variable, value in [each for each in blamed if id(each[1]) not in seen][:1]:  # noqa: B007
+                name = f"`{variable}`"
+        return name
+
+
+def _variables(function: FunctionType) -> Iterator[tuple[str, Any]]:
+    yield from zip(function.__code__.co_freevars, map(contents, function.__closure__ or ()), strict=True)
+    for code in sources.nested_code(function.__code__):
+        for each in dis.get_instructions(code):
+            if each.opname == "LOAD_GLOBAL" and each.argval in function.__globals__:
+                yield each.argval, function.__globals__[each.argval]
+
+
+class _Outbound(Packer):
+    """Sends data as it is now, even if a parcel has held it."""
+
+    def __init__(self, program: Program) -> None:
+        super().__init__(program.known)
+        self.program = program
+
+    def homes(self, owner: int) -> Iterator[Any]:
+        return iter(())
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, FunctionType | type | ModuleType):
+            name = value.__name__ if isinstance(value, ModuleType) else value.__module__
+            if name not in self.program.importable:
+                self.program.importable[name] = not modules.is_the_users(name) or is_importable(name)
+            if not self.program.importable[name]:
+                with modules.by_value(name):
+                    if isinstance(value, ModuleType):
+                        return cloudpickle.Pickler.dispatch_table[ModuleType](value)
+                    return super().reducer_override(value)
+        return super().reducer_override(value)
+
+
+class _ParcelPacker(_Outbound):
+    def __init__(self, program: Program) -> None:
+        super().__init__(program)
+        self.reach, self.variables = modules.Reach(), list[contextvars.ContextVar[Any]]()
+
+    def reducer_override(self, value: Any) -> Any:
+        self.reach.meet(value)
+        if type(value) is contextvars.ContextVar:
+            self.variables.append(value)
+        return super().reducer_override(value)
+
+
+class _ItemPacker(_Outbound):
+    def refer(self, value: Any) -> Key | None:
+        kind = type(value)
+        if kind is FunctionType or issubclass(kind, type):
+            if not (key := self.known.key(value)) and _is_lasting_code(value):
+                key = self.program.include(value)
+            return key
+        return self.known.key(value) if kind is object else None
+
+    def reducer_override(self, value: Any) -> Any:
+        """A shared object that an item holds is refreshed, and stays the one that the stage knows."""
+        if (key := self.known.key(value)) and changes.is_plain(type(value)) and type(value).__flags__ & _HEAP:
+            state = self.program.token, changes.attributes_of(value)
+            return _shared, (key,), state, None, None, _refresh
+        return super().reducer_override(value)
+
+
+def _is_lasting_code(value: Any) -> bool:
+    """Whether it is the user's, and not a closure that is made anew for each item."""
+    if type(value) is FunctionType and "<" in value.__qualname__:
+        return False
+    name = value.__module__
+    return name == "__main__" or name not in sys.modules or modules.is_the_users(name)
+
+
+def _shared(key: Key) -> Any:
+    return known_here.get().find(key)
+
+
+def _refresh(value: Any, state: tuple[str, dict[str, Any]]) -> None:
+    token, attributes = state
+    if (os.getpid(), token) not in running:  # or it is the original, under an executor of threads
+        changes.set_attributes(value, changes.attributes_of(value).keys() - attributes, attributes.items())
+
+
+def pack_items(program: Program, items: Any) -> tuple[Frames, Contents]:
+    return pack(items, _ItemPacker(program))

@@ -1,0 +1,144 @@
+"""A remote stage has its caller's settings, and its prints, warnings and logs reach the caller."""
+
+from __future__ import annotations
+
+import contextvars
+import logging
+import sys
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+from spar.errors import PerformanceWarning
+
+Event = tuple[Any, ...]  # a function for the caller to call, and its arguments
+
+_events: contextvars.ContextVar[list[Event] | None] = contextvars.ContextVar("events", default=None)
+
+
+class Surroundings:
+    def __init__(self) -> None:
+        numpy, decimal = sys.modules.get("numpy"), sys.modules.get("decimal")
+        errors = numpy.geterr() if numpy else None
+        is_usual = errors == {"divide": "warn", "over": "warn", "under": "ignore", "invalid": "warn"}
+        self._numpy_errors = None if is_usual else errors
+        self._decimal = decimal.getcontext().copy() if decimal else None
+        self._recursion = sys.getrecursionlimit()
+        # By name, since a filter for a library's own warning is no reason to import that library.
+        filters: Any = warnings.filters
+        self._filters = [(a, b, (c.__module__, c.__qualname__), d, e) for a, b, c, d, e in filters]
+        loggers = [logging.root, *logging.root.manager.loggerDict.copy().values()]
+        self._levels = {each.name: each.level for each in loggers if isinstance(each, logging.Logger)}
+        self._disabled = logging.root.manager.disable
+
+    def adopt(self, variables: Iterable[tuple[contextvars.ContextVar[Any], Any]]) -> None:
+        """In the context in which the stage will run."""
+        for variable, value in variables:
+            variable.set(value)
+        if self._numpy_errors:
+            import numpy
+
+            numpy.seterr(**self._numpy_errors)
+        if self._decimal:
+            sys.modules["decimal"].setcontext(self._decimal)
+        sys.setrecursionlimit(max(self._recursion, sys.getrecursionlimit()))
+        for name, level in self._levels.items():
+            if level:
+                logging.getLogger(name).setLevel(level)
+        logging.disable(self._disabled)
+
+    @contextmanager
+    def filtering(self) -> Iterator[None]:
+        with warnings.catch_warnings():
+            warnings.resetwarnings()
+            for action, message, (module, name), where, line in self._filters:
+                if category := getattr(sys.modules.get(module), "__dict__", {}).get(name):
+                    warnings.filters.append((action, message, category, where, line))  # type: ignore[attr-defined]
+            yield
+
+
+@contextmanager
+def recording(events: list[Event]) -> Iterator[None]:
+    """Of this thread only: an executor's process may be doing other work as well."""
+    _install_hooks()
+    for name in ("stdout", "stderr"):
+        if not isinstance(getattr(sys, name), _Relay):
+            setattr(sys, name, _Relay(name, getattr(sys, name)))
+    token = _events.set(events)
+    try:
+        yield
+    finally:
+        _events.reset(token)
+
+
+class _Relay:
+    """Stands in for `sys.stdout` or `sys.stderr`."""
+
+    def __init__(self, name: str, file: Any) -> None:
+        self._name, self._file = name, file
+
+    def write(self, text: str) -> Any:
+        if (events := _events.get()) is None or not isinstance(text, str):
+            return self._file.write(text)
+        if events and events[-1][:2] == (_write, self._name):
+            events[-1][2].append(text)
+        else:
+            events.append((_write, self._name, [text]))
+        return len(text)
+
+    def writelines(self, lines: Iterable[str]) -> None:
+        for line in lines:
+            self.write(line)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._file, name)
+
+
+@cache
+def _install_hooks() -> None:
+    show, call_handlers = warnings.showwarning, logging.Logger.callHandlers
+
+    def on_warning(message: Any, category: Any, file: str, line: int, *others: Any) -> None:
+        if (events := _events.get()) is None:
+            return show(message, category, file, line, *others)
+        events.append((_warn, str(message), category, file, line))
+
+    def on_record(logger: logging.Logger, record: logging.LogRecord) -> None:
+        if (events := _events.get()) is None:
+            return call_handlers(logger, record)
+        fields = {**vars(record), "msg": record.getMessage(), "args": None, "exc_info": None}
+        if record.exc_info:
+            fields["exc_text"] = logging.Formatter().formatException(record.exc_info)
+        events.append((_log, fields))
+
+    warnings.showwarning = on_warning  # type: ignore[assignment]
+    logging.Logger.callHandlers = on_record  # type: ignore[method-assign, assignment]
+
+
+class Replay:
+    def __init__(self) -> None:
+        self.warned: dict[Any, Any] = {}
+
+    def __call__(self, events: Iterable[Event]) -> None:
+        for function, *arguments in events:
+            function(self, *arguments)
+
+
+def _write(replay: Replay, name: str, texts: list[str]) -> None:
+    if file := getattr(sys, name):
+        file.write("".join(texts))
+        file.flush()
+
+
+def _warn(replay: Replay, message: str, category: type[Warning], file: str, line: int) -> None:
+    """Every replica warns for itself, so the usual "once for each place" is kept here."""
+    seen = replay.warned.setdefault(file, {})
+    if category is not PerformanceWarning or replay.warned.setdefault((file, line), message) is message:
+        warning = category.__new__(category, message)
+        warnings.warn_explicit(warning, category, file, line, registry=seen)
+
+
+def _log(replay: Replay, fields: dict[str, Any]) -> None:
+    logging.getLogger(fields["name"]).handle(logging.makeLogRecord(fields))

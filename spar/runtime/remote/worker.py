@@ -1,0 +1,202 @@
+"""The caller's side of a remote stage. Each of its threads sends a batch and waits for the reply."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor
+from typing import Any
+
+from spar.deferred import Deferred
+from spar.errors import SparError
+from spar.runtime.batching import BatchSize, Window
+from spar.runtime.channel import Channel, Slot
+from spar.runtime.items import UNBOUND, Break, Exit, Failure, Item, Scope, bound
+from spar.runtime.remote import changes, failures
+from spar.runtime.remote.links import ExecutorLink, Link
+from spar.runtime.remote.packing import BATCH, Known, Unpacker
+from spar.runtime.remote.program import Program, pack_items
+from spar.runtime.remote.stage import Outcome, Stage
+from spar.runtime.remote.surroundings import Replay
+from spar.runtime.steps import Step
+from spar.runtime.workers import Job, StageWorker, Worker
+
+Values = tuple[Any, ...]
+Trip = tuple[list[Values], Callable[[], list[Item]]]  # some items, and what waits for the first few of them
+
+
+class _Sizes(BatchSize):
+    """Goes by the time that a batch takes in its process, without its wait for one."""
+
+    PLAIN_SECONDS = 0.02
+
+    def record(self, count: int, seconds: float) -> None:
+        pass
+
+    def record_remote(self, count: int, seconds: float) -> None:
+        super().record(count, seconds)
+
+
+class RemoteWorker(StageWorker):
+    def __init__(
+        self, step: Step, before: list[Worker], output: Channel, window: Window, scope: Scope
+    ) -> None:
+        super().__init__(step, before, output, window, scope)
+        self.sizes = self._sizes = _Sizes(step.code, step.batch, step.replicas, False)
+        self._steps_state = bool(step.state) and step.replicas == 1  # even with pure loops
+        self._stage, self._replay = Stage(step), Replay()
+        self._program = Program(self._stage)
+        self._link: Link
+        if isinstance(step.executor, Executor):
+            self._link, self._most_trips = ExecutorLink(step.executor, self._program), 1
+        else:
+            from spar.runtime.remote.pool import Pool
+
+            self._link, self._most_trips = Pool(self._program, step.replicas), step.replicas
+            if step.replicated and not self._steps_state:
+                self.threads *= 2  # each process finds its next batch waiting
+        merged = {name: n for n, name in enumerate((*step.takes, *self._stage.returns))}
+        self._picks = [merged[name] for name in step.gives]
+        self._batches, self._has_started = 0, False
+
+    def claim(self) -> Job | None:
+        if not self._has_started:
+            self._has_started = True
+            self._link.start()
+        job = super().claim()
+        self._batches += bool(job)
+        return job
+
+    def cancel(self) -> None:
+        super().cancel()
+        self._link.cancel()
+
+    def close(self) -> None:
+        with self.wakeup.lock:
+            is_last = not self._batches
+        if is_last:
+            self._link.close()
+
+    def _work_on(self, items: list[Any], slot: Slot) -> Item:
+        try:
+            item: Item = ()
+            for item in self._in_turn(items) if self._steps_state else self._all(items):
+                if self.cancelled:
+                    return Break().settle(())
+                slot.items.append(item)
+                if self.output.hungry:
+                    self.output.wake()
+                if isinstance(item, Exit) and item.final:
+                    break
+            return item
+        finally:
+            with self.wakeup.lock:
+                self._batches -= 1
+
+    def _in_turn(self, items: list[Item]) -> Iterator[Item]:
+        """The state of a serial stage goes out and comes back with each item."""
+        for item in items:
+            (result,) = self._all([self._recall(item)])
+            self._remember(bound(self.step.gives, result))
+            yield result
+
+    def _all(self, items: list[Item]) -> Iterator[Item]:
+        results = self._results([item for item in items if isinstance(item, tuple)])
+        return (next(results) if isinstance(item, tuple) else item for item in items)
+
+    def _results(self, items: list[Values]) -> Iterator[Item]:
+        """Items that turn out slow come back undone, and are shared out among the processes."""
+        trips, unsent = deque([self._send(items)]), deque[Values]()
+        while trips:
+            sent, receive = trips.popleft()
+            results = receive()
+            yield from results
+            size, undone = len(results), sent[len(results) :]
+            if undone and trips:  # they come before those under way
+                trips.appendleft(self._send(undone))
+            else:
+                unsent.extendleft(reversed(undone))
+            while unsent and len(trips) < self._most_trips:
+                trips.append(self._send([unsent.popleft() for _ in range(min(size, len(unsent)))]))
+
+    def _send(self, items: list[Values]) -> Trip:
+        arguments = [*map(self._arguments, items)]
+        try:
+            frames, contents = pack_items(self._program, arguments)
+        except Exception as error:
+            return self._send_up_to_obstacle(items, error)
+        try:
+            receive = self._link.send(frames)
+        except SparError as error:
+            return self._failed(items, error)
+
+        def results() -> list[Item]:
+            known = Known(self._program.known)
+            known.add(BATCH, contents, is_referred_to=False)
+            try:
+                outcomes = self._read(receive(), known)
+            except SparError as error:
+                return self._failed(items, error)[1]()
+            return [*map(self._result, items, arguments, outcomes)]
+
+        return items, results
+
+    def _arguments(self, item: Values) -> Values:
+        """What only passes through stays here, and so do the updates of earlier stages."""
+        return tuple(
+            [
+                (Deferred() if type(value) is Deferred else value) if is_sent else None
+                for value, is_sent in zip(item, self._stage.sent, strict=True)
+            ]
+        )
+
+    def _send_up_to_obstacle(self, items: list[Values], error: Exception) -> Trip:
+        for place, item in enumerate(items):
+            for name, value in zip(self.step.takes, self._arguments(item), strict=True):
+                try:
+                    pack_items(self._program, value)
+                except Exception as found:
+                    if place:
+                        return items, self._send(items[:place])[1]
+                    return self._failed(
+                        items, failures.cannot_travel(self.step.place, f"`{name}`", "to", found)
+                    )
+        return self._failed(items, failures.cannot_travel(self.step.place, "an item", "to", error))
+
+    def _read(self, reply: Any, known: Known) -> list[Outcome]:
+        try:
+            outcomes, changed, events, seconds = Unpacker(reply, known).load()
+            changes.apply(changed, known)
+        except Exception as error:
+            problem = f"this stage's results could not be unpickled ({failures.describe(error)})"
+            fix = "Give their class a `__reduce__` that works, or leave out `executor` to use threads."
+            raise failures.stage_error(self.step.place, problem, fix) from error
+        self._replay(events)
+        self._sizes.record_remote(len(outcomes), seconds)
+        return [*outcomes]
+
+    def _failed(self, items: list[Values], error: SparError) -> Trip:
+        return items, lambda: [self._result(items[0], items[0], [(), Failure, error.with_traceback(None)])]
+
+    def _result(self, item: Values, arguments: Values, outcome: Outcome) -> Item:
+        for own, sent in zip(item, arguments, strict=True):
+            if type(own) is Deferred and sent is not own and sent:
+                own += sent
+        if isinstance(outcome, tuple):
+            values = item + outcome
+            return tuple([values[n] for n in self._picks])
+        returned, kind, value = outcome
+        ending: Exit = self._explained(_failure(value)) if kind is Failure else kind(value)
+        variables = dict(zip((*self.step.takes, *self._stage.returns), item + returned, strict=False))
+        ending.settle(())
+        ending.values = {
+            name: variables[name] for name in self.step.gives if variables.get(name, UNBOUND) is not UNBOUND
+        }
+        return ending
+
+
+def _failure(error: BaseException) -> Failure:
+    try:
+        raise error
+    except BaseException as caught:
+        return Failure(caught)
