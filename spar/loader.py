@@ -5,7 +5,7 @@ from __future__ import annotations
 import marshal
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from importlib.util import decode_source
 from types import CodeType, ModuleType
@@ -15,6 +15,10 @@ from spar.cache import cached
 from spar.positions import located_tree
 
 _NOT_THE_PROJECT = tuple(os.path.dirname(file) + os.sep for file in (os.__file__, __file__))
+_MACHINERY = (os.path.dirname(__file__) + os.sep, "<frozen importlib")
+
+# Each may replace transformed code. It is also given the text, and `compile_parallel`'s last two arguments.
+adapters: list[Callable[[CodeType, str, int | None, Mapping[str, str]], CodeType]] = []
 
 
 def compile_plain(source: bytes | str, file: str) -> CodeType:
@@ -33,12 +37,14 @@ def compile_parallel(
 ) -> CodeType:
     """The code of a whole module, in which every marked loop, or those of one function, are parallel."""
 
+    def text() -> str:
+        return source if isinstance(source, str) else decode_source(source)
+
     def build() -> bytes:
         from spar.rules import transform
 
         code = compile_plain(source, file)
-        text = source if isinstance(source, str) else decode_source(source)
-        if generated := transform(text, file, function_line, known):
+        if generated := transform(text(), file, function_line, known):
             from warnings import catch_warnings
 
             with catch_warnings(action="ignore"):  # compiling the original has shown them
@@ -50,6 +56,8 @@ def compile_parallel(
     assert isinstance(code, CodeType)
     if generated:
         sources.register(code, lambda: located_tree(*generated))
+        for adapt in adapters:
+            code = adapt(code, text(), function_line, known)
     return code
 
 
@@ -78,3 +86,8 @@ class ProjectFinder:
 def is_project_file(path: str) -> bool:
     installed = {"site-packages", "dist-packages"}.intersection(path.split(os.sep))
     return not installed and not path.startswith((*_NOT_THE_PROJECT, "<frozen"))
+
+
+def is_machinery(path: str) -> bool:
+    """Whether the code is spar's own, or Python's for importing."""
+    return path.startswith(_MACHINERY)

@@ -18,20 +18,31 @@ def main(arguments: Sequence[str] | None = None) -> int:
         status: int = options.command(options)
     except (SparError, SyntaxError, OSError) as error:
         report(error)
-        return 2 if isinstance(error, OSError) else 1
+        return 2 if isinstance(error, OSError) or options.command is _check else 1
     return status
 
 
 def _run(options: argparse.Namespace) -> int:
     from spar.cli.run import run_script
 
+    return run_script(*_prepare(options))
+
+
+def _check(options: argparse.Namespace) -> int:
+    from spar.cli.check import check_script
+
+    return check_script(*_prepare(options))
+
+
+def _prepare(options: argparse.Namespace) -> list[str]:
+    """Turns the options into settings, and gives the script with its arguments."""
     if options.device is not None:
         os.environ["SPAR_DEVICE"] = options.device
     if options.workers is not None:
         os.environ["SPAR_NUM_WORKERS"] = str(options.workers)
     settings.parse_device(settings.default_device())  # a bad setting fails now, not at the first loop
     settings.workers()
-    return run_script(*options.program[options.program[0] == "--" :])
+    return list(options.program[options.program[0] == "--" :])
 
 
 def _transform(options: argparse.Namespace) -> int:
@@ -69,15 +80,20 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
-    about = "run a script, and the project modules that it imports, in parallel"
     usage = "%(prog)s [-h] [--device D] [--workers N] script [args ...]"
-    run = commands.add_parser("run", help=about, description=about, usage=usage)
-    run.add_argument(
-        "--device", metavar="D", help="for pure loops: auto, cpu, cuda[:N], opencl[:N] or python"
-    )
-    run.add_argument("--workers", metavar="N", type=_workers, help="replicas and CPU threads (all cores)")
-    run.add_argument("program", metavar="script", nargs=argparse.PARSER, help="the file, then its arguments")
-    run.set_defaults(command=_run)
+    for name, command, about in (
+        ("run", _run, "run a script, and the project modules that it imports, in parallel"),
+        ("check", _check, "run a script several times, sequentially and in parallel, and compare"),
+    ):
+        run = commands.add_parser(name, help=about, description=about, usage=usage)
+        run.add_argument(
+            "--device", metavar="D", help="for pure loops: auto, cpu, cuda[:N], opencl[:N] or python"
+        )
+        run.add_argument("--workers", metavar="N", type=_workers, help="replicas and CPU threads (all cores)")
+        run.add_argument(
+            "program", metavar="script", nargs=argparse.PARSER, help="the file, then its arguments"
+        )
+        run.set_defaults(command=command)
 
     about = "print the parallel Python that a script becomes"
     transform = commands.add_parser("transform", help=about, description=about)

@@ -8,6 +8,10 @@ from spar.excerpts import excerpt, printable
 
 
 def report(error: BaseException) -> None:
+    print(describe(error), file=sys.stderr)
+
+
+def describe(error: BaseException) -> str:
     if isinstance(error, SyntaxError):
         place = excerpt(error.filename or "", error.lineno or 1, error.msg, error.text or "")
         message = f"SyntaxError: {place}\nCorrect it: the file must run under plain `python` first."
@@ -15,4 +19,4 @@ def report(error: BaseException) -> None:
         message = printable(f"spar: {error.filename or 'output'}: {error.strerror}. Check the path.")
     else:
         message = f"{type(error).__name__}: " + "\n".join(map(printable, str(error).split("\n")))
-    print(message, file=sys.stderr)
+    return message

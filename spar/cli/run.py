@@ -5,16 +5,17 @@ from __future__ import annotations
 import builtins
 import os
 import sys
+from collections.abc import Callable
+from functools import partial
 from types import ModuleType, TracebackType
 
 from spar.cli.report import report
 from spar.errors import SparError
-from spar.loader import ParallelLoader, ProjectFinder, compile_parallel
-
-_OWN_FRAMES = (os.path.dirname(os.path.dirname(__file__)) + os.sep, "<frozen importlib")
+from spar.loader import ParallelLoader, ProjectFinder, compile_parallel, is_machinery
 
 
-def run_script(script: str, *arguments: str) -> int:
+def load_script(script: str, *arguments: str) -> Callable[[], None]:
+    """Makes it this process's main module, and gives the function that runs it."""
     path = os.path.join(os.getcwd(), script)
     with open(script, "rb") as file:
         source = file.read()
@@ -27,8 +28,13 @@ def run_script(script: str, *arguments: str) -> int:
     if not sys.flags.safe_path:
         sys.path[0] = os.path.dirname(os.path.realpath(path))
     sys.meta_path.insert(0, ProjectFinder())
+    return partial(exec, code, vars(module))
+
+
+def run_script(script: str, *arguments: str) -> int:
+    execute = load_script(script, *arguments)
     try:
-        exec(code, vars(module))
+        execute()
     except SystemExit:
         raise
     except SparError as error:
@@ -52,7 +58,7 @@ def _users_frames(error: BaseException) -> TracebackType | None:
         trace = trace.tb_next
     passed_users = isinstance(error, SyntaxError | KeyboardInterrupt)
     for entry in reversed(entries):
-        own = entry.tb_frame.f_code.co_filename.startswith(_OWN_FRAMES)
+        own = is_machinery(entry.tb_frame.f_code.co_filename)
         passed_users |= not own
         if not (own and passed_users):
             trace = TracebackType(trace, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)

@@ -1,0 +1,1 @@
+"""`spar check`: runs a program several ways, each in a process of its own, and compares what they did."""

@@ -1,0 +1,111 @@
+"""Forces the timings under which a stream that shares too much goes wrong."""
+
+from __future__ import annotations
+
+import random
+import sys
+from collections import Counter
+from collections.abc import Callable, Sequence
+from time import perf_counter, sleep
+from types import FrameType
+from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
+
+from spar.checking.records import Loop, Mode, Site
+from spar.loader import is_project_file
+
+if TYPE_CHECKING:
+    from spar.runtime.workers import Worker
+
+BUDGET_SECONDS = 1.0  # of short pauses, for all the runs of one stream
+PAUSE_SECONDS = 0.002
+HELD_ENTRIES = 3  # of one stream, in which each stage waits for the one before it to get ahead
+QUIET_SECONDS = 0.02  # in which a step that starts no job is taken to have gone as far as it can
+MOST_WAITS = 10
+MOST_EVENTS = 200  # that are traced in one job
+
+
+class _Progress:
+    def __init__(self) -> None:
+        self.jobs, self.longest = 0, 0.0
+
+    def await_stall(self) -> None:
+        for _ in range(MOST_WAITS):
+            jobs = self.jobs
+            sleep(QUIET_SECONDS + min(2 * self.longest, 0.2))
+            if self.jobs == jobs:
+                return
+
+
+class Shaker:
+    def __init__(self, mode: Mode) -> None:
+        self._mode, self._random = mode, random.Random(mode.repeat)
+        self._spent: Counter[Loop] = Counter()  # in microseconds
+        self._entries: Counter[Loop] = Counter()
+        self._awaited: WeakKeyDictionary[object, _Progress] = WeakKeyDictionary()  # by a last stage's entry
+        self._loops: WeakKeyDictionary[Worker, Loop] = WeakKeyDictionary()
+
+    def _has_time(self, loop: Loop) -> bool:
+        return self._spent[loop] < BUDGET_SECONDS * 1e6
+
+    def _pause(self, loop: Loop, scale: float = 1.0) -> None:
+        if self._has_time(loop):
+            seconds = self._random.random() * PAUSE_SECONDS * scale
+            self._spent[loop] += 100 + int(seconds * 1e6)
+            sleep(seconds)
+
+    def hold_caller(self, entry: object, site: Site) -> None:
+        """Before an item goes through a stage on the calling thread."""
+        if site.kind == "receives" and self._mode.is_parallel and not self._mode.scatters:
+            if before := self._awaited.pop(entry, None):
+                before.await_stall()
+            self._pause(site.loop)
+
+    def shake(self, workers: Sequence[Worker], entry: object, loop: Loop) -> None:
+        self._entries[loop] += 1
+        holds = self._entries[loop] <= HELD_ENTRIES and not self._mode.scatters
+        before = None
+        for worker in workers:
+            self._loops[worker] = loop
+            before = self._delay(worker, loop, before if holds else None, worker is workers[0])
+        if before and holds:
+            self._awaited[entry] = before
+
+    def _delay(self, worker: Worker, loop: Loop, before: _Progress | None, is_source: bool) -> _Progress:
+        work, progress, scatters = worker.work, _Progress(), self._mode.scatters
+
+        def delayed(job: Any) -> None:
+            if before and not progress.jobs:
+                before.await_stall()
+            elif not is_source:
+                # The first replica is the slowest, so that even two items come out in the wrong order.
+                self._pause(loop, 1 if progress.jobs or not scatters else 5)
+            progress.jobs += 1
+            began = perf_counter()
+            work(job)
+            progress.longest = max(progress.longest, perf_counter() - began)
+            if scatters and not worker.step.batch and self._has_time(loop):
+                worker.sizes.size = self._random.choice((1, 1, 2, 3))
+
+        vars(worker)["work"] = delayed
+        return progress
+
+    def run(self, work: Callable[[Any], None], job: Any, worker: Worker) -> None:
+        """Does a stage's job, pausing between the user's lines: the GIL alone would hardly ever switch."""
+        loop, events = self._loops[worker], 0
+        if not (self._mode.scatters and self._has_time(loop)) or sys.gettrace():
+            return work(job)
+
+        def trace(frame: FrameType, event: str, _: object) -> Any:
+            nonlocal events
+            if (events := events + 1) > MOST_EVENTS:
+                sys.settrace(None)
+            elif event == "line":
+                self._pause(loop, 0.5)
+            return trace if is_project_file(frame.f_code.co_filename) else None
+
+        sys.settrace(trace)
+        try:
+            work(job)
+        finally:
+            sys.settrace(None)

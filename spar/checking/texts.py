@@ -1,0 +1,222 @@
+"""Compares what two runs printed and wrote to files."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from spar.checking.gaps import Distance, Gap, distance, excerpts
+from spar.checking.records import Place
+from spar.checking.snapshots import ADDRESS
+from spar.checking.trace import File, Run
+
+MOST_MASKED = 4  # words of one line; where more vary, others may be equal only by chance
+NOWHERE = ("", 0)
+
+_WORD = re.compile(r"[^\s,;=()\[\]{}]+")
+_NUMBER = re.compile(r"(-?\d+\.\d*(?:e[-+]?\d+)?|-?\d+e[-+]?\d+)")
+
+
+class Line(NamedTuple):
+    place: Place  # that printed it; or the file that holds it, and 0
+    text: str
+
+
+class Discord(NamedTuple):
+    place: Place
+    file: str  # "" for standard output
+    gap: Gap
+
+
+class Text(NamedTuple):
+    ordered: list[Line]
+    aside: list[Line]  # in no promised order
+
+
+class Noise:
+    """What differs between sequential runs. One line's words stand for all from its place with as many."""
+
+    def __init__(self) -> None:
+        self.places: set[Place] = set()
+        self.words: defaultdict[tuple[Place, int], set[int]] = defaultdict(set)
+        self.first: Discord | None = None
+
+    def learn(self, first: Run, repeat: Run) -> None:
+        self.first = self.first or next(discords(first, repeat, self), None)
+        self._learn_lines(*(itertools.chain(*_printed(run)) for run in (first, repeat)))
+        for path, file in first.files.items():
+            if (other := repeat.files.get(path)) != file:
+                if other and (a := _lines_of(path, file)) and (b := _lines_of(path, other)):
+                    self._learn_lines(a, b)
+                else:
+                    self.places.add((path, 0))
+
+    def _learn_lines(self, expected: Iterable[Line], found: Iterable[Line]) -> None:
+        texts: defaultdict[Place, tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
+        for side, lines in enumerate((expected, found)):
+            for place, text in lines:
+                texts[place][side].append(text)
+        for place, (ones, others) in texts.items():
+            if len(ones) != len(others):
+                self.places.add(place)
+            for one, other in zip(ones, others, strict=False):
+                if one != other:
+                    a, b = _WORD.findall(one), _WORD.findall(other)
+                    varying = {n for n, (x, y) in enumerate(zip(a, b, strict=False)) if x != y}
+                    if len(a) != len(b):
+                        self.places.add(place)
+                    self.words[place, len(a)].update(
+                        varying if len(varying) <= MOST_MASKED else range(len(a))
+                    )
+
+    def masked(self, lines: Iterable[Line]) -> list[Line]:
+        if not self.places and not self.words:
+            return list(lines)
+        return [Line(place, self._masked(place, text)) for place, text in lines if place not in self.places]
+
+    def _masked(self, place: Place, text: str) -> str:
+        words = _WORD.findall(text)
+        if (varying := self.words.get((place, len(words)))) is None:
+            return text
+        return " ".join("<varies>" if n in varying else word for n, word in enumerate(words))
+
+
+def discords(first: Run, other: Run, noise: Noise) -> Iterator[Discord]:
+    """The first in standard output, and in each file."""
+    may_add = other.mode.is_parallel and first.stops_early
+    a, b = (Text(*map(noise.masked, _printed(run))) for run in (first, other))
+    if first.has_streams and other.unplaced and _is_scrambled(a.aside, b.aside, noise, may_add):
+        a, b = Text(a.ordered, []), Text(b.ordered, [])
+    elif not first.has_streams:  # so even what has no place has an order, unless threads printed it
+        a, b = (_with_unplaced_in_order(each) for each in (a, b))
+    if found := _discord(a, b, may_add):
+        yield Discord(found[0], "", found[1])
+    for path, file in first.files.items():
+        if (path, 0) not in noise.places and (
+            gap := _of_file(path, file, other.files.get(path), noise, may_add)
+        ):
+            yield Discord(NOWHERE, path, gap)
+
+
+def _decoded(data: bytes) -> str:
+    return ADDRESS.sub("...", data.decode(errors="backslashreplace"))
+
+
+def _printed(run: Run) -> Text:
+    """What is aside is kept write by write, since stages interrupt each other's lines."""
+    text, pending = Text([], []), list[str]()
+    for place, is_aside, data in run.written:
+        if is_aside:
+            text.aside.append(Line(place, _decoded(data)))
+            continue
+        for piece in _decoded(data).splitlines(keepends=True):
+            pending.append(piece)
+            if piece.endswith(("\n", "\r")):
+                text.ordered.append(Line(place, "".join(pending)))
+                pending.clear()
+        last = place
+    if pending:
+        text.ordered.append(Line(last, "".join(pending)))
+    text.aside.extend(Line(NOWHERE, line) for line in _decoded(run.unplaced).splitlines(keepends=True))
+    return text
+
+
+def _with_unplaced_in_order(text: Text) -> Text:
+    unplaced = [line for line in text.aside if line.place == NOWHERE]
+    return Text(text.ordered + unplaced, [line for line in text.aside if line.place != NOWHERE])
+
+
+def _is_scrambled(expected: list[Line], found: list[Line], noise: Noise, may_add: bool) -> bool:
+    """Whether other processes have printed what a stage does, which only comes in as a mix of characters."""
+    missing, extra = Counter(expected) - Counter(found), Counter(found) - Counter(expected)
+    varying = {place for place, _ in noise.words} | noise.places
+    if not varying.isdisjoint(line.place for line in missing) and any(
+        line.place == NOWHERE for line in extra
+    ):
+        return True
+    a, b = (Counter("".join(line.text for line in lines.elements())) for lines in (missing, extra))
+    return a <= b if may_add else a == b
+
+
+def _discord(a: Text, b: Text, may_add: bool) -> tuple[Place, Gap] | None:
+    missing, extra = Counter(a.aside) - Counter(b.aside), Counter(b.aside) - Counter(a.aside)
+    expected, found = a.ordered, b.ordered
+    if missing or extra:  # a finalizer runs on whichever thread lets go of its object
+        expected, extra = _without(expected, found, extra)
+        found, missing = _without(found, expected, missing)
+    for one, other in itertools.zip_longest(expected, found):
+        if not (one and other and one.text == other.text):
+            return (one or other).place, _gap(one, other)
+    if lost := next((line for line in a.aside if missing[line]), None):
+        return lost.place, _gap(lost, next((x for x in b.aside if extra[x] and x.place == lost.place), None))
+    if not may_add and (added := next((line for line in b.aside if extra[line]), None)):
+        return added.place, _gap(None, added)
+    return None
+
+
+def _without(
+    lines: list[Line], others: list[Line], writes: Counter[Line]
+) -> tuple[list[Line], Counter[Line]]:
+    """Takes out the lines, and the writes, of each place that has printed the same in both."""
+    unmatched = Counter(lines) - Counter(others)
+    moved = {
+        place
+        for place in {line.place for line in writes}
+        if (letters := _letters(unmatched, place)) and letters == _letters(writes, place)
+    }
+    kept = Counter({line: count for line, count in writes.items() if line.place not in moved})
+    surplus = Counter({line: count for line, count in unmatched.items() if line.place in moved})
+    return [*_less(lines, surplus)], kept
+
+
+def _letters(lines: Counter[Line], place: Place) -> Counter[str]:
+    return Counter("".join(line.text * count for line, count in lines.items() if line.place == place))
+
+
+def _less(lines: Sequence[Line], surplus: Counter[Line]) -> Iterator[Line]:
+    for line in lines:
+        surplus[line] -= 1
+        if surplus[line] < 0:
+            yield line
+
+
+def _gap(expected: Line | None, found: Line | None) -> Gap:
+    a, b = (each.text.rstrip("\r\n") if each else "" for each in (expected, found))
+    x, y = excerpts(a, b)
+    if not (expected and found):
+        return Gap((), x if expected else "nothing", y if found else "nothing")
+    ones, others = _NUMBER.split(a), _NUMBER.split(b)
+    if a == b or ones[::2] != others[::2]:
+        return Gap((), x, y)
+    return Gap((), x, y, max(map(_distance, ones[1::2], others[1::2])))
+
+
+def _distance(a: str, b: str) -> Distance:
+    """Rounding may have tipped the last printed digit."""
+    digits, _, exponent = a.partition("e")
+    unit = float(f"1.5e{int(exponent or 0) - len(digits.partition('.')[2])}")
+    return min(distance(float(a), float(b)), distance(float(a), float(b), absolute=unit))
+
+
+def _lines_of(path: str, file: File) -> list[Line] | None:
+    if file.data is None or b"\0" in file.data:
+        return None
+    return [Line((path, 0), line) for line in _decoded(file.data).splitlines(keepends=True)]
+
+
+def _of_file(path: str, file: File, other: File | None, noise: Noise, may_add: bool) -> Gap | None:
+    if not other:
+        return Gap((), "is written", "is not")
+    if file.digest == other.digest:
+        return None
+    may_add &= file.is_aside
+    if (a := _lines_of(path, file)) is not None and (b := _lines_of(path, other)) is not None:
+        one, two = (Text([], noise.masked(x)) if file.is_aside else Text(noise.masked(x), []) for x in (a, b))
+        found = _discord(one, two, may_add)
+        return found[1] if found else None
+    if file.data is None or other.data is None:
+        return Gap((), f"SHA-256 {file.digest.hex()[:16]}...", f"SHA-256 {other.digest.hex()[:16]}...")
+    return None if may_add and other.data.startswith(file.data) else Gap((), *excerpts(file.data, other.data))

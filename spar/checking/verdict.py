@@ -1,0 +1,81 @@
+"""Chooses the runs that settle whether a program gives the same result in parallel."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from spar.checking.comparison import Differences, Oracle
+from spar.checking.records import Compiled, Mode
+from spar.checking.runs import Runner
+from spar.checking.trace import Run
+
+MOST_REPEATS = 4  # of a quick program, before a difference is believed: a coin may fall the same way twice
+QUICK_SECONDS = 2.0
+
+
+class CannotRun(Exception):
+    def __init__(self, run: Run) -> None:
+        self.run = run
+
+
+class Verdict(NamedTuple):
+    oracle: Oracle
+    differences: Differences | None = None
+    rounding: Compiled | None = None  # the loop that excuses the differences
+    is_compilers: bool = False  # they go away when pure loops are interpreted
+
+
+class Check:
+    def __init__(self, runner: Runner) -> None:
+        self._runner = runner
+        first = self._run(Mode())
+        if first.status and not first.entries:
+            raise CannotRun(first)
+        self._oracle = Oracle(first)
+        self._compiled: Differences | None = None  # of a run with compiled loops
+
+    def verdict(self) -> Verdict:
+        oracle = self._oracle
+        for mode in self._modes():
+            if not (differences := self._judge(self._run(mode), 1)):
+                continue
+            if differences.run.compiled and differences.run.status is not None:
+                self._compiled = differences
+            elif differences := self._confirm(differences):
+                return Verdict(oracle, differences)
+        if not (self._compiled and (differences := oracle.compare(self._compiled.run))):
+            return Verdict(oracle)
+        if not oracle.rounding(differences) and not (differences := self._confirm(differences)):
+            return Verdict(oracle)
+        return Verdict(oracle, differences, oracle.rounding(differences), is_compilers=True)
+
+    def _modes(self) -> Iterator[Mode]:
+        """Once compiled loops may have made a difference, the streams are judged without them, exactly."""
+        first = self._oracle.first
+        yield Mode(is_parallel=True)
+        if first.has_streams:
+            if not self._compiled:
+                yield Mode(is_parallel=True, scatters=True)
+            if self._compiled:
+                yield Mode(is_parallel=True, interprets=True)
+                yield Mode(is_parallel=True, scatters=True, interprets=True)
+        if first.has_vouched_loops:
+            yield Mode(isolates=True)
+
+    def _run(self, mode: Mode) -> Run:
+        run = self._runner.run(mode)
+        if run.failure and run.failure.is_refusal:
+            raise CannotRun(run)
+        return run
+
+    def _judge(self, run: Run, repeats: int) -> Differences:
+        """Runs the program sequentially again while that may explain a difference, up to `repeats` in all."""
+        oracle = self._oracle
+        while (differences := oracle.compare(run)) and oracle.repeats < repeats:
+            oracle.learn(self._run(Mode(repeat=oracle.repeats + 1)))
+        return differences
+
+    def _confirm(self, differences: Differences) -> Differences:
+        is_quick = self._oracle.first.seconds < QUICK_SECONDS
+        return self._judge(differences.run, max(self._oracle.repeats + 1, MOST_REPEATS * is_quick))

@@ -1,0 +1,195 @@
+"""`spar check`: says whether a script gives the same result in parallel, and if not, where that starts."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from spar.checking.comparison import Differences, Oracle, ending
+from spar.checking.gaps import Gap, spelled
+from spar.checking.records import Place
+from spar.checking.runs import Runner
+from spar.checking.texts import Discord
+from spar.checking.trace import Run
+from spar.checking.values import Mismatch
+from spar.checking.verdict import CannotRun, Check, Verdict
+from spar.excerpts import excerpt, printable
+
+SAME, DIFFERENT, NOT_CHECKED = 0, 1, 2
+ERROR_LINES = 10
+
+_RUNS = ("sequential", "parallel")
+_REPEATS = ("first run", "next run")
+
+
+def check_script(script: str, *arguments: str) -> int:
+    open(script, "rb").close()
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        with tempfile.TemporaryDirectory(prefix="spar-check-") as folder:
+            try:
+                status, lines = _report(Check(Runner([script, *arguments], Path(folder))).verdict())
+            except CannotRun as stop:
+                print(*_cannot_run(stop.run), sep="\n", file=sys.stderr)
+                return NOT_CHECKED
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    print(*lines, sep="\n")
+    return status
+
+
+def _cannot_run(run: Run) -> Iterator[str]:
+    if run.failure and run.failure.is_refusal:
+        yield from ("Not checked: spar cannot run this program.", run.failure.text)
+        return
+    yield "Not checked: the program fails under plain Python, before any marked loop."
+    if not run.failure:
+        errors = (run.folder / "stderr").read_text(errors="backslashreplace")
+        yield from map(printable, errors.splitlines()[-ERROR_LINES:])
+    yield _at(run.failure.place if run.failure else ("", 0), ending(run))
+    if run.failure and run.failure.text.startswith("EOFError") and os.isatty(0):
+        yield "Each run needs the same input, so pipe it in."
+
+
+def _report(verdict: Verdict) -> tuple[int, list[str]]:
+    oracle, differences = verdict.oracle, verdict.differences
+    noise = [*_noise(oracle)]
+    if oracle.is_swamped:
+        fix = "Seed its random generators, keep the time out of its results, and start from the same files."
+        return NOT_CHECKED, ["Not checked: the program is not repeatable by itself.", *noise, fix]
+    if oracle.texts.first or oracle.ending:
+        noise.insert(0, "\nThe program is not repeatable by itself. What varies was left out, such as:")
+    elif noise:
+        noise.insert(0, "\nValues that vary between sequential runs were left out, such as:")
+    if differences and not verdict.rounding:
+        heading = "Different: the parallel run does not give the sequential result."
+        return DIFFERENT, [heading, *_differences(differences, oracle.first), _advice(verdict), *noise]
+    lines = [_summary(oracle.first)]
+    if oracle.first.status:
+        lines.append(printable(f"Every run ends in a failure: {ending(oracle.first)}"))
+    if differences and verdict.rounding:
+        file, line = verdict.rounding.place
+        loop = printable(f"{_short(file)}:{line}")
+        lines.append(f"\nThe compiled loop at {loop} is allowed to differ, and does:")
+        lines += _differences(differences, oracle.first)
+    return SAME, [*lines, *noise]
+
+
+def _summary(first: Run) -> str:
+    if not first.entries:
+        return "Same, but no marked loop has run."
+    streams = [entries for loop, entries in first.entries.items() if loop.is_stream]
+    items = sum(max((v.item + 1 for _, v in e.visits.values()), default=0) for each in streams for e in each)
+    parts = [f"{_count(items, 'item')} in {_count(len(streams), 'stream')}"] if streams else []
+    parts += [_count(loops, "pure loop")] if (loops := len(first.entries) - len(streams)) else []
+    parts += [_count(len(first.files), "file")] if first.files else []
+    return f"Same: {', '.join(parts)} and the output."
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def _noise(oracle: Oracle) -> Iterator[str]:
+    if oracle.values.first and (oracle.values.first.is_firm or not oracle.texts.first):
+        yield from _mismatch(oracle.values.first, oracle.first, _REPEATS)
+    if oracle.texts.first:
+        yield from _discord(oracle.texts.first, _REPEATS)
+    if oracle.ending:
+        yield from ("The program ends differently", *_sides(oracle.ending, _REPEATS))
+
+
+def _differences(differences: Differences, first: Run) -> Iterator[str]:
+    mismatches, run = differences.mismatches, differences.run
+    firm = [each for each in mismatches if each.is_firm]
+    for each in dict.fromkeys([*mismatches[:1], *firm[:1]]):
+        yield from _mismatch(each, first, _RUNS)
+    if differences.ending:
+        yield _at(run.failure.place if run.failure else ("", 0), "the program ends differently")
+        yield from _sides(differences.ending, _RUNS)
+    elif differences.discord:
+        yield from _discord(differences.discord, _RUNS)
+
+
+def _mismatch(mismatch: Mismatch, first: Run, labels: tuple[str, str]) -> Iterator[str]:
+    site, gap, loop = mismatch.site, mismatch.gap, mismatch.site.loop
+    name = f"the {'stream' if loop.is_stream else 'pure loop'} at line {loop.line}"
+    name = f"run {mismatch.entry + 1} of {name}" if len(first.entries[loop]) > 1 else name
+    subject = f"`{spelled(gap.path)}{gap.cell}` differs" if gap.path else "the runs part"
+    if site.kind == "after":
+        remark = f"{subject} after {name}"
+    else:
+        moment = "enters" if site.kind == "receives" else "leaves"
+        remark = f"{subject} as item {mismatch.item} of {name} {moment} the stage at line {site.line}"
+    yield _at((loop.file, dict(site.names)[str(gap.path[0])] if gap.path else site.line), remark)
+    yield from _sides(gap, labels)
+
+
+def _discord(discord: Discord, labels: tuple[str, str]) -> Iterator[str]:
+    yield _at(
+        discord.place, f"the file {_short(discord.file)} differs" if discord.file else "the output differs"
+    )
+    yield from _sides(discord.gap, labels)
+
+
+def _sides(gap: Gap, labels: tuple[str, str]) -> Iterator[str]:
+    for label, text in zip(labels, (gap.expected, gap.found), strict=True):
+        yield printable(f"  {label + ':':<11} {text}")
+
+
+def _at(place: Place, remark: str) -> str:
+    return (
+        excerpt(_short(place[0]), place[1], remark) if place[0] else printable(remark[0].upper() + remark[1:])
+    )
+
+
+def _short(path: str) -> str:
+    return os.path.normpath(path).removeprefix(os.getcwd() + os.sep)
+
+
+def _advice(verdict: Verdict) -> str:
+    assert verdict.differences is not None
+    run, first = verdict.differences.run, next(iter(verdict.differences.mismatches), None)
+    loops = [first.site.loop] if first else list(verdict.oracle.first.entries)
+    shared = next((printable(loop.shared) for loop in loops if loop.shared), "")
+    if run.status is None:
+        return (
+            "A stage probably waits for what another does for the same or an earlier item, or holds a lock."
+        )
+    if run.mode.isolates:
+        return (
+            "Two iterations of a pure loop use one cell of an array in its `shared=`. Remove it from there,"
+            " and put an update such as `+=` under `with spar.reduce():`."
+        )
+    if verdict.is_compilers:
+        return (
+            "It goes away when pure loops are interpreted. Unless `shared=` is wrong, or a loop magnifies"
+            " its own rounding, that is a fault of spar's: `--device python` avoids it."
+        )
+    if shared:
+        return (
+            f"The stream vouches for `shared={shared}`, but the result depends on when each stage uses that."
+            " Give each item its own, or use it in one serial stage."
+        )
+    if (
+        first
+        and first.gap.path
+        and first.site.kind == "receives"
+        and first.gap.path[0] not in first.site.computed
+    ):
+        return (
+            "The source probably reuses one object for every item, or reads a setting of the calling thread."
+            " Copy the object before the first stage, or give the stream `main_thread=True`."
+        )
+    if not first and verdict.oracle.first.stops_early:
+        return "A stream stops early, by when its first stages have read ahead. Do not use what they leave."
+    return (
+        "A stage probably uses state that is not in the item: a lazy view that the source moves on, such as"
+        " a `groupby` group, a thread-local, or a context variable that is set for each item."
+        " Read it into a variable before the first stage."
+    )
