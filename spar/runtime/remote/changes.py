@@ -12,7 +12,7 @@ import sys
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable
 from functools import lru_cache, partial
-from operator import is_
+from operator import is_, setitem
 from types import (
     BuiltinFunctionType,
     CellType,
@@ -49,7 +49,7 @@ class Watch:
 
             self._blocks = [Snapshot.of((BATCH, n), block) for n, block in enumerate(contents.blocks)]
         objects = (each for n, each in contents.objects.items() if type(n) is int)
-        self._checks = [watch(each, known) for each in objects for watch in _watchers(type(each))]  # type: ignore[arg-type]
+        self._checks = [watch(each, known) for each in objects for watch in watchers_of(type(each))]  # type: ignore[arg-type]
 
     def changes(self) -> tuple[list[Any], list[Edit]]:
         blocks = [change for block in self._blocks if (change := block.change())]
@@ -67,11 +67,11 @@ def apply(changes: tuple[list[Any], list[Edit]], known: Known) -> None:
 
 
 @lru_cache(maxsize=1024)
-def _watchers(kind: type) -> list[Watcher]:
+def watchers_of(kind: type) -> list[Watcher]:
     if issubclass(kind, _FIXED):
         return []
     if numpy := sys.modules.get("numpy"):
-        if issubclass(kind, numpy.ndarray | numpy.void):
+        if issubclass(kind, numpy.ndarray):
             return [_watch_array]
         if issubclass(kind, numpy.generic | numpy.dtype):
             return []
@@ -183,12 +183,9 @@ def _watch_array(value: Any, known: Known) -> Callable[[], Edit | None]:
     if type(value) in KINDS and not value.dtype.hasobject:
         return lambda: None if value.shape == shape else (setattr, value, "shape", value.shape)
     before = _fingerprint(value.copy(), known)
-    return lambda: None if _fingerprint(after := value.copy(), known) == before else (_assign, value, after)
-
-
-def _assign(value: Any, new: Any) -> None:
-    for index in value.dtype.names or [...]:  # a single record takes only its fields
-        value[index] = new[index]
+    return lambda: (
+        None if _fingerprint(after := value.copy(), known) == before else (setitem, value, ..., after)
+    )
 
 
 def _watch_pickled_state(value: Any, known: Known) -> Callable[[], Edit | None]:
@@ -202,11 +199,14 @@ def _watch_pickled_state(value: Any, known: Known) -> Callable[[], Edit | None]:
 
     try:
         before = read()
-    except TypeError:  # it came by a reducer from `copyreg`, as a pattern or a ufunc does
+    except Exception:  # it came by a reducer from `copyreg`, as a pattern or a ufunc does
         return lambda: None
 
     def check() -> Edit | None:
-        after = read()
+        try:
+            after = read()
+        except Exception:  # it has been closed, say
+            raise Irreproducible(type(value).__name__) from None
         if after[:2] == before[:2]:
             return None
         if after[0] != before[0] or not (hasattr(value, "__setstate__") or type(after[2]) is dict):

@@ -47,15 +47,17 @@ class Pool:
         self._free: list[int] = []
         self._shelves = self._parcels = 0
         self._error: SparError | None = None  # once there will be no more replies
-        self._is_open = False
+        self._is_open = self._keeper_waits = False
 
     def start(self) -> None:
         try:
-            ends = (Connection(store.create()), *Pipe(duplex=False), *Pipe(duplex=False))
-            self._memory, self._requests, self._asking, self._answered, self._replies = map(
-                self._files.enter_context, ends
+            self._requests, self._asking = map(self._files.enter_context, Pipe(duplex=False))
+            self._answered, self._replies = map(self._files.enter_context, Pipe(duplex=False))
+            files = (
+                Connection(store.create_file()) for _ in range(min(2 * self._size + 1, store.MOST_FILES))
             )
-            self._store, self._is_open = store.Store(self._memory.fileno()), True
+            self._memory = [*map(self._files.enter_context, files)]
+            self._store, self._is_open = store.Store([each.fileno() for each in self._memory]), True
             self._keeper.start()
         except (OSError, RuntimeError) as error:
             self._fail(self._unstarted(error))
@@ -67,7 +69,7 @@ class Pool:
                 raise self._error
             parcels = self._share_parcels()
             if not self._free:
-                self._free.append(replica.shelf_of_batch(self._shelves))
+                self._free.append(store.shelf_of_batch(self._shelves))
                 self._shelves += 1
             self._pending[shelf := self._free.pop()] = answered
         self._store.put(shelf, frames)
@@ -83,16 +85,18 @@ class Pool:
 
     def _share_parcels(self) -> int:
         for parcel in self._program.parcels[self._parcels :]:
-            self._store.put(replica.shelf_of_parcel(self._parcels), parcel)
+            self._store.put(store.shelf_of_parcel(self._parcels), parcel)
             self._parcels += 1
         return self._parcels
 
     def cancel(self) -> None:
+        # The garbage collector may close an abandoned generator on any thread, which then waits for the rest.
+        self._keeper_waits |= threading.current_thread() is self._keeper
         self._fail(SparError("the stream has ended"))
 
     def close(self) -> None:
         self.cancel()
-        if self._keeper.ident:
+        if self._keeper.ident and not self._keeper_waits:
             self._keeper.join()
         with self._lock:
             self._files.close()
@@ -125,7 +129,14 @@ class Pool:
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
         environment = _environment(self._size)
         while len(processes) < self._size and not self._error:
-            arguments = len(processes), os.getpid(), self._origin, self._memory, self._requests, self._replies
+            arguments = (
+                len(processes),
+                os.getpid(),
+                self._origin,
+                self._requests,
+                self._replies,
+                *self._memory,
+            )
             process = LokyProcess(target=replica.main, args=arguments, daemon=True, env=environment)
             process.start()
             processes.append(process)

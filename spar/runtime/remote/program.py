@@ -75,13 +75,13 @@ class Program:
         name, value, seen = "the stage", self.stage.function, set[int]()
         while type(value) is FunctionType and id(value) not in seen:
             seen.add(id(value))
-            blamed = [each for each in _variables(value) if not self._can_travel(each[1])]
+            blamed = [each for each in variables_of(value) if not self._can_travel(each[1])]
             for variable, value in [each for each in blamed if id(each[1]) not in seen][:1]:  # noqa: B007
                 name = f"`{variable}`"
         return name
 
 
-def _variables(function: FunctionType) -> Iterator[tuple[str, Any]]:
+def variables_of(function: FunctionType) -> Iterator[tuple[str, Any]]:
     yield from zip(function.__code__.co_freevars, map(contents, function.__closure__ or ()), strict=True)
     for code in sources.nested_code(function.__code__):
         for each in dis.get_instructions(code):

@@ -8,6 +8,7 @@ import functools
 import io
 import linecache
 import marshal
+import operator
 import os
 import pickle
 import sys
@@ -36,6 +37,8 @@ def reduce(value: Any) -> tuple[Any, ...] | None:
         return _context_variable, (value.name, _default(value))
     if kind is io.TextIOWrapper and value is not sys.stdout and value is not sys.stderr:
         raise TypeError("cannot pickle a file")  # cloudpickle would give each replica its own position
+    if (numpy := sys.modules.get("numpy")) and issubclass(kind, numpy.void) and value.base is not None:
+        return operator.getitem, (numpy.asarray(value), ())  # a record is a view of its array
     if issubclass(kind, BaseException):
         return failures.reduce(value)
     return None

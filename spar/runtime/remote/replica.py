@@ -14,18 +14,10 @@ from multiprocessing.connection import Connection
 from typing import NoReturn
 
 from spar.runtime.remote.serving import Origin, Server
-from spar.runtime.remote.store import Store
+from spar.runtime.remote.store import Store, shelf_of_parcel
 
 TICKET = struct.Struct("ii")  # a batch's shelf, and how many parcels it needs; a pipe keeps it whole
 _SET_PARENT_DEATH_SIGNAL = 1
-
-
-def shelf_of_parcel(number: int) -> int:
-    return 2 * number + 1
-
-
-def shelf_of_batch(number: int) -> int:
-    return 2 * number + 2
 
 
 class Stopped(BaseException):
@@ -33,9 +25,10 @@ class Stopped(BaseException):
 
 
 def main(
-    number: int, parent: int, origin: Origin, memory: Connection, requests: Connection, replies: Connection
+    number: int, parent: int, origin: Origin, requests: Connection, replies: Connection, *files: Connection
 ) -> None:
-    store, is_stopped = Store(memory.fileno()), False
+    """The store's files come as connections, since those can be handed to a new process."""
+    store, is_stopped = Store([each.fileno() for each in files]), False
 
     def stop(*_: object) -> None:
         nonlocal is_stopped
@@ -43,13 +36,13 @@ def main(
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         raise Stopped
 
-    for each in (memory, requests, replies):
+    for each in (requests, replies, *files):
         os.set_inheritable(each.fileno(), False)
     _end_with(parent)
     multiprocessing.current_process().daemon = False  # the stage may start processes of its own
     signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C is for the parent to act on
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
-    server = Server(origin)
+    server = Server(origin, has_callers_files=True)
     with suppress(Exception):  # the first batch will say why
         server.load(1, lambda n: store.get(shelf_of_parcel(n)))
     with suppress(Stopped):

@@ -18,6 +18,7 @@ from spar.loader import ProjectFinder
 from spar.runtime.items import Failure
 from spar.runtime.remote import failures, program, surroundings
 from spar.runtime.remote.changes import Irreproducible, Watch
+from spar.runtime.remote.guard import Guard
 from spar.runtime.remote.packing import BATCH, Frames, Known, Packer, Unpacker, pack
 from spar.runtime.remote.stage import Outcome, Stage, portable
 
@@ -44,8 +45,9 @@ class Server:
 
     stage: Stage
 
-    def __init__(self, origin: Origin) -> None:
-        self._origin, self._lock = origin, threading.Lock()
+    def __init__(self, origin: Origin, has_callers_files: bool = False) -> None:
+        self._origin, self._has_callers_files, self._lock = origin, has_callers_files, threading.Lock()
+        self._guard: Guard | None = None
         self._own = program.running.get((os.getpid(), origin.token))  # under an executor of threads
         self._known, self._context, self._loaded = Known(), contextvars.Context(), 0
         if self._own:
@@ -60,7 +62,7 @@ class Server:
         return len(self._own.parcels) if self._own else self._loaded
 
     def load(self, count: int, fetch: Callable[[int], Frames]) -> None:
-        with self._lock, surroundings.recording([]):  # the caller has seen what its imports print
+        with self._lock, surroundings.recording([], {}):  # the caller has seen what its imports print
             while self.loaded < count:
                 self._load(Unpacker(fetch(self._loaded), self._known))
 
@@ -73,6 +75,7 @@ class Server:
             self.stage, self._surroundings = value
         context = self._context.copy()
         context.run(self._surroundings.adopt, parcel.load())
+        self._guard = self._guard or Guard(self.stage.function)
         self._known.add(self._loaded, parcel.contents())
         self._context, self._loaded = context, self._loaded + 1
 
@@ -102,7 +105,8 @@ class Server:
         watch, outcomes, events = Watch(contents, known), list[Outcome](), list[surroundings.Event]()
         with ExitStack() as stack:
             if not self._own:
-                stack.enter_context(surroundings.recording(events))
+                files = self._surroundings.files if self._has_callers_files else {}
+                stack.enter_context(surroundings.recording(events, files))
                 stack.enter_context(self._surroundings.filtering())
             for item in items:
                 outcomes.append(outcome := self.stage.run(item))
@@ -118,6 +122,12 @@ class Server:
             problem = f"this stage changes an item's `{error}` in place, which cannot be carried back to it"
             fix = "Change a copy and assign that, or leave out `executor` to use threads."
             outcomes, changes = [_failed(failures.stage_error(self.stage.place, problem, fix))], ([], [])
+        if self._guard and (name := self._guard.changed()):
+            problem = f"`{name}` is shared, and this stage has changed only its executor's copy"
+            fix = (
+                "Make one for each item, change it in a later stage, or leave out `executor` to use threads."
+            )
+            outcomes = [_failed(failures.stage_error(self.stage.place, problem, fix))]
         reply = [outcomes, changes, events, perf_counter() - began]
         try:
             return pack(reply, Packer(known))[0]

@@ -1,6 +1,6 @@
 """The memory that a pool's processes share with their parent.
 
-It is a sparse file without a name, so it goes with the last of them however they end, and is not limited
+It is in sparse files without names, so it goes with the last of them however they end, and is not limited
 by `/dev/shm`. Reading and writing it releases the GIL, and maps no pages into each process.
 """
 
@@ -11,60 +11,74 @@ import os
 import struct
 import sys
 import tempfile
+from collections.abc import Sequence
 from typing import Any
 
 from spar.runtime.remote.packing import Frames
 
-_SHELF_BYTES = 1 << 36
+MOST_FILES = 33  # the system lets one thread at a time write to a file
+_SHELF_BYTES = 1 << 37
 
 
-def create() -> int:
+def create_file() -> int:
     if hasattr(os, "memfd_create"):
         return os.memfd_create("spar")
     with tempfile.TemporaryFile() as file:
         return os.dup(file.fileno())
 
 
+def shelf_of_batch(number: int) -> int:
+    return number + 1
+
+
+def shelf_of_parcel(number: int) -> int:
+    return ~number
+
+
 class Store:
     """Numbered shelves, each with one message at a time. Pages that have been used once are used again."""
 
-    def __init__(self, descriptor: int) -> None:
-        self._descriptor = descriptor
+    def __init__(self, files: Sequence[int]) -> None:
+        self._first, *self._others = files
+
+    def _place(self, shelf: int) -> tuple[int, int]:
+        """The first file has a flag for each process, and then the parcels."""
+        if shelf < 0:
+            return self._first, -shelf * _SHELF_BYTES
+        row, column = divmod(shelf, len(self._others))
+        return self._others[column], row * _SHELF_BYTES
 
     def put(self, shelf: int, frames: Frames) -> None:
+        file, offset = self._place(shelf)
         views = [memoryview(each) for each in frames]
         sizes = struct.pack(f"{len(views) + 1}q", len(views), *(each.nbytes for each in views))
-        offset = shelf * _SHELF_BYTES
         for view in (memoryview(sizes), *views):
             while view:
-                written = os.pwrite(self._descriptor, view, offset)
+                written = os.pwrite(file, view, offset)
                 view, offset = view[written:], offset + written
 
     def get(self, shelf: int) -> Frames:
-        offset = shelf * _SHELF_BYTES
-        (count,) = struct.unpack("q", os.pread(self._descriptor, 8, offset))
-        sizes = struct.unpack(f"{count}q", os.pread(self._descriptor, 8 * count, offset + 8))
-        offsets = itertools.accumulate(sizes, initial=offset + 8 + 8 * count)
-        return [
-            self._read(n, size, start) for n, (size, start) in enumerate(zip(sizes, offsets, strict=False))
-        ]
-
-    def _read(self, number: int, size: int, offset: int) -> Any:
-        if number < 2:  # the pickles
-            frame: Any = bytearray(size)
-        else:
-            import numpy
-
-            frame = numpy.empty(size, numpy.uint8)
-        view = memoryview(frame)
-        while view:
-            count = os.preadv(self._descriptor, [view], offset)
-            view, offset = view[count:], offset + count
-        return frame
+        file, offset = self._place(shelf)
+        (count,) = struct.unpack("q", os.pread(file, 8, offset))
+        sizes = struct.unpack(f"{count}q", os.pread(file, 8 * count, offset + 8))
+        frames = [*map(bytearray, sizes[:2]), *map(_uninitialised, sizes[2:])]  # pickles, then arrays
+        for frame, start in zip(
+            frames, itertools.accumulate(sizes, initial=offset + 8 + 8 * count), strict=False
+        ):
+            view = memoryview(frame)
+            while view:
+                read = os.preadv(file, [view], start)
+                view, start = view[read:], start + read
+        return frames
 
     def set_flag(self, number: int, value: int) -> None:
-        """Shelf 0 holds a number for each process."""
-        os.pwrite(self._descriptor, struct.pack("q", value), 8 * number)
+        os.pwrite(self._first, value.to_bytes(8, sys.byteorder), 8 * number)
 
     def flag(self, number: int) -> int:
-        return int.from_bytes(os.pread(self._descriptor, 8, 8 * number), sys.byteorder, signed=True)
+        return int.from_bytes(os.pread(self._first, 8, 8 * number), sys.byteorder)
+
+
+def _uninitialised(size: int) -> Any:
+    import numpy
+
+    return numpy.empty(size, numpy.uint8)

@@ -16,6 +16,7 @@ from spar.errors import PerformanceWarning
 Event = tuple[Any, ...]  # a function for the caller to call, and its arguments
 
 _events: contextvars.ContextVar[list[Event] | None] = contextvars.ContextVar("events", default=None)
+_files: contextvars.ContextVar[dict[str, bool]] = contextvars.ContextVar("files")
 
 
 class Surroundings:
@@ -32,6 +33,11 @@ class Surroundings:
         loggers = [logging.root, *logging.root.manager.loggerDict.copy().values()]
         self._levels = {each.name: each.level for each in loggers if isinstance(each, logging.Logger)}
         self._disabled = logging.root.manager.disable
+        self.files = {  # the standard ones that are not redirected, and whether each flushes at every line
+            name: file.line_buffering or file.write_through
+            for name in ("stdout", "stderr")
+            if (file := getattr(sys, name)) and file is getattr(sys, f"__{name}__")
+        }
 
     def adopt(self, variables: Iterable[tuple[contextvars.ContextVar[Any], Any]]) -> None:
         """In the context in which the stage will run."""
@@ -60,13 +66,17 @@ class Surroundings:
 
 
 @contextmanager
-def recording(events: list[Event]) -> Iterator[None]:
-    """Of this thread only: an executor's process may be doing other work as well."""
+def recording(events: list[Event], files: dict[str, bool]) -> Iterator[None]:
+    """Of this thread only, since an executor's process may be doing other work as well.
+
+    What is flushed to one of `files` is written at once, and the rest goes back with the batch.
+    """
     _install_hooks()
     for name in ("stdout", "stderr"):
         if not isinstance(getattr(sys, name), _Relay):
             setattr(sys, name, _Relay(name, getattr(sys, name)))
     token = _events.set(events)
+    _files.set(files)
     try:
         yield
     finally:
@@ -86,7 +96,16 @@ class _Relay:
             events[-1][2].append(text)
         else:
             events.append((_write, self._name, [text]))
+        if _files.get().get(self._name) and "\n" in text:
+            self.flush()
         return len(text)
+
+    def flush(self) -> None:
+        if (events := _events.get()) and self._name in _files.get():
+            for event in [each for each in events if each[:2] == (_write, self._name)]:
+                events.remove(event)
+                self._file.write("".join(event[2]))
+        self._file.flush()
 
     def writelines(self, lines: Iterable[str]) -> None:
         for line in lines:

@@ -8,7 +8,6 @@ from concurrent.futures import Executor
 from typing import Any
 
 from spar.deferred import Deferred
-from spar.errors import SparError
 from spar.runtime.batching import BatchSize, Window
 from spar.runtime.channel import Channel, Slot
 from spar.runtime.items import UNBOUND, Break, Exit, Failure, Item, Scope, bound
@@ -127,7 +126,7 @@ class RemoteWorker(StageWorker):
             return self._send_up_to_obstacle(items, error)
         try:
             receive = self._link.send(frames)
-        except SparError as error:
+        except Exception as error:
             return self._failed(items, error)
 
         def results() -> list[Item]:
@@ -135,7 +134,7 @@ class RemoteWorker(StageWorker):
             known.add(BATCH, contents, is_referred_to=False)
             try:
                 outcomes = self._read(receive(), known)
-            except SparError as error:
+            except Exception as error:
                 return self._failed(items, error)[1]()
             return [*map(self._result, items, arguments, outcomes)]
 
@@ -175,7 +174,7 @@ class RemoteWorker(StageWorker):
         self._sizes.record_remote(len(outcomes), seconds)
         return [*outcomes]
 
-    def _failed(self, items: list[Values], error: SparError) -> Trip:
+    def _failed(self, items: list[Values], error: Exception) -> Trip:
         return items, lambda: [self._result(items[0], items[0], [(), Failure, error.with_traceback(None)])]
 
     def _result(self, item: Values, arguments: Values, outcome: Outcome) -> Item:

@@ -1,0 +1,63 @@
+"""Notices a change to a shared array or container that the source does not show, such as a library's."""
+
+from __future__ import annotations
+
+import io
+import sys
+import zlib
+from collections import Counter, OrderedDict, deque
+from collections.abc import Callable, Iterator
+from time import perf_counter
+from types import FunctionType
+from typing import Any
+
+from spar.loader import is_project_file
+from spar.runtime.remote.changes import watchers_of
+from spar.runtime.remote.packing import Known
+from spar.runtime.remote.program import variables_of
+
+CHEAP_SECONDS = 200e-6  # a look that takes no longer follows every batch
+RARITY = 100  # any other waits for so many times its own length
+
+# Not objects, which may keep caches, nor a `defaultdict`, which grows as it is read.
+_KINDS = (list, dict, set, deque, bytearray, Counter, OrderedDict)
+
+
+class Guard:
+    def __init__(self, function: FunctionType) -> None:
+        self._checks = [(name, check) for name, value in _shared(function, set()) for check in _checks(value)]
+        self._next = 0.0
+
+    def changed(self) -> str | None:
+        """The name of a variable whose object has changed, if it is time to look."""
+        if (began := perf_counter()) < self._next:
+            return None
+        name = next((name for name, check in self._checks if check()), None)
+        seconds = perf_counter() - began
+        self._next = began + seconds * RARITY * (seconds > CHEAP_SECONDS and not name)
+        return name
+
+
+def _shared(function: FunctionType, seen: set[int]) -> Iterator[tuple[str, Any]]:
+    for name, value in variables_of(function):
+        if id(value) not in seen:
+            seen.add(id(value))
+            if type(value) is FunctionType and is_project_file(value.__code__.co_filename):
+                yield from _shared(value, seen)
+            else:
+                yield name, value
+
+
+def _checks(value: Any) -> list[Callable[[], object]]:
+    numpy = sys.modules.get("numpy")
+    if numpy and isinstance(value, numpy.ndarray) and not value.dtype.hasobject:
+
+        def checksum() -> int:
+            return zlib.crc32(numpy.asarray(value).ravel("K").view(numpy.uint8))
+
+        before = checksum()
+        return [lambda: checksum() != before]
+    if type(value) in (io.StringIO, io.BytesIO):
+        text = value.getvalue(), value.tell()
+        return [lambda: value.closed or (value.getvalue(), value.tell()) != text]
+    return [watch(value, Known()) for watch in watchers_of(type(value))] if type(value) in _KINDS else []
