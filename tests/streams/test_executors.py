@@ -264,11 +264,16 @@ with to_stream():
         print(area, type(twin) is Shape, again())
 SIDE = 3
 print(twin.area())
-== a cached helper, context variables and error settings
+== cached helpers, context variables and error settings
 import contextvars, decimal, functools
 @functools.lru_cache(maxsize=None)
 def fib(n):
     return n if n < 2 else fib(n - 1) + fib(n - 2)
+class Model:
+    @functools.cached_property
+    def size(self):
+        return 7
+model = Model()
 user, unset = contextvars.ContextVar("user"), contextvars.ContextVar("unset", default=4)
 user.set("ann")
 with np.errstate(divide="raise"), decimal.localcontext(prec=3), to_stream():
@@ -278,7 +283,7 @@ with np.errstate(divide="raise"), decimal.localcontext(prec=3), to_stream():
                 outcome = np.ones(1) / i
             except FloatingPointError as error:
                 outcome = str(error)
-            values = fib(60 + i), user.get(), unset.get(), decimal.Decimal(1) / 3
+            values = fib(60 + i), model.size, user.get(), unset.get(), decimal.Decimal(1) / 3
         print(outcome, values)
 == a value that cannot come back, which nothing needs
 import os

@@ -49,7 +49,7 @@ class Watch:
 
             self._blocks = [Snapshot.of((BATCH, n), block) for n, block in enumerate(contents.blocks)]
         objects = (each for n, each in contents.objects.items() if type(n) is int)
-        self._checks = [watch(each, known) for each in objects for watch in watchers_of(type(each))]  # type: ignore[arg-type]
+        self._checks = [watch(each, known) for each in objects for watch in watchers_of(type(each))]
 
     def changes(self) -> tuple[list[Any], list[Edit]]:
         blocks = [change for block in self._blocks if (change := block.change())]
@@ -66,8 +66,7 @@ def apply(changes: tuple[list[Any], list[Edit]], known: Known) -> None:
         edit(*arguments)
 
 
-@lru_cache(maxsize=1024)
-def watchers_of(kind: type) -> list[Watcher]:
+def _watchers_of(kind: type) -> list[Watcher]:
     if issubclass(kind, _FIXED):
         return []
     if numpy := sys.modules.get("numpy"):
@@ -85,6 +84,9 @@ def watchers_of(kind: type) -> list[Watcher]:
     if issubclass(kind, (*_IMMUTABLE, BaseException)) or is_plain(kind):
         return [*attributes]
     return [_watch_pickled_state]
+
+
+watchers_of: Callable[[type], list[Watcher]] = lru_cache(maxsize=1024)(_watchers_of)
 
 
 def is_plain(kind: type) -> bool:

@@ -33,6 +33,8 @@ def reduce(value: Any) -> tuple[Any, ...] | None:
         return _code, (marshal.dumps(value), _generated_tree(value), _lines_without_a_file(value))
     if kind is _CACHED and not is_importable(value.__wrapped__.__module__):
         return _cached, (value.__wrapped__, value.cache_parameters())
+    if kind is functools.cached_property:  # it holds a lock before Python 3.12
+        return kind, (value.func,), {"attrname": value.attrname}
     if kind is contextvars.ContextVar:
         return _context_variable, (value.name, _default(value))
     if kind is io.TextIOWrapper and value is not sys.stdout and value is not sys.stderr:
