@@ -1,19 +1,249 @@
 """However a stream ends, nothing hangs, nothing is left running, and the next stream works."""
 
+import gc
+import itertools
+import os
+import signal
+import subprocess
+import sys
 import textwrap
+import threading
 
-from tests.processes import python
+import pytest
+
+import spar
+
+PATIENCE = 30
+
+needs_posix = pytest.mark.skipif(os.name != "posix", reason="sends signals, or forks")
 
 
-def script(text, tmp_path):
-    """What a program prints under `spar run`."""
-    (path := tmp_path / "program.py").write_text(textwrap.dedent(text), "utf-8")
-    return python(f"from spar.cli import main; import sys; sys.argv[1:] = ['run', {str(path)!r}]; main()")
+@spar.parallel
+def squares(numbers, main_thread=False):
+    with spar.to_stream(main_thread=main_thread):
+        for number in numbers:
+            with spar.stage(replicate=2):
+                square = number * number
+            yield square
 
 
-def test_a_stream_starts_while_another_thread_imports_numpy(tmp_path):
-    text = """
-        import sys, threading, spar
+@pytest.fixture(autouse=True)
+def all_is_well_afterwards(monkeypatch):
+    monkeypatch.setenv("SPAR_DEVICE", "python")
+    before = set(threading.enumerate()), signal.getsignal(signal.SIGINT)
+    yield
+    assert (set(threading.enumerate()), signal.getsignal(signal.SIGINT)) == before
+    assert list(squares(range(3))) == [0, 1, 4]
+
+
+@pytest.fixture
+def no_collector():
+    gc.collect()
+    gc.disable()
+    yield
+    gc.enable()
+
+
+@pytest.fixture
+def script(tmp_path):
+    """Runs a program under `spar run`. Gives its status, what it printed, and its errors."""
+
+    def run(text):
+        start = "import itertools, os, signal, sys, threading, time, spar\n"
+        start += "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+        (path := tmp_path / "program.py").write_text(start + textwrap.dedent(text), "utf-8")
+        command = [sys.executable, "-m", "spar", "run", str(path)]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=2 * PATIENCE)
+        return done.returncode, done.stdout, done.stderr
+
+    return run
+
+
+@pytest.mark.parametrize("started", range(4))
+def test_a_thread_that_cannot_start_is_an_error(started, monkeypatch):
+    start, attempts = threading.Thread.start, itertools.count()
+
+    def start_or_fail(thread):
+        if next(attempts) == started:
+            raise RuntimeError("can't start new thread")
+        start(thread)
+
+    @spar.parallel
+    def run():
+        with spar.to_stream():
+            for _ in range(9):
+                with spar.stage(replicate=3):
+                    together.wait()
+
+    together = threading.Barrier(3, timeout=0.1)
+    with monkeypatch.context() as patch, pytest.raises(RuntimeError, match="can't start new thread"):
+        patch.setattr(threading.Thread, "start", start_or_fail)
+        run()
+
+
+@pytest.mark.parametrize("main_thread", [False, True])
+def test_a_generator_is_continued_and_dropped_on_other_threads(main_thread):
+    held, seen = [squares(itertools.count(), main_thread)], []
+    for action in [lambda: seen.append(next(held[0]))] * 3 + [held.clear]:
+        (thread := threading.Thread(target=action)).start()
+        thread.join(PATIENCE)
+    assert (seen, held) == ([0, 1, 4], [])
+
+
+@pytest.mark.parametrize("place", ["source", "farm"])
+def test_a_generator_is_collected_on_its_own_streams_thread(place, no_collector):
+    dropped, closed = threading.Event(), threading.Event()
+
+    def collect(number, here):
+        if (number, here) == (1, place):
+            assert dropped.wait(PATIENCE)
+            gc.collect()
+
+    @spar.parallel
+    def numbers():
+        try:
+            with spar.to_stream():
+                for number in itertools.count():
+                    collect(number, "source")
+                    with spar.stage(replicate=2), spar.batch(1):
+                        collect(number, "farm")
+                    yield number
+        finally:
+            closed.set()
+
+    before, cycle = set(threading.enumerate()), [numbers()]
+    cycle.append(cycle)
+    assert next(cycle[0]) == 0
+    threads = set(threading.enumerate()) - before
+    del cycle
+    dropped.set()
+    assert closed.wait(PATIENCE)
+    for thread in threads:
+        thread.join(PATIENCE)
+
+
+@needs_posix
+def test_ctrl_c_ends_a_stream_whose_source_is_blocked(script):
+    status, printed, errors = script("""
+        waiting = threading.Event()
+        def numbers():
+            yield 1
+            waiting.set()
+            threading.Event().wait()
+        with spar.to_stream():
+            for number in numbers():
+                with spar.stage(replicate=2):
+                    waiting.wait()
+                print(number, flush=True)
+                threading.Timer(0.05, os.kill, [os.getpid(), signal.SIGINT]).start()
+    """)
+    assert (status, printed) == (-signal.SIGINT, "1\n")
+    assert errors.endswith("KeyboardInterrupt\n")
+
+
+@needs_posix
+def test_a_second_ctrl_c_does_not_wait_for_a_stuck_stage(script):
+    assert script("""
+        from spar import cancellation
+        release = threading.Lock()
+        release.acquire()
+        def press_twice():
+            os.kill(os.getpid(), signal.SIGINT)
+            while not cancellation.is_cancelled.get()():
+                time.sleep(0.001)
+            os.kill(os.getpid(), signal.SIGINT)
+            release.acquire()
+        def run(action):
+            with spar.to_stream():
+                for number in range(1):
+                    with spar.stage(replicate=2):
+                        action()
+                    print("done")
+        try:
+            run(press_twice)
+        except KeyboardInterrupt:
+            print("interrupted")
+        run(int)
+        release.release()
+        while threading.active_count() > 1:
+            time.sleep(0.001)
+    """) == (0, "interrupted\ndone\n", "")
+
+
+@pytest.mark.parametrize("end", ["pass", "sys.exit(3)"])
+def test_python_exits_with_unfinished_generators(script, end):
+    assert script(f"""
+        def squares(pause):
+            with spar.to_stream():
+                for number in itertools.count():
+                    with spar.stage(replicate=2):
+                        time.sleep(pause)
+                        square = number * number
+                    yield square
+        waiting, working = squares(0), squares(0.001)
+        print(next(waiting), next(working))
+        {end}
+    """) == (0 if end == "pass" else 3, "0 0\n", "")
+
+
+def test_sys_exit_in_a_farm_gives_its_status_after_the_earlier_items(script):
+    assert script("""
+        with spar.to_stream():
+            for number in itertools.count():
+                with spar.stage(replicate=3):
+                    if number >= 2:
+                        sys.exit(number + 5)
+                print(number)
+    """) == (7, "0\n1\n", "")
+
+
+@needs_posix
+def test_a_child_forked_in_any_stage_runs_its_own_stream(script):
+    assert script("""
+        import warnings
+        warnings.filterwarnings("ignore", ".*multi-threaded.*")
+        def total(count):
+            result = 0
+            with spar.to_stream():
+                for number in range(count):
+                    with spar.stage(replicate=2):
+                        with spar.reduce():
+                            result += number
+            return result
+        def in_a_child(count):
+            if not (child := os.fork()):
+                os._exit(total(count))
+            return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        with spar.to_stream():
+            for number in range(3):
+                first = in_a_child(number + 1)
+                with spar.stage(replicate=2):
+                    second = in_a_child(number + 2)
+                print(first, second, in_a_child(number + 3))
+    """) == (0, "0 1 3\n1 3 6\n3 6 10\n", "")
+
+
+@needs_posix
+def test_a_child_forked_in_the_last_stage_may_leave_the_loop(script):
+    assert script("""
+        import warnings
+        warnings.filterwarnings("ignore", ".*multi-threaded.*")
+        statuses = []
+        with spar.to_stream():
+            for number in range(100_000):
+                with spar.stage(replicate=2):
+                    double = 2 * number
+                if number % 5000:
+                    continue
+                if not (child := os.fork()):
+                    sys.exit(double // 10_000)
+                statuses.append(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+        print(statuses == list(range(20)))
+    """) == (0, "True\n", "")
+
+
+def test_a_stream_starts_while_another_thread_imports_numpy(script):
+    assert script("""
         half_way, done = threading.Event(), threading.Event()
         class Slow:
             def find_spec(self, name, *_):
@@ -22,12 +252,11 @@ def test_a_stream_starts_while_another_thread_imports_numpy(tmp_path):
                     done.wait(0.3)
         sys.meta_path.insert(0, Slow())
         threading.Thread(target=__import__, args=["numpy"]).start()
-        assert half_way.wait(30)
+        half_way.wait()
         with spar.to_stream():
             for i in range(2):
                 with spar.stage(replicate=2):
                     x = abs(i)
                 print(x)
         done.set()
-    """
-    assert script(text, tmp_path) == "0\n1\n"
+    """) == (0, "0\n1\n", "")
