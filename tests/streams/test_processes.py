@@ -300,3 +300,9 @@ def test_a_stream_that_runs_as_its_module_is_imported(tmp_path):
     (tmp_path / "job.py").write_text(AT_IMPORT)
     (tmp_path / "app.py").write_text("import job")
     assert printed(tmp_path, "-m", "spar", "run", "app.py") == printed(tmp_path, "app.py")
+
+
+def test_the_benchmark_checks_its_results():
+    sizes = "--alone", "--workers", "2", "--items", "8", "--frames", "3", "--words", "50"
+    table = printed(Path(spar.__file__).parents[1], "-m", "benchmarks.processes", *sizes)
+    assert [row.split(" | ")[-1] for row in table.splitlines() if "| spar |" in row] == ["identical |"] * 2

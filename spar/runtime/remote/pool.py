@@ -140,6 +140,8 @@ class Pool:
             process = LokyProcess(target=replica.main, args=arguments, daemon=True, env=environment)
             process.start()
             processes.append(process)
+        for each in (self._requests, self._replies, *self._memory):  # loky leaves them open to any child
+            os.set_inheritable(each.fileno(), False)
 
     def _collect(self, alive: dict[int, Any]) -> None:
         while not self._error:
