@@ -15,11 +15,13 @@ class Cancelled(BaseException):
     """Nothing will read this launch's results."""
 
 
-class UnderWay(Protocol):
-    """Work on a device, which goes on by itself."""
-
+class Stoppable(Protocol):
     def stop(self) -> None:
         """From any thread, without waiting."""
+
+
+class UnderWay(Stoppable, Protocol):
+    """Work on a device, which goes on by itself."""
 
     def finish(self) -> None:
         """From its own thread: waits for it, and raises if it has failed."""
@@ -29,6 +31,7 @@ class UnderWay(Protocol):
 
 
 under_way: dict[UnderWay, tuple[int, Callable[[], bool]]] = {}  # with its thread and `is_cancelled`
+running: dict[Stoppable, Callable[[], bool]] = {}  # on the CPU, each with its `is_cancelled`
 streams: dict[Callable[[], None], int] = {}  # what interrupts each one that launches, and its calling thread
 _lock = threading.RLock()
 
@@ -52,6 +55,9 @@ def end(work: UnderWay) -> None:
 
 
 def stop_cancelled() -> None:
+    for launch, cancelled in running.copy().items():
+        if cancelled():
+            launch.stop()
     with _lock:
         for work, (_, cancelled) in under_way.copy().items():
             if cancelled():

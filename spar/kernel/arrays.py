@@ -137,13 +137,20 @@ def record_field(cx: Context, records: Records, name: str) -> Known:
     return field
 
 
-def new_array(cx: Context, shape: tuple[Value, ...], kind: type) -> View:
-    """Its elements are not set."""
+def new_array(cx: Context, shape: tuple[Value, ...], kind: type, container: type | None = None) -> View:
+    """Its elements are not set. `container` makes it `bytes` or a `bytearray`."""
     words: Value = ir.const(ir.I64, 1 + is_complex_kind(kind))
     for size in shape:
         cx.guard(cx.ir.le(0, size), "a negative dimension")
         words = integers.exact(cx, "mul", words, size)
-    return sequences.packed_view(cx, ir.ARENA, (), arena.allocate(cx, cx.ir.maximum(1, words)), shape, kind)
+    # A whole stage's arrays are large, and a word for each flag or pixel would not stay in the cache.
+    in_bytes = cx.is_exact and bool(container or np.dtype(kind).itemsize == 1)
+    words = cx.ir.exact_add(cx.ir.shr(words, 3), 1) if in_bytes else cx.ir.maximum(1, words)
+    start = arena.allocate(cx, words)
+    made = sequences.packed_view(cx, ir.ARENA, (), cx.ir.exact_mul(start, 8 if in_bytes else 1), shape, kind)
+    assert made.packing
+    made.packing.in_bytes, made.containers = in_bytes, (container,) if container else ()
+    return made
 
 
 def elementwise(cx: Context, function: Callable[..., Known], *operands: Known) -> Elementwise:
@@ -166,6 +173,12 @@ def element_kind(cx: Context, array: Array) -> type:
         return array.kind
     (element,) = examples(cx, array)
     return element_kind(cx, element) if isinstance(element, Array) else cx.type_of(element)
+
+
+def note_rounding(cx: Context, array: Known, what: str) -> None:
+    """For an operation that is NumPy's to the last bit only on integers."""
+    if cx.is_exact and isinstance(array, Array) and np.dtype(element_kind(cx, array)).kind not in "biu":
+        cx.approximate(what)
 
 
 def for_each_element(cx: Context, target: View, source: Known, visit: Callable[[View, Known], None]) -> None:
@@ -291,7 +304,7 @@ def store(cx: Context, cell: View, buffer: ir.Buffer, value: Scalar) -> None:
     cx.stores += 1
     for index, part in zip(sequences.cells(cx, cell), parts, strict=True):
         if buffer is ir.ARENA:
-            arena.store(cx, index[0], part)
+            (arena.store_byte if cell.packing and cell.packing.in_bytes else arena.store)(cx, index[0], part)
         else:
             encoding = None if buffer.operator else cell.encoding
             raw = formats.encode(cx.ir, part, encoding) if encoding else cx.ir.cast(part, buffer.type)

@@ -66,7 +66,8 @@ class Context:
 
     reductions: Reductions
 
-    def __init__(self, host: HostReads, call: Call, consume: Consume) -> None:
+    def __init__(self, host: HostReads, call: Call, consume: Consume, is_exact: bool) -> None:
+        self.is_exact = is_exact
         self.host, self.lessons, self._call = host, host.lessons, call
         self.consume = partial(consume, self)
         self.given = ir.Given(*[ir.Value(ir.I64, everywhere=True) for _ in ir.Given._fields])
@@ -198,6 +199,11 @@ class Context:
         self.ir.require(condition, reason, self.position)
         if condition is ir.FALSE:
             raise Unreachable
+
+    def approximate(self, what: str) -> None:
+        """What follows may differ from Python's in the last bits."""
+        if self.is_exact:
+            raise Unsupported(f"{what} could differ in the last bits")
 
     def fail(self, reason: str) -> NoReturn:
         """Python raises here, or does something that only the interpreter can."""

@@ -12,9 +12,9 @@ REASON = "`np.errstate` may ask for an error"
 
 
 def is_strict(cx: Context, event: str | None = None) -> bool:
-    modes = cx.host.path("geterr()")
+    modes, quiet = cx.host.path("geterr()"), "SILENT" if cx.is_exact else "QUIET"
     return cx.host.ask(
-        f"not QUIET.issuperset({modes}.values())" if event is None else f"{modes}[{event!r}] not in QUIET"
+        f"not {quiet}.issuperset({modes}.values())" if event is None else f"{modes}[{event!r}] not in {quiet}"
     )
 
 

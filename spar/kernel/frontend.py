@@ -43,6 +43,7 @@ MAX_LEVELS = 4  # of directly nested loops that are joined
 class Options(NamedTuple):
     fastmath: bool = False
     float32: bool = False
+    exact: bool = False  # for code that nobody has marked: Python's last bit and NumPy's warnings too
 
 
 class Compiled(NamedTuple):
@@ -68,7 +69,9 @@ def compile_loop(
     known, precision = Lessons(), single_precision.set(options.float32)
     try:
         while True:
-            cx = Context(HostReads(loop, items, known, bake_constants), calls.call, calls.consume)
+            cx = Context(
+                HostReads(loop, items, known, bake_constants), calls.call, calls.consume, options.exact
+            )
             cx.host.read_group = partial(groups.read_root, cx)
             try:
                 return _until_settled(
@@ -132,8 +135,9 @@ class _Nest:
         cx.check_size()
         cx.reductions.drop_needless_ranks()
         name = host.sample("loop").__name__
+        flags = options.fastmath, options.exact
         kernel = passes.tidy(
-            ir.Kernel(name, [*host.params], [*host.buffers], [], cx.given, cx.ir.body, options.fastmath)
+            ir.Kernel(name, [*host.params], [*host.buffers], [], cx.given, cx.ir.body, *flags)
         )
         aliases.check(cx, kernel, [*self.exported.values()])
         targets, write_backs = (

@@ -147,6 +147,7 @@ _HELPERS = {
     "np": np,
     "geterr": np.geterr,
     "QUIET": frozenset(("ignore", "warn")),
+    "SILENT": frozenset(("ignore",)),
 }
 _FITS = f"-{2**30 - 1} < {{0}} < {2**30 - 1} or {-(2**63)} <= {{0}} < {2**63}"  # the first test is quicker
 _PATH = re.compile(r"\bpath__\d+\b")

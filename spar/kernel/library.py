@@ -296,12 +296,14 @@ def _ndarray(cx: Context, value: Known) -> Array:
 @handles(np.sum, np.ndarray.sum)
 def _sum(cx: Context, array: Known) -> Known:
     zero = np.zeros(0, arrays.element_kind(cx, _ndarray(cx, array))).sum()
+    arrays.note_rounding(cx, array, "the sum of an array")
     return cx.inline(prelude.fold_array, Static(np.add), array, literal(zero))
 
 
 @handles(np.mean, np.ndarray.mean)
 def _mean(cx: Context, array: Known) -> Known:
     zero = np.zeros(1, arrays.element_kind(cx, _ndarray(cx, array))).mean()
+    cx.approximate("the mean of an array")
     total = cx.inline(prelude.fold_array, Static(np.add), array, literal(zero))
     return operators.binary(cx, "truediv", total, attributes.get(cx, array, "size"))
 
@@ -317,12 +319,19 @@ def _array_extreme(ufunc: np.ufunc, cx: Context, array: Known) -> Known:
 def _math(op: str, arity: int, cx: Context, *args: Known) -> Known:
     if len(args) != arity:
         raise Unsupported(f"`math.{op}` is compiled with {arity} argument{'s' * (arity > 1)} only")
+    if op == "hypot":
+        cx.approximate("`math.hypot`")
     return Number(numbers.libm(cx, op, [_as_float(cx, arg) for arg in args], checked=True), float)
 
 
 @handles(math.hypot)
 def _hypot(cx: Context, *args: Known) -> Known:
     return reduce(partial(_math, "hypot", 2, cx), args) if len(args) > 1 else _math("fabs", 1, cx, *args)
+
+
+def _cmath(name: str, cx: Context, *args: Known) -> Known:
+    cx.approximate(f"`cmath.{name}`")
+    return cx.inline(getattr(prelude_complex, name), *args)
 
 
 def _classify(test: str, kind: type, cx: Context, value: Known) -> Known:
@@ -350,6 +359,8 @@ def _ufunc(ufunc: np.ufunc, on_scalars: Handler) -> Handler:
         args = tuple(numbers.plain(arg, for_numpy=True) for arg in args)
         if len(args) != ufunc.nin:
             raise Unsupported(f"`np.{ufunc.__name__}` is compiled without `out` only")
+        if ufunc is np.power:
+            cx.approximate("`np.power`")
         return (
             arrays.elementwise(cx, promoted, *args)
             if any(map(arrays.is_ndarray, args))
@@ -361,6 +372,7 @@ def _ufunc(ufunc: np.ufunc, on_scalars: Handler) -> Handler:
 
 def _numpy_float(op: str, cx: Context, *args: Known) -> Known:
     if is_complex_kind(kind := cx.type_of(args[0])) and op in _COMPLEX_FUNCTIONS:
+        cx.approximate(f"`{op}` of a complex number")
         return numbers.convert(cx, cx.inline(getattr(prelude_complex, op), args[0]), kind)
     if is_complex_kind(kind):
         raise Unsupported(f"`{op}` of a complex number is not compiled")
@@ -419,7 +431,7 @@ def _register_python() -> None:
     for builtin in (pow, divmod, sum, any, all, sorted, map, filter):
         HANDLERS[builtin] = getattr(prelude, f"builtin_{builtin.__name__}")
     for name in _COMPLEX_FUNCTIONS:
-        HANDLERS[getattr(cmath, name)] = getattr(prelude_complex, name)
+        HANDLERS[getattr(cmath, name)] = partial(_cmath, name)
     HANDLERS[range] = sequences.make_range
     HANDLERS[abs] = lambda cx, value: operators.unary(cx, "abs", value)
     HANDLERS[min], HANDLERS[max] = partial(_extreme, "lt"), partial(_extreme, "gt")
@@ -466,6 +478,7 @@ def _register_numpy() -> None:
     for name in ("any", "all"):
         HANDLERS[getattr(np, name)] = HANDLERS[getattr(np.ndarray, name)] = getattr(prelude, f"array_{name}")
     HANDLERS[np.ndarray.tolist] = prelude.array_tolist
+    HANDLERS[np.count_nonzero] = prelude.count_nonzero
     HANDLERS[np.where] = _where
     HANDLERS[np.dot] = HANDLERS[np.ndarray.dot] = operators.dot
 

@@ -203,11 +203,9 @@ def _arange(cx: Context, *bounds: Known) -> Known:
 def _bytes(kind: type, cx: Context, source: Known) -> Known:
     is_count = isinstance(source, Number)
     source = source if is_count else sequence(cx, source)
-    made = arrays.new_array(
-        cx, (numbers.as_index(cx, source) if is_count else sequences.length(cx, source),), int
-    )
+    count = numbers.as_index(cx, source) if is_count else sequences.length(cx, source)
+    made = arrays.new_array(cx, (count,), int, kind)
     arrays.fill(cx, made, literal(0) if is_count else source)
-    made.containers = (kind,)
     return made
 
 

@@ -17,6 +17,7 @@ from spar.kernel import errstate, formats, integers, ir, prelude, prelude_comple
 from spar.kernel.builder import Builder
 from spar.kernel.context import Context
 from spar.kernel.ir import BOOL, F64, I64, U64, Const, Value, const
+from spar.kernel.ops import OPS
 from spar.kernel.values import (
     PYTHON_KINDS,
     Complex,
@@ -333,7 +334,9 @@ def _power(cx: Context, x: Number, y: Number) -> Known:
         if kind is not int:
             cx.guard(b.le(0, y.value), "a NumPy integer to a negative power")
         return cx.inline(prelude.int_power if kind is int else prelude.power, x, y, literal(kind(1)))
-    if exponent in (0, 1, 2, 3, 4):
+    if cx.is_exact:
+        result = b.pow(x.value, y.value)
+    elif exponent in (0, 1, 2, 3, 4):
         result = real(cx, _repeated_product(cx, x, int(exponent)), kind).value
     elif exponent == 0.5:
         result = b.select(b.is_inf(x.value), b.fabs(x.value), b.fabs(b.sqrt(x.value)))
@@ -361,6 +364,8 @@ def _repeated_product(cx: Context, base: Scalar, exponent: int) -> Known:
 def libm(cx: Context, name: str, args: list[Value], checked: bool) -> Value:
     """A function of floats. `checked` gives it the domain and range errors of the `math` module."""
     b = cx.ir
+    if name in ("tgamma", "lgamma") or (not checked and OPS[name].llvm["f"] == "libm"):
+        cx.approximate(f"`{name}`")  # CPython or NumPy has its own
     result = b.compute(name, *args)
     if checked and name == "sqrt":
         cx.guard(b.not_(b.lt(args[0], 0)), "math domain error")
@@ -393,6 +398,8 @@ def _complex(cx: Context, name: str, left: Known, right: Known, kind: type) -> K
     assert isinstance(z, Complex) and isinstance(w, Complex)
     if name in ("floordiv", "mod", "lshift", "rshift", *_BITWISE):
         cx.fail("an operator that complex numbers lack")
+    if kind is not complex:
+        cx.approximate("NumPy's complex arithmetic")
     if name == "pow":
         exponent = constant(right)
         if type(exponent) not in (int, float) or exponent not in range(101):

@@ -154,7 +154,10 @@ def _built_in(cx: Context, name: str, left: Known, right: Known) -> Known:
         left, right = (
             cx.materialise(v) if isinstance(v, Tuple) or is_list(cx, v) else v for v in (left, right)
         )
-        return arrays.elementwise(cx, _on_elements(numbers.binary, name), left, right)
+        result = arrays.elementwise(cx, _on_elements(numbers.binary, name), left, right)
+        if name == "pow":
+            arrays.note_rounding(cx, result, "a power of an array")
+        return result
     if numbers.is_numeric(left) and numbers.is_numeric(right):
         return numbers.binary(cx, name, left, right)
     if isinstance(left, Tuple) and isinstance(right, Tuple):
@@ -285,6 +288,8 @@ def dot(cx: Context, left: Known, right: Known) -> Known:
     depths = arrays.depth_of(cx, left), arrays.depth_of(cx, right)
     if depths not in _PRODUCTS:
         raise Unsupported("a dot product is compiled for vectors and matrices only")
+    for each in (left, right):
+        arrays.note_rounding(cx, each, "a dot product")
     return cx.inline(_PRODUCTS[depths], left, right)
 
 

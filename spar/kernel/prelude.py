@@ -11,6 +11,7 @@ import numpy as np
 
 # The built-in `sum` carries the rounding error of Python floats along.
 SUM_COMPENSATES, SUM_COMPENSATES_INTS = sys.version_info >= (3, 12), sys.version_info >= (3, 14)
+NONZERO_COUNT = type(np.count_nonzero([]))  # an int before NumPy 2.3
 
 
 def power(base: Any, exponent: Any, result: Any) -> Any:
@@ -491,6 +492,13 @@ def array_any(array: Any) -> Any:
 
 def array_all(array: Any) -> Any:
     return np.bool_(builtin_all(elements(array)))
+
+
+def count_nonzero(array: Any) -> Any:
+    count = 0
+    for value in elements(np.asarray(array)):
+        count = (count + bool(value)) & (2**62 - 1)  # the mask spares a check for overflow
+    return NONZERO_COUNT(count)
 
 
 def argmin(array: Any) -> Any:

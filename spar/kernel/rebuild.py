@@ -222,9 +222,11 @@ def _words(scene: Scene, address: int, types: tuple[ir.Type, ...]) -> Row:
 
 
 def _scratch(scene: Scene, start: int, shape: list[int], like: View) -> Any:
-    if (made := scene.made.get(key := (scene.place, start))) is None:
+    in_bytes = bool(like.packing and like.packing.in_bytes)
+    if (made := scene.made.get(key := (scene.place, start // 8 if in_bytes else start))) is None:
         type, is_complex = leaf_type(like.kind), is_complex_kind(like.kind)
-        words = scene.arena()[start : start + int(np.prod(shape)) * (1 + is_complex)]
+        cells = scene.arena().view(np.uint8) if in_bytes else scene.arena()
+        words = cells[start : start + int(np.prod(shape)) * (1 + is_complex)]
         values = words.astype(f"i{type.itemsize}").view(type)
         made = (values.view(like.kind) if is_complex else values.astype(like.kind)).reshape(shape)
         made = scene.made[key] = like.containers[0](made.tolist()) if like.containers else made

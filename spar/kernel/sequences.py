@@ -204,7 +204,8 @@ def element_or_view(cx: Context, view: View) -> Known:
     parts, type = [], ir.U64 if view.buffer.type == ir.U64 and view.kind is int else leaf_type(view.kind)
     for index in cells(cx, view):
         if view.buffer is ir.ARENA:
-            parts.append(arena.load(cx, index[0], type))
+            load = arena.load_byte if view.packing and view.packing.in_bytes else arena.load
+            parts.append(load(cx, index[0], type))
             continue
         cx.ir.emit(ir.Load(index, [raw := Value(view.buffer.type)], view.buffer))
         parts.append(formats.decode(cx.ir, raw, view.encoding) if view.encoding else cx.ir.cast(raw, type))

@@ -215,6 +215,7 @@ class Packing(Known):
     path: tuple[ir.Value, ...]
     start: ir.Value
     shape: tuple[ir.Value, ...]
+    in_bytes: bool = False  # eight to a word of the arena
 
 
 @dataclass(eq=False)

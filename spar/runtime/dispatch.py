@@ -206,7 +206,7 @@ def _interpret(launch: Launch, part: tuple[int, int | None]) -> None:
     turns.give()
     if start or stop:
         items = items[start:stop] if type(items) is range else itertools.islice(items, start, stop)
-    launch.loop(items)
+    launch.interpret(items)
 
 
 def _run_in_less_memory(

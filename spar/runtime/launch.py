@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from time import perf_counter
 from types import CodeType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from spar import settings
 from spar.arguments import check_arguments
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 __all__ = ["Launch", "Series", "map", "map_reduce", "over", "run_batch"]
 
+T = TypeVar("T")
+
 
 class Launch:
     """One run of a pure loop: `loop(items)` is what it means. The marker's arguments follow.
@@ -32,12 +34,13 @@ class Launch:
 
     device: str | None = None
     shared: tuple[object, ...] = ()
-    options = (False, False)
+    options: tuple[bool, ...] = (False, False)
     marker: object = None  # equal for launches of a loop that can go together
     kept: Copies | None = None
     last = lands_later = False
     enough = sys.maxsize  # how many like it fill its device, once that is known
     is_offloaded = False  # to an accelerator
+    is_quiet = False  # of slower paths, since the user has not asked for it
 
     def __init__(
         self,
@@ -55,6 +58,14 @@ class Launch:
             self.kept, self.last, self.lands_later = kept, last, lands_later
         if marker:
             self._mark(**marker)
+
+    def interpret(self, items: Iterable[Any]) -> None:
+        """Does what compiled code could not."""
+        self.loop(items)
+
+    def wait(self, finish: Callable[[], T]) -> T:
+        """For the device."""
+        return finish()
 
     def _mark(
         self,

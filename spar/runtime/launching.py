@@ -289,7 +289,7 @@ class Group:
         def wait() -> bool:
             if device.writes_in_place:
                 turns.give()
-            results, start, has_failed = finish(), 0, False
+            results, start, has_failed = self.launches[0].wait(finish), 0, False
             if arranged and stage:
                 cast("GpuDevice", device).hold(self)  # or its arrays could be recycled under it
             for place, (run, jobs) in enumerate(zip(runs, batch, strict=True)):

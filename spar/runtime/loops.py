@@ -242,7 +242,7 @@ def _even_run(keys: list[tuple[Any, ...]], start: int) -> tuple[int, tuple[int, 
 class _Loop:
     def __init__(self, code: CodeType) -> None:
         self.code = code  # keeps its identity from being reused
-        self.forms: dict[tuple[bool, bool], list[Form | Refused]] = {}  # by `Options`, the newest first
+        self.forms: dict[tuple[bool, ...], list[Form | Refused]] = {}  # by `Options`, the newest first
         self.has_warned = False
 
 
@@ -261,7 +261,7 @@ def first_warning(code: CodeType) -> bool:
 
 
 def bind(
-    loop: Any, items: Any, options: tuple[bool, bool], limit: int, memo: dict[int, Any]
+    loop: Any, items: Any, options: tuple[bool, ...], limit: int, memo: dict[int, Any]
 ) -> tuple[Form | Refused | None, Bound]:
     """The loop's form for the current values, compiled if need be, and its arguments."""
     forms = _loop_of(loop.__code__).forms

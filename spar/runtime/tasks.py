@@ -46,6 +46,6 @@ def uncompiled(launch: Launch, device: str, reason: str) -> CompileError:
 def warn(launch: Launch, message: str) -> None:
     """Once for each loop."""
     code = launch.loop.__code__
-    if loops.first_warning(code):
+    if not launch.is_quiet and loops.first_warning(code):
         module = launch.loop.__globals__.get("__name__")
         warnings.warn_explicit(message, PerformanceWarning, code.co_filename, code.co_firstlineno, module)

@@ -5,12 +5,12 @@ from __future__ import annotations
 import ctypes
 import math
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 
 import numpy as np
 
-from spar import settings
+from spar import cancellation, settings
 from spar.cancellation import Cancelled, is_cancelled
 from spar.devices.base import NO_FAILURE, PASSED, Array, Jobs, Layout, Result, Room, Schedule, address
 from spar.devices.cpu import entry, pool, target
@@ -71,7 +71,31 @@ class CpuDevice:
             kernel = passes.run(
                 kernel, partial(convert_branches, schedule.lanes), passes.drop_unused, exit_loops_late
             )
-        return CpuProgram(kernel, schedule, self.target)
+        machine = self.target._replace(vector_math=False) if kernel.exact else self.target
+        return CpuProgram(kernel, schedule, machine)
+
+
+class _Stop:
+    """Lets a stream that is ending stop iterations that might never end."""
+
+    def __init__(self, memory: Array, tasks: int, jobs: int, layout: Layout) -> None:
+        self._launch, self._is_stopped = (memory, tasks, jobs, layout.row.size), False
+
+    def stop(self) -> None:
+        memory, tasks, jobs, size = self._launch
+        self._is_stopped = True
+        memory[:8].view(np.int64)[entry.NEXT] = tasks
+        memory[entry.HEADER.size :][: jobs * size].view(np.int64)[Layout.FAILURE :: size // 8] = 0
+
+    def __enter__(self) -> None:
+        cancellation.running[self] = is_cancelled.get()
+        if is_cancelled.get()():
+            self.stop()
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        del cancellation.running[self]
+        if self._is_stopped and not kind:
+            raise Cancelled
 
 
 class CpuProgram:
@@ -126,7 +150,9 @@ class CpuProgram:
         tasks, states = chunks * len(rows), entry.HEADER.size + layout.row.size * len(rows)
         memory = np.empty(states + tasks * layout.state.size, np.uint8)
         memory.data[:states] = b"".join([entry.HEADER.pack(0, 0, tasks, chunks, states, 0, 0, 1), *rows])
-        threads = self._launch(memory, tasks, all_vectors, own)
+        stop = _Stop(memory, tasks, len(rows), layout)
+        with stop if self._has_loop else nullcontext():
+            threads = self._launch(memory, tasks, all_vectors, own, stop)
         if layout.states and chunks > 1:
             self._finish(address(memory), len(rows))
         if not (layout.guards or layout.states or shapes):
@@ -141,20 +167,20 @@ class CpuProgram:
             for n in range(len(rows))
         ]
 
-    def _launch(self, memory: Array, tasks: int, vectors: int, own: ThreadMemory) -> int:
+    def _launch(self, memory: Array, tasks: int, vectors: int, own: ThreadMemory, stop: _Stop) -> int:
         """Works alone if the last launch says that helpers would come too late. Gives the threads used."""
         expected, start = self._seconds_a_vector * vectors, address(memory)
         is_short = expected < SOLO_SECONDS and (
             expected or not self._has_loop
         )  # with a loop, a chunk may be long
         if not ((is_short or tasks == 1) and self._work(start, 0, int(SOLO_SECONDS * 1e9))):
-            self._share(memory, tasks, expected or math.inf, own)
+            self._share(memory, tasks, expected or math.inf, own, stop)
         own_tasks, nanoseconds, threads = entry.OWN_SHARE.unpack_from(memory.data, entry.OWN_TASKS)
         if own_tasks:
             self._seconds_a_vector = max(nanoseconds, 1) * 1e-9 / own_tasks * tasks / vectors
         return int(threads)
 
-    def _share(self, memory: Array, tasks: int, expected: float, own: ThreadMemory) -> None:
+    def _share(self, memory: Array, tasks: int, expected: float, own: ThreadMemory, stop: _Stop) -> None:
         drive, cores = partial(pool.shared().drive, self._work_address, address(memory)), settings.workers()
         most = 1 if self.schedule.in_order else min(cores, tasks, own.most_threads)
         expected = max(expected, 2 * SOLO_SECONDS)
@@ -169,7 +195,7 @@ class CpuProgram:
                     raise Cancelled
                 expected *= 8
         except BaseException:  # after Ctrl-C too, no helper may go on writing to the user's arrays
-            memory[:8].view(np.int64)[entry.NEXT] = tasks
+            stop.stop()
             while True:
                 with suppress(KeyboardInterrupt):
                     if drive(1, cores, SLICE_SECONDS):

@@ -15,7 +15,7 @@ from spar.devices.cpu.divergence import Divergence
 from spar.devices.cpu.memory import Index
 from spar.devices.cpu.operations import Operations
 from spar.devices.cpu.writer import POINTER, Mask, Reg, Writer, literal
-from spar.kernel import ir
+from spar.kernel import ir, work
 from spar.kernel.ir import I32, I64, Const, Value
 
 MAX_STEP = 1024  # between lanes; `ranges.SMALL` leaves room for this many
@@ -79,10 +79,10 @@ class Iteration:
                 self._follow(s)
             elif isinstance(s, ir.Load):
                 index = [self._index(arg) for arg in s.args]
-                ops.regs[s.results[0]] = memory.load(w, self.arrays[s.buffer], index, self._mask())
+                ops.regs[s.results[0]] = memory.load(w, self._array(s.buffer, index), index, self._mask())
             elif isinstance(s, ir.Store):
                 index = [self._index(arg) for arg in s.args[:-1]]
-                memory.store(w, self.arrays[s.buffer], index, ops.reg(s.args[-1]), self._mask())
+                memory.store(w, self._array(s.buffer, index), index, ops.reg(s.args[-1]), self._mask())
             elif isinstance(s, ir.Accumulate):
                 self._accumulate(s)
             elif isinstance(s, ir.Guard):
@@ -103,6 +103,15 @@ class Iteration:
 
     def _mask(self) -> Mask:
         return Mask(self.w.get(self.on), self.lanes)
+
+    def _array(self, buffer: ir.Buffer, index: list[Index]) -> memory.Array:
+        return self.arrays[ir.ARENA_BYTES if buffer is ir.ARENA and index[2:] else buffer]
+
+    def _end_if_stopped(self) -> None:
+        """A launch is stopped by a failure that comes before any other."""
+        failure = self.w.let(f"load volatile i64, {frame.ROW}", I64)
+        with self.w.when(self.w.op("eq", failure, 0), rare=True):
+            self.fail(literal(I64, 0))
 
     def _accumulate(self, s: ir.Accumulate) -> None:
         w, slots = self.w, self.states[s.reduction]
@@ -257,6 +266,7 @@ class Iteration:
         inner._closures = {s: closure, **dict(zip(functions, seen[len(values) :], strict=True))}
         inner._may_be_sparse = True
         w.set(inner.on, Reg("%on", I64))
+        inner._end_if_stopped()
         inner.emit(s.body)
         w.store_record(
             Reg("%out", POINTER), [w.spread(inner.ops.reg(v), self._lanes_of(v)) for v in s.following]
@@ -289,6 +299,11 @@ class Iteration:
         w.place(head)
         self.ops.regs.update(zip(s.results, map(w.get, slots), strict=True))
         self._loops.append(s)
+        # An innermost loop that counts ends soon enough, unless it is a whole stage.
+        if work.short_work(s) is None and (
+            self.kernel.exact or not (work.counter_of(s) and work.is_bounded(s.body))
+        ):
+            self._end_if_stopped()
         self.emit(s.body)
         self._loops.pop()
         for slot, value in zip(slots, s.following, strict=True):

@@ -53,9 +53,15 @@ _definitions: dict[int, tuple[CodeType, sources.Definition | None]] = {}
 Reads = dict[tuple[int, str], tuple[Mapping[str, Any], str]]  # globals, and attributes of modules and classes
 
 
-def bound(loop: Callable[[Any], None], items: Any, limit: float, reads: Reads) -> float:
+def bound(
+    loop: Callable[[Any], None],
+    items: Any,
+    limit: float,
+    reads: Reads,
+    elements_a_step: float = ELEMENTS_A_STEP,
+) -> float:
     """Infinite beyond `limit`. Adds to `reads` what the answer depends on, besides the closure and items."""
-    walk = _Walk(limit, reads)
+    walk = _Walk(limit, reads, elements_a_step)
     try:
         walk.settle(walk.heap, lambda: walk.call(Known(loop), [walk.extent(items)], {}))
     except (Unbounded, RecursionError):
@@ -84,8 +90,8 @@ class _Facts:
 class _Walk:
     """What the frames of one bound share."""
 
-    def __init__(self, limit: float, reads: Reads) -> None:
-        self.limit, self.reads = limit, reads
+    def __init__(self, limit: float, reads: Reads, elements_a_step: float) -> None:
+        self.limit, self.reads, self.elements_a_step = limit, reads, elements_a_step
         self.steps, self.repeats, self.fuel = 0.0, 1.0, FUEL
         self.heap = _Facts()  # fields by name; lists' elements and growth by origin
         self._fields: dict[int, dict[str, Any]] = {}
@@ -159,7 +165,7 @@ class _Walk:
         if isinstance(extent, Scalar):
             return 1
         if isinstance(extent, Array):
-            return NUMPY_STEPS + extents.size(extent) / ELEMENTS_A_STEP
+            return NUMPY_STEPS + extents.size(extent) / self.elements_a_step
         items = self.items(extent)
         return 1 + times(items.length, 1 + self.weight(items.element))
 
@@ -349,7 +355,7 @@ class _Walk:
             case "array", [some, *_] if isinstance((items := self.items(some)).element, Scalar):
                 result = Array((items.length,))
             case "dot" | "matmul", [Array(left) as first, Array(right)]:
-                self.spend(times(extents.size(first), right[-1] if right[1:] else 1) / ELEMENTS_A_STEP)
+                self.spend(times(extents.size(first), right[-1] if right[1:] else 1) / self.elements_a_step)
                 result = Array(kept) if (kept := left[:-1] + right[1:]) else NUMBER
             case _, [Array()] if name in _FOLDS:
                 self.spend(2 * NUMPY_STEPS + self.weight(args[0]))

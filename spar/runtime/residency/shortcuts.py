@@ -89,7 +89,7 @@ def take(launch: Launch, form: Form, bound: Bound, name: str) -> bool | None:
             Hidden.expose(arrays)
         turns.give()
         began, launch.enough = perf_counter(), shortcut.enough
-        result = shortcut.run(bound)()
+        result = launch.wait(shortcut.run(bound))
         shortcut.seconds = perf_counter() - began
     if result.failure:
         (mirrors.shortcuts if mirrors else proof.shortcuts).clear()

@@ -1,0 +1,158 @@
+"""Tells from the source which code is worth showing to the compiler, whose import alone takes a while.
+
+It errs on either side without harm: the compiler has the last word, and the interpreter is always right.
+"""
+
+from __future__ import annotations
+
+import ast
+import builtins
+from collections.abc import Iterable
+from functools import cached_property
+from types import FunctionType, MethodType, ModuleType
+from typing import Any, NamedTuple
+
+from spar import randomness
+from spar.loader import is_project_file
+from spar.runtime.hazards.evaluator import definition
+from spar.runtime.inspection import MISSING, class_attribute, contents
+
+MOST_FUNCTIONS = 64
+
+_BUILTINS = "abs min max round divmod pow len sum any all int float complex bool isinstance range enumerate"
+_BUILTINS += " zip reversed list tuple sorted map filter next bytes bytearray super ord type"
+_PLAIN = [*(vars(builtins)[name] for name in _BUILTINS.split()), randomness.random]
+_MODULES = {"math", "_operator", "itertools", "_functools"}
+_NUMPY_SCALARS = ("int", "uint", "float", "bool")
+_NUMPY_NEW = {"zeros", "ones", "empty", "full", "zeros_like", "ones_like", "empty_like"}
+_NUMPY = {"array", "asarray", "arange", "sum", "min", "max", "any", "all", "where", "clip", "count_nonzero"}
+_NUMPY |= {"argmin", "argmax", "ndindex", "dot", "copy", "round"}
+_METHODS = "append extend insert pop remove clear reverse sort index count copy bit_length bit_count is_integer"
+_METHODS += " sum min max any all argmin argmax fill astype item tolist conjugate __init__"
+_FOREIGN = (
+    *(ast.Dict, ast.Set, ast.DictComp, ast.SetComp, ast.JoinedStr, ast.Match, ast.With, ast.Delete),
+    *(ast.Import, ast.ImportFrom, ast.Global, ast.Nonlocal, ast.ClassDef, ast.Await, ast.AsyncFunctionDef),
+)
+_LOOPS = (ast.For, ast.While, ast.ListComp, ast.GeneratorExp)
+
+
+class Verdict(NamedTuple):
+    is_numeric: bool = True
+    depth: int = 0  # of loops inside loops, through calls too
+    uses_arrays: bool = False  # whole ones, maybe, at which NumPy is quick
+
+    @property
+    def is_worthwhile(self) -> bool:
+        return self.is_numeric and self.depth > 0
+
+
+_NO = Verdict(is_numeric=False)
+
+
+def together(verdicts: Iterable[Verdict]) -> Verdict:
+    depth, uses_arrays = 0, False
+    for each in verdicts:
+        if not each.is_numeric:
+            return _NO
+        depth, uses_arrays = max(depth, each.depth), uses_arrays or each.uses_arrays
+    return Verdict(True, depth, uses_arrays)
+
+
+class Screen:
+    """Judges the code of one function, whose callees it looks up as they are now."""
+
+    def __init__(self, function: FunctionType, seen: dict[FunctionType, Verdict] | None = None) -> None:
+        self._function, self._seen = function, {} if seen is None else seen
+        code = function.__code__
+        self._locals = {*code.co_varnames, *code.co_cellvars}
+        self._cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
+
+    def verdict(self, node: ast.AST) -> Verdict:
+        if isinstance(node, _FOREIGN):
+            return _NO
+        if isinstance(node, ast.Raise):
+            return Verdict()
+        parts = [node.test] if isinstance(node, ast.Assert) else ast.iter_child_nodes(node)
+        found = together(self.verdict(part) for part in parts)
+        if not found.is_numeric:
+            return _NO
+        if isinstance(node, ast.Call):
+            return together([found, self._callee(node.func)])
+        if isinstance(node, ast.Name) and type(passed := self._value(node)) is FunctionType:
+            return self._callable(passed)  # as in `map(is_prime, numbers)`
+        uses_arrays = found.uses_arrays or isinstance(node, ast.Slice)
+        return Verdict(True, found.depth + isinstance(node, _LOOPS), uses_arrays)
+
+    def _value(self, node: ast.expr) -> Any:
+        match node:
+            case ast.Name(name) if name in self._cells:
+                return contents(self._cells[name])
+            case ast.Name(name) if name not in self._locals:
+                return self._function.__globals__.get(name, vars(builtins).get(name, MISSING))
+            case ast.Attribute(base, name) if (owner := self._value(base)) is not MISSING:
+                if type(owner) is ModuleType:
+                    return vars(owner).get(name, MISSING)
+                return class_attribute((owner if isinstance(owner, type) else type(owner)).__mro__, name)
+        return MISSING
+
+    def _callee(self, node: ast.expr) -> Verdict:
+        if (value := self._value(node)) is not MISSING and type(value).__name__ != "method_descriptor":
+            return self._callable(value)
+        if not isinstance(node, ast.Attribute):
+            return Verdict()  # a parameter, or a function that the code has just defined
+        found = (class_attribute(each.__mro__, node.attr) for each in self._classes)
+        methods = [each for each in found if isinstance(each, FunctionType | staticmethod | classmethod)]
+        if methods:
+            return together(map(self._callable, methods))
+        return Verdict(node.attr in _METHODS.split())
+
+    @cached_property
+    def _classes(self) -> list[type]:
+        """The user's, among which an unknown object's is likely to be."""
+        known = [*self._function.__globals__.values(), *map(contents, self._cells.values())]
+        return [each for each in known if type(each) is type and _is_users_class(each)]
+
+    def _callable(self, value: Any) -> Verdict:
+        kind = type(value)
+        if kind in (staticmethod, classmethod, MethodType):
+            return self._callable(value.__func__)
+        if any(value is each for each in _PLAIN):
+            return Verdict()
+        if kind is FunctionType and is_project_file(value.__code__.co_filename):
+            return self._body(value)
+        if kind.__name__ == "partial" and kind.__module__ == "functools":
+            return self._callable(value.func)
+        if kind.__module__ == "numpy" and kind.__name__ == "ufunc":
+            return Verdict(uses_arrays=True)
+        if isinstance(value, type) and (issubclass(value, tuple) or _is_users_class(value)):
+            made = class_attribute(value.__mro__, "__init__")
+            return self._body(made) if _is_written_out(made) else Verdict()
+        if _is_written_out(call := class_attribute(kind.__mro__, "__call__")):
+            return self._body(call)
+        if kind.__module__.split(".")[0] not in ("builtins", "numpy"):
+            return _NO
+        module, name = getattr(value, "__module__", None), getattr(value, "__name__", "")
+        if module == "numpy":
+            is_plain = name in _NUMPY_NEW or (kind is type and name.startswith(_NUMPY_SCALARS))
+            return Verdict(is_plain or name in _NUMPY, 0, not is_plain)
+        return Verdict(module in _MODULES)
+
+    def _body(self, function: FunctionType) -> Verdict:
+        if function not in self._seen:
+            self._seen[function] = Verdict(depth=2)  # should it call itself
+            found = definition(function) if len(self._seen) < MOST_FUNCTIONS else None
+            screen, body = Screen(function, self._seen), found and found.node.body
+            statements = body if isinstance(body, list) else [body] if body else []
+            self._seen[function] = together(map(screen.verdict, statements)) if found else _NO
+        return self._seen[function]
+
+
+def _is_written_out(method: Any) -> bool:
+    """By the user, and not by `dataclass`."""
+    file = method.__code__.co_filename if type(method) is FunctionType else "<string>"
+    return file != "<string>" and is_project_file(file)
+
+
+def _is_users_class(kind: type) -> bool:
+    own = [each for each in vars(kind).values() if type(each) is FunctionType]
+    return any(map(_is_written_out, own)) or "__dataclass_fields__" in vars(kind)

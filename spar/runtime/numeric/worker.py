@@ -1,0 +1,205 @@
+"""Runs a replicated stage whose numeric pieces may be compiled."""
+
+from __future__ import annotations
+
+import math
+import threading
+from collections.abc import Callable, Generator, Iterable, Sequence
+from time import perf_counter, thread_time
+from types import CodeType, FunctionType
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
+
+from spar import cancellation, settings
+from spar.errors import CompileError
+from spar.runtime import launch
+from spar.runtime.batching import Window
+from spar.runtime.channel import Channel, Slot
+from spar.runtime.inspection import contents
+from spar.runtime.items import Break, Failure, Item, Scope
+from spar.runtime.numeric.choice import Choice, Cost
+from spar.runtime.numeric.pieces import Cut, Key, cut
+from spar.runtime.placement.interpreter import STEP_SECONDS, compile_seconds
+from spar.runtime.steps import Step
+from spar.runtime.workers import Job, StageWorker, Worker
+
+T = TypeVar("T")
+
+BATCH_SECONDS = 0.01  # a launch holds the GIL for a hundredth of this
+MOST_REFUSALS = 8
+MOST_PLANS = 16  # of one stage, for different helpers
+
+Running = Generator[tuple[Any, ...], Any, Any]
+
+
+class Plan:
+    """What has been learnt about a stage with certain helpers. It outlasts the stream."""
+
+    def __init__(self, first: Cut) -> None:
+        self.cut: Cut | None = first
+        self.refused: list[Key] = []
+        self.excuse = ""
+        self.lock = threading.Lock()
+        verdicts = [piece.verdict for piece in first.pieces]
+        self.uses_arrays = all(each.uses_arrays and each.depth == 1 for each in verdicts)
+        self.choice = Choice(compile_seconds(), self.uses_arrays)
+
+
+_plans: WeakKeyDictionary[CodeType, dict[tuple[object, ...], Plan | None]] = WeakKeyDictionary()
+
+
+def plan_for(step: Step, defer: str) -> Plan | None:
+    """None if the stage has nothing to compile."""
+    if settings.parse_device(settings.default_device())[0] == "python":
+        return None
+    function, known = step.function, _plans.setdefault(step.code, {})
+    values = [*map(contents, function.__closure__ or ()), *map(function.__globals__.get, step.code.co_names)]
+    key = tuple([each.__code__ if type(each) is FunctionType else type(each) for each in values])
+    if key not in known:
+        if len(known) >= MOST_PLANS:
+            known.clear()
+        first = cut(function, step.gives, defer, ())
+        known[key] = first and Plan(first)
+    return known.get(key)
+
+
+class _Attempt(launch.Launch):
+    """What it leaves undone, each item does for itself."""
+
+    device, is_quiet = "cpu", True
+    options = (False, False, True)  # exact
+    native_seconds = 0.0
+
+    def interpret(self, items: Iterable[Any]) -> None:
+        pass
+
+    def wait(self, finish: Callable[[], T]) -> T:
+        began = thread_time()
+        result = finish()
+        self.native_seconds += thread_time() - began
+        return result
+
+
+class NumericWorker(StageWorker):
+    def __init__(
+        self,
+        step: Step,
+        before: list[Worker],
+        output: Channel,
+        window: Window,
+        scope: Scope,
+        plan: Plan,
+        defer: str,
+    ) -> None:
+        super().__init__(step, before, output, window, scope)
+        self._plan, self._defer, self._cores = plan, defer, settings.workers()
+        self._cut: Cut | None = None  # while it runs compiled
+        self._cuts: dict[int, Cut | None] = {}  # for each thread, as it was when that claimed its batch
+        self._is_weighed = False
+
+    def claim(self) -> Job | None:
+        plan = self._plan
+        if (wanted := plan.cut if plan.choice.is_compiled else None) is not self._cut:
+            self._cut = wanted
+            self.sizes.restart(BATCH_SECONDS if wanted else None, bool(wanted and not wanted.may_batch))
+        self._cuts[threading.get_ident()] = self._cut
+        return super().claim()
+
+    def _work_on(self, items: list[Any], slot: Slot) -> Item:
+        plan, own = self._plan, self._cuts[threading.get_ident()]
+        if not plan.cut:
+            return super()._work_on(items, slot)
+        is_unweighed = not (own or self._is_weighed) and len(items) == 1
+        began, cpu = perf_counter(), thread_time()
+        if own or is_unweighed:
+            try:
+                result, native = self._work_together(own or plan.cut, items, slot)
+            except cancellation.Cancelled:
+                return Break().settle(())
+        else:
+            result, native = super()._work_on(items, slot), 0.0
+        cost = Cost(len(items), perf_counter() - began, thread_time() - cpu, native)
+        with plan.lock:
+            plan.choice.record(bool(own or native), cost, self.step.replicas, self._cores)
+        return result
+
+    def _work_together(self, own: Cut, items: list[Any], slot: Slot) -> tuple[Item, float]:
+        """Takes the items from piece to piece, and publishes each as soon as it and those before it are done."""
+        function, native, published = own.bind(own.stage, self.step.function), 0.0, 0
+        running: dict[int, Running] = {n: function(*item) for n, item in enumerate(items) if type(item) is tuple}
+        replies: dict[int, Any] = {}
+        while True:
+            requests: dict[int, dict[int, tuple[Any, ...]]] = {}
+            for n in range(published, len(items)):
+                if self.cancelled:
+                    return Break().settle(()), native
+                if n >= len(items):
+                    break
+                if n in running and (request := self._advance(running, items, n, replies.get(n))):
+                    requests.setdefault(request[0], {})[n] = request
+                elif n == published:
+                    published += 1
+                    slot.items.append(items[n])
+                    if self.output.hungry:
+                        self.output.wake()
+            if not requests:
+                return items[-1], native
+            for number, asked in requests.items():
+                results, seconds = self._run(own, number, [*asked.values()])
+                replies.update(zip(asked, results, strict=True))
+                native += seconds
+
+    def _advance(self, running: dict[int, Running], items: list[Any], n: int, reply: Any) -> Any:
+        """The item's next request. If it ends instead, its result takes its place."""
+        try:
+            return running[n].send(reply)
+        except StopIteration as stop:
+            result = stop.value
+        except BaseException as error:
+            result = self._explained(Failure(error))
+        del running[n]
+        items[n] = result = result if type(result) is tuple else self._as_item(result)
+        if type(result) is not tuple and result.final:
+            del items[n + 1 :]
+        return None
+
+    def _run(self, own: Cut, number: int, requests: Sequence[tuple[Any, ...]]) -> tuple[list[Any], float]:
+        """Each item's outputs of a piece, or None where the item must run it itself."""
+        piece, original, results = own.pieces[number], self.step.function, [None] * len(requests)
+        columns = [[*column] for column in zip(*requests, strict=True)][1:]
+        loop = own.bind(piece.batch, original)(results, own.bind(piece.function, original), *columns)
+        attempt = _Attempt(loop, range(len(results)))
+        if not self._is_worth_compiling(attempt):
+            return results, 0.0
+        (error,) = launch.run_batch([attempt], independent=True)
+        if isinstance(error, CompileError):
+            self._refuse(own, piece.key, str(error).partition("cpu: ")[2])
+        elif error:
+            raise error
+        return results, attempt.native_seconds
+
+    def _is_worth_compiling(self, attempt: _Attempt) -> bool:
+        """The first items are weighed before they run: by the time that one is measured, it may be too late."""
+        plan = self._plan
+        with plan.lock:
+            if not (self._is_weighed or plan.choice.is_compiled):
+                from spar.runtime.placement.steps import bound
+
+                most = compile_seconds() / STEP_SECONDS / self.step.replicas
+                steps = bound(attempt.loop, attempt.items, math.inf, {}, elements_a_step=math.inf)
+                if steps > most and not (steps == math.inf and plan.uses_arrays):
+                    plan.choice.switch()
+                self._is_weighed = True
+            return plan.choice.is_compiled
+
+    def _refuse(self, own: Cut, key: Key, reason: str) -> None:
+        plan = self._plan
+        with plan.lock:
+            if plan.cut is own:
+                plan.refused.append(key)
+                plan.excuse = reason
+                is_over = len(plan.refused) >= MOST_REFUSALS
+                plan.cut = None if is_over else cut(self.step.function, self.step.gives, self._defer, plan.refused)
+
+    def _excuse(self) -> str:
+        return f"It is not compiled, since {self._plan.excuse}. " if self._plan.excuse else ""
