@@ -104,16 +104,12 @@ def _store(cx: Context, address: Value, value: Value) -> None:
 
 
 def load_byte(cx: Context, address: Value, type: ir.Type) -> Value:
-    cx.ir.emit(ir.Load(_byte_index(cx, address), [byte := Value(ir.ARENA_BYTES.type)], ir.ARENA))
+    cx.ir.emit(ir.Load([address], [byte := Value(ir.ARENA_BYTES.type)], ir.ARENA))
     return cx.ir.cast(byte, type)
 
 
 def store_byte(cx: Context, address: Value, value: Value) -> None:
-    cx.ir.emit(ir.Store([*_byte_index(cx, address), cx.ir.cast(value, ir.ARENA_BYTES.type)], [], ir.ARENA))
-
-
-def _byte_index(cx: Context, address: Value) -> list[Value]:
-    return [cx.ir.shr(address, 3), cx.given.lane, cx.ir.and_(address, 7)]
+    cx.ir.emit(ir.Store([address, cx.ir.cast(value, ir.ARENA_BYTES.type)], [], ir.ARENA))
 
 
 def to_word(cx: Context, value: Value) -> Value:

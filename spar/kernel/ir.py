@@ -89,7 +89,7 @@ class Buffer:
 
 
 ARENA = Buffer("the arena", I64, (None, 8))  # by word and lane; a device gives one to each team of lanes
-ARENA_BYTES = Buffer("the arena", np.dtype("u1"), (None, 8, 1))  # as three indices see it
+ARENA_BYTES = Buffer("the arena", np.dtype("u1"), (1,))  # as a single index sees it
 ARENA_FULL, TOO_DEEP = "the lists and arrays made in the loop need more memory", "the recursion is too deep"
 
 
@@ -135,7 +135,7 @@ class Compute(Statement):
 
 @dataclass(eq=False)
 class Load(Statement):
-    """args: the index, known to be in bounds. In an exact kernel, a third index picks a byte of the arena."""
+    """args: the index, known to be in bounds. A single index into the arena is of a byte, for one lane."""
 
     buffer: Buffer
 

@@ -300,6 +300,11 @@ def _sum(cx: Context, array: Known) -> Known:
     return cx.inline(prelude.fold_array, Static(np.add), array, literal(zero))
 
 
+@handles(prelude.counted)
+def _counted(cx: Context, count: Number, value: Known) -> Known:
+    return Number(cx.ir.add(count.value, cx.ir.cast(operators.truth(cx, value), ir.I64)), int)
+
+
 @handles(np.mean, np.ndarray.mean)
 def _mean(cx: Context, array: Known) -> Known:
     zero = np.zeros(1, arrays.element_kind(cx, _ndarray(cx, array))).mean()

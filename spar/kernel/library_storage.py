@@ -94,8 +94,11 @@ def _resize(cx: Context, items: Known, count: Known) -> Known:
 
 
 @handles(prelude.set_unchecked)
-def _set_unchecked(cx: Context, items: Container, index: Number, value: Known) -> Known:
-    items.set_item(cx, index.value, value)
+def _set_unchecked(cx: Context, items: Container | View, index: Number, value: Known) -> Known:
+    if isinstance(items, View):
+        arrays.assign(cx, sequences.fix_axis(cx, items, 0, index.value), value)
+    else:
+        items.set_item(cx, index.value, value)
     return NONE
 
 

@@ -392,7 +392,7 @@ def set_slice(items: Any, indices: range, values: Any) -> None:
 
 def set_each(array: Any, indices: range, value: Any) -> None:
     for n in indices:
-        array[n] = value
+        set_unchecked(array, n, value)
 
 
 def list_append(items: Any, value: Any) -> None:
@@ -495,10 +495,12 @@ def array_all(array: Any) -> Any:
 
 
 def count_nonzero(array: Any) -> Any:
-    count = 0
-    for value in elements(np.asarray(array)):
-        count = (count + bool(value)) & (2**62 - 1)  # the mask spares a check for overflow
-    return NONZERO_COUNT(count)
+    return NONZERO_COUNT(fold_array(counted, np.asarray(array), 0))
+
+
+def counted(count: int, value: Any) -> int:
+    """Stands for a primitive, which need not check for overflow."""
+    return count + bool(value)
 
 
 def argmin(array: Any) -> Any:

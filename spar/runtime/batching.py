@@ -23,22 +23,31 @@ class BatchSize:
     GROWTH = 4
     LAUNCH_SECONDS = 0.3  # a launch has a high fixed cost, and its time includes queuing for the device
     PLAIN_SECONDS = 0.001  # without one, a batch need only outlast its locking
+    COMPILED_SECONDS = 0.01  # of a plain stage, whose launch holds the GIL for a hundredth of this
 
     _learned: WeakKeyDictionary[CodeType, int] = WeakKeyDictionary()
 
     def __init__(self, code: CodeType, given: int | None, replicas: int, launches: bool) -> None:
         self._code, self._given, self._replicas, self._launches = code, given, replicas, launches
         self._compiling = launches and code not in self._learned
-        self._confirmed = False
-        self._enough = self._largest = self.LARGEST if launches else self.LARGEST_PLAIN
+        self._confirmed = self._is_rounded = False
+        self._budget = self.LAUNCH_SECONDS if launches else self.PLAIN_SECONDS
+        self._enough = self.largest = self.LARGEST if launches else self.LARGEST_PLAIN
         self.size = given or self._learned.get(code, 1)
         self.most = sys.maxsize  # that the stream's latency target allows
+
+    def restart(self, is_compiled: bool, may_batch: bool) -> None:
+        """For a plain stage that goes on at another speed. Compiled, each new size would need a proof."""
+        self._budget = self.COMPILED_SECONDS if is_compiled else self.PLAIN_SECONDS
+        self._is_rounded, self.largest = is_compiled, self.LARGEST_PLAIN if may_batch else 1
+        self.size = min(self._given or 1, self.largest)
 
     def take(self, waiting: int) -> int:
         """How many of the waiting items one replica should take."""
         if not (self._launches and (self._given or self._confirmed)):
             waiting = -(-waiting // self._replicas)  # these items may be heavy: leave the others some
-        return min(self.size, self.most, waiting)
+        count = min(self.size, self.most, waiting)
+        return 1 << count.bit_length() >> 1 if self._is_rounded else count
 
     def limit(self, enough: int) -> None:
         """More items than fill the device would only push each other out of the caches."""
@@ -47,7 +56,7 @@ class BatchSize:
     def record(self, count: int, seconds: float) -> None:
         if self._given:
             return
-        budget = self.LAUNCH_SECONDS if self._launches else self.PLAIN_SECONDS
+        budget = self._budget
         if self._compiling and seconds > budget:
             self._compiling = False
             return
@@ -57,8 +66,8 @@ class BatchSize:
         else:
             # Time in a launch is mostly fixed cost until batches are large, so it says little about the next.
             hoped = count * self.GROWTH if self._launches and seconds < budget / 2 else fitting
-            self.size = min(max(self.size, min(hoped, count * self.GROWTH)), self._largest)
-        self.size, self._enough = min(self.size, self._enough), self._largest
+            self.size = min(max(self.size, min(hoped, count * self.GROWTH)), self.largest)
+        self.size, self._enough = min(self.size, self._enough), self.largest
         self._confirmed = True
         if self._launches:
             self._learned[self._code] = self.size

@@ -25,8 +25,10 @@ class Exit:
 
     def settle(self, names: Sequence[str]) -> Exit:
         if self.frame is not None:
-            self.values = bound(names, packed(names, self.frame.f_locals))
-            self.frame = None
+            found, self.frame = self.frame.f_locals, None
+            for name in names:
+                if name in found and found[name] is not UNBOUND:
+                    self.values[name] = found[name]
         return self
 
 

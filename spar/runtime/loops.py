@@ -29,6 +29,7 @@ MAX_RACES = 8  # compiles in a row that another thread outdates
 MIN_RUN = 4  # items whose integers step evenly, from which they are analysed as one
 
 _compiling = threading.RLock()
+compiles = 0  # so far, for those who time launches
 
 
 class Proof(NamedTuple):
@@ -192,6 +193,7 @@ class Form:
 
     def variant(self, device: Device, schedule: Schedule, facts: passes.Facts) -> Variant:
         """A program that assumes nothing but these facts."""
+        global compiles
         if chosen := self._chosen.get((device, schedule, facts)):
             return chosen
         with _compiling:
@@ -204,6 +206,7 @@ class Form:
                 kernel = passes.specialise(self.kernel, assumed, schedule.levels)
                 has_guards = any(isinstance(s, ir.Guard) for s in ir.walk(kernel.body))
                 known.append(chosen := Variant(assumed, device.compile(kernel, schedule), has_guards))
+                compiles += 1
             self._chosen[device, schedule, facts] = chosen
             return chosen
 

@@ -71,17 +71,10 @@ class Stream:
         readers = [self._wakeup if step.main_thread else Bell(self._lock) for step in steps]
         for step, own, following in zip(steps, readers, [*readers[1:], self._wakeup], strict=True):
             output, window = Channel(following, self._ordered or step.replicas == 1), Window(self._fewest)
-            if step.is_remote:
-                from spar.runtime.remote.worker import RemoteWorker
-
-                worker: Worker = RemoteWorker(step, self._workers[:], output, window, self._scope)
-            elif step.launches:
-                worker = BatchWorker(step, self._workers[:], output, window, self._scope, self._invariant)
-            elif self._workers:
-                worker = StageWorker(step, self._workers[:], output, window, self._scope)
+            if self._workers:
+                self._workers.append(self._stage_worker(step, output, window))
             else:
-                worker = SourceWorker(step, own, output, window, self._scope, self._pace)
-            self._workers.append(worker)
+                self._workers.append(SourceWorker(step, own, output, window, self._scope, self._pace))
         self._own_workers = [worker for worker in reversed(self._workers) if worker.step.main_thread]
         try:
             for watch in watchers:
@@ -98,6 +91,21 @@ class Stream:
             self.__exit__(type(error))
             raise
         return self
+
+    def _stage_worker(self, step: Step, output: Channel, window: Window) -> Worker:
+        common = step, self._workers[:], output, window, self._scope
+        if step.is_remote:
+            from spar.runtime.remote.worker import RemoteWorker
+
+            return RemoteWorker(*common)
+        if step.launches:
+            return BatchWorker(*common, self._invariant)
+        if step.replicated and step.executor == "auto":
+            from spar.runtime.numeric.worker import NumericWorker, plan_for
+
+            if plan := plan_for(step, self._last.applies):
+                return NumericWorker(*common, plan, self._last.applies)
+        return StageWorker(*common)
 
     def _start(self, worker: Worker) -> None:
         context = contextvars.copy_context()

@@ -44,7 +44,10 @@ def _suits_lanes(kernel: ir.Kernel) -> bool:
     statements = list(ir.walk(kernel.body))
     if any(isinstance(s, ir.Function) and ir.has(ir.Store, s.body) for s in statements):
         return False
-    words = [s.args[0] for s in statements if isinstance(s, ir.Store) and s.buffer is ir.ARENA]
+    in_arena = [s for s in statements if isinstance(s, ir.Load | ir.Store) and s.buffer is ir.ARENA]
+    if any(len(s.args) + len(s.results) == 2 for s in in_arena):  # bytes, which are not laid out by lane
+        return False
+    words = [s.args[0] for s in in_arena if isinstance(s, ir.Store)]
     varying = Divergence(kernel, 2).varying if words else ()
     return 2 * sum(word in varying for word in words) <= len(words)
 
@@ -71,7 +74,9 @@ class CpuDevice:
             kernel = passes.run(
                 kernel, partial(convert_branches, schedule.lanes), passes.drop_unused, exit_loops_late
             )
-        machine = self.target._replace(vector_math=False) if kernel.exact else self.target
+        machine = self.target
+        if kernel.exact:
+            machine = machine._replace(vector_math=False, vectorises_loops=schedule.lanes == 1)
         return CpuProgram(kernel, schedule, machine)
 
 

@@ -43,8 +43,7 @@ def enter(w: Writer, kernel: ir.Kernel, layout: Layout, lanes: int) -> Frame:
         arrays[ir.ARENA] = Array(
             ir.ARENA, threads_own(layout.ARENA), [literal(I64, 8 * lanes), literal(I64, 8)]
         )
-        words = arrays[ir.ARENA]
-        arrays[ir.ARENA_BYTES] = Array(ir.ARENA_BYTES, words.pointer, [*words.strides, literal(I64, 1)])
+        arrays[ir.ARENA_BYTES] = Array(ir.ARENA_BYTES, arrays[ir.ARENA].pointer, [literal(I64, 1)])
     given, lane = kernel.given, lane_numbers(lanes)
     regs = {param: field(w, slot, param.type) for param, slot in layout.params.items()}
     regs |= {given.team: THREAD, given.lane: lane}

@@ -105,7 +105,14 @@ class Iteration:
         return Mask(self.w.get(self.on), self.lanes)
 
     def _array(self, buffer: ir.Buffer, index: list[Index]) -> memory.Array:
-        return self.arrays[ir.ARENA_BYTES if buffer is ir.ARENA and index[2:] else buffer]
+        return self.arrays[ir.ARENA_BYTES if buffer is ir.ARENA and len(index) == 1 else buffer]
+
+    def _may_never_end(self, s: ir.Loop) -> bool:
+        """An innermost loop that counts ends soon enough, unless it is a stage's and walks no array."""
+        if not (work.counter_of(s) and work.is_bounded(s.body)):
+            return True
+        walks = ir.has(ir.Load, s.body) or ir.has(ir.Store, s.body)
+        return self.kernel.exact and work.short_work(s) is None and not walks
 
     def _end_if_stopped(self) -> None:
         """A launch is stopped by a failure that comes before any other."""
@@ -299,10 +306,7 @@ class Iteration:
         w.place(head)
         self.ops.regs.update(zip(s.results, map(w.get, slots), strict=True))
         self._loops.append(s)
-        # An innermost loop that counts ends soon enough, unless it is a whole stage.
-        if work.short_work(s) is None and (
-            self.kernel.exact or not (work.counter_of(s) and work.is_bounded(s.body))
-        ):
+        if self._may_never_end(s):
             self._end_if_stopped()
         self.emit(s.body)
         self._loops.pop()

@@ -23,6 +23,7 @@ class Target(NamedTuple):
     cpu: str
     features: str
     vector_math: bool
+    vectorises_loops: bool = False  # LLVM does, for code that has no lanes of its own
 
     @property
     def vector_bytes(self) -> int:
@@ -76,7 +77,8 @@ def optimised(text: str, target: Target) -> tuple[Any, Any]:
     module.triple, module.data_layout = target.triple, str(machine.target_data)
     module.verify()
     options = llvm.create_pipeline_tuning_options(speed_level=2)
-    options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = False
+    options.slp_vectorization = options.loop_unrolling = False
+    options.loop_vectorization = target.vectorises_loops
     builder = llvm.create_pass_builder(machine, options)
     builder.getModulePassManager().run(module, builder)
     return machine, module

@@ -55,7 +55,9 @@ class Cut(NamedTuple):
     def bind(self, code: CodeType, original: FunctionType) -> FunctionType:
         cells = dict(zip(original.__code__.co_freevars, original.__closure__ or (), strict=True))
         cells[_UNCHANGING] = CellType(_unchanging)
-        return FunctionType(code, original.__globals__, closure=tuple(cells[name] for name in code.co_freevars))
+        return FunctionType(
+            code, original.__globals__, closure=tuple(cells[name] for name in code.co_freevars)
+        )
 
 
 def cut(function: FunctionType, gives: Collection[str], defer: str, refused: Collection[Key]) -> Cut | None:
@@ -130,7 +132,9 @@ def _used_first(nodes: Iterable[ast.AST]) -> set[str]:
     used, replaced = set[str](), set[str]()
     for node in nodes:
         if isinstance(node, ast.For):
-            used |= (_names([node.iter, *node.orelse]) | _used_first(node.body) - _assigned([node.target])) - replaced
+            used |= (
+                _names([node.iter, *node.orelse]) | _used_first(node.body) - _assigned([node.target])
+            ) - replaced
         elif isinstance(node, ast.Assign) and all(isinstance(each, ast.Name) for each in node.targets):
             used |= _names([node.value]) - replaced
         else:
@@ -151,14 +155,18 @@ def _changed(node: Any, change: Callable[[Any], Any]) -> Any:
 
 class _Cutter:
     def __init__(self, function: FunctionType, node: ast.FunctionDef, defer: str, refused: Collection[Key]):
-        self._screen, self._defer = Screen(function), defer
+        self._screen, self._defer = Screen(function, {}, defer), defer
         self._refused = {_places(key) for key in refused}
         self._locals = _assigned(node.body) | set(sources.parameters(node))
         everything = [*ast.walk(node)]
         deletions = [each for each in everything if isinstance(each, ast.Delete)]
         caught = {each.name for each in everything if isinstance(each, ast.ExceptHandler)}
         self._unsure = _names(deletions) | caught
-        self._closures = [each for each in everything[1:] if isinstance(each, ast.FunctionDef | ast.Lambda | ast.GeneratorExp)]
+        self._closures = [
+            each
+            for each in everything[1:]
+            if isinstance(each, ast.FunctionDef | ast.Lambda | ast.GeneratorExp)
+        ]
         self.found: list[tuple[Key, Verdict]] = []
         self.definitions: list[ast.FunctionDef] = []
         self.may_batch, self._may_wait = True, False
@@ -180,7 +188,7 @@ class _Cutter:
         return result
 
     def _stops(self, body: list[ast.stmt], start: int) -> list[int]:
-        """Of the longest run that could be a piece, which keeps its arrays to itself; then of the shortest."""
+        """Of the longest run that could be a piece, which keeps its arrays inside; then the shortest."""
         stop = start
         while stop < len(body) and self._may_join(body[stop]):
             stop += 1
@@ -202,7 +210,7 @@ class _Cutter:
         return not is_call and all(_names([each.value]) <= self._locals for each in stores)
 
     def _inside(self, statement: ast.stmt, bound: set[str], later: set[str]) -> ast.stmt:
-        """Not under `with` or `try`, where an item that waits for its batch would hold a lock or be missed."""
+        """Not under `with` or `try`, where a waiting item would hold a lock, or catch its own closing."""
         made: Any = copy.copy(statement)
         if isinstance(statement, ast.If):
             made.test = self._expression(statement.test, bound)
@@ -256,7 +264,11 @@ class _Cutter:
         outputs = [*sorted(_assigned(run) & later), *[_NOTES] * bool(updates)]
         inputs = (_used_first(body) | {*outputs} - _surely_assigned(run)) & bound
         first, returned = run[0], f"{', '.join(outputs) or 'None'},"
-        body = [*[_parsed(f"{_NOTES} = []", first)] * bool(updates), *body, _parsed(f"return {returned}", first)]
+        body = [
+            *[_parsed(f"{_NOTES} = []", first)] * bool(updates),
+            *body,
+            _parsed(f"return {returned}", first),
+        ]
         lines = [f"if ({_DONE} := {self._define(key, verdict, body, inputs)}):"]
         lines.append(f"{returned} = {_DONE}" if outputs else "pass")
         if updates:

@@ -27,7 +27,9 @@ _NUMPY_SCALARS = ("int", "uint", "float", "bool")
 _NUMPY_NEW = {"zeros", "ones", "empty", "full", "zeros_like", "ones_like", "empty_like"}
 _NUMPY = {"array", "asarray", "arange", "sum", "min", "max", "any", "all", "where", "clip", "count_nonzero"}
 _NUMPY |= {"argmin", "argmax", "ndindex", "dot", "copy", "round"}
-_METHODS = "append extend insert pop remove clear reverse sort index count copy bit_length bit_count is_integer"
+_METHODS = (
+    "append extend insert pop remove clear reverse sort index count copy bit_length bit_count is_integer"
+)
 _METHODS += " sum min max any all argmin argmax fill astype item tolist conjugate __init__"
 _FOREIGN = (
     *(ast.Dict, ast.Set, ast.DictComp, ast.SetComp, ast.JoinedStr, ast.Match, ast.With, ast.Delete),
@@ -61,8 +63,9 @@ def together(verdicts: Iterable[Verdict]) -> Verdict:
 class Screen:
     """Judges the code of one function, whose callees it looks up as they are now."""
 
-    def __init__(self, function: FunctionType, seen: dict[FunctionType, Verdict] | None = None) -> None:
-        self._function, self._seen = function, {} if seen is None else seen
+    def __init__(self, function: FunctionType, seen: dict[FunctionType, Verdict], defer: str = "") -> None:
+        """`defer` names what a stage calls to note an update."""
+        self._function, self._seen, self._defer = function, seen, defer
         code = function.__code__
         self._locals = {*code.co_varnames, *code.co_cellvars}
         self._cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
@@ -72,6 +75,8 @@ class Screen:
             return _NO
         if isinstance(node, ast.Raise):
             return Verdict()
+        if isinstance(node, ast.Call) and getattr(node.func, "id", None) == self._defer:
+            return together(map(self.verdict, node.args[1:]))
         parts = [node.test] if isinstance(node, ast.Assert) else ast.iter_child_nodes(node)
         found = together(self.verdict(part) for part in parts)
         if not found.is_numeric:

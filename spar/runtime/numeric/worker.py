@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 import threading
 from collections.abc import Callable, Generator, Iterable, Sequence
 from time import perf_counter, thread_time
@@ -11,12 +12,11 @@ from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 from spar import cancellation, settings
-from spar.errors import CompileError
 from spar.runtime import launch
-from spar.runtime.batching import Window
+from spar.runtime.batching import BatchSize, Window
 from spar.runtime.channel import Channel, Slot
 from spar.runtime.inspection import contents
-from spar.runtime.items import Break, Failure, Item, Scope
+from spar.runtime.items import Break, Exit, Failure, Item, Scope
 from spar.runtime.numeric.choice import Choice, Cost
 from spar.runtime.numeric.pieces import Cut, Key, cut
 from spar.runtime.placement.interpreter import STEP_SECONDS, compile_seconds
@@ -25,7 +25,7 @@ from spar.runtime.workers import Job, StageWorker, Worker
 
 T = TypeVar("T")
 
-BATCH_SECONDS = 0.01  # a launch holds the GIL for a hundredth of this
+MANY_LAUNCHES, BRIEF_LAUNCH_SECONDS = 16, 100e-6  # of a piece inside a loop, which then interprets it
 MOST_REFUSALS = 8
 MOST_PLANS = 16  # of one stage, for different helpers
 
@@ -50,17 +50,22 @@ _plans: WeakKeyDictionary[CodeType, dict[tuple[object, ...], Plan | None]] = Wea
 
 def plan_for(step: Step, defer: str) -> Plan | None:
     """None if the stage has nothing to compile."""
-    if settings.parse_device(settings.default_device())[0] == "python":
+    if step.main_thread or settings.default_device().startswith("python"):
         return None
     function, known = step.function, _plans.setdefault(step.code, {})
     values = [*map(contents, function.__closure__ or ()), *map(function.__globals__.get, step.code.co_names)]
-    key = tuple([each.__code__ if type(each) is FunctionType else type(each) for each in values])
+    key = step.place + tuple([each.__code__ if type(each) is FunctionType else type(each) for each in values])
     if key not in known:
         if len(known) >= MOST_PLANS:
             known.clear()
         first = cut(function, step.gives, defer, ())
         known[key] = first and Plan(first)
     return known.get(key)
+
+
+def _compiles() -> int:
+    loops = sys.modules.get("spar.runtime.loops")
+    return getattr(loops, "compiles", 0)
 
 
 class _Attempt(launch.Launch):
@@ -95,39 +100,49 @@ class NumericWorker(StageWorker):
         self._plan, self._defer, self._cores = plan, defer, settings.workers()
         self._cut: Cut | None = None  # while it runs compiled
         self._cuts: dict[int, Cut | None] = {}  # for each thread, as it was when that claimed its batch
-        self._is_weighed = False
+        self._is_weighed = plan.choice.has_compiled
+        self._weighed: set[int] = set()  # pieces
 
     def claim(self) -> Job | None:
         plan = self._plan
         if (wanted := plan.cut if plan.choice.is_compiled else None) is not self._cut:
             self._cut = wanted
-            self.sizes.restart(BATCH_SECONDS if wanted else None, bool(wanted and not wanted.may_batch))
+            self.sizes.restart(bool(wanted), not wanted or wanted.may_batch)
         self._cuts[threading.get_ident()] = self._cut
         return super().claim()
 
     def _work_on(self, items: list[Any], slot: Slot) -> Item:
         plan, own = self._plan, self._cuts[threading.get_ident()]
-        if not plan.cut:
+        if not (latest := plan.cut):
             return super()._work_on(items, slot)
-        is_unweighed = not (own or self._is_weighed) and len(items) == 1
-        began, cpu = perf_counter(), thread_time()
+        is_unweighed = not (own or self._is_weighed) and (len(items) == 1 or latest.may_batch)
+        began, cpu, size, compiles = perf_counter(), thread_time(), self.sizes.size, _compiles()
         if own or is_unweighed:
             try:
-                result, native = self._work_together(own or plan.cut, items, slot)
+                result, native = self._work_together(own or latest, items, slot)
             except cancellation.Cancelled:
                 return Break().settle(())
+            self._is_weighed |= bool(self._weighed)
         else:
             result, native = super()._work_on(items, slot), 0.0
         cost = Cost(len(items), perf_counter() - began, thread_time() - cpu, native)
+        is_growing = (
+            len(items) >= size and size < self.sizes.largest and cost.elapsed < BatchSize.COMPILED_SECONDS / 4
+        )
+        if native and (is_growing or compiles != _compiles()):
+            return result  # it says little about later batches
         with plan.lock:
             plan.choice.record(bool(own or native), cost, self.step.replicas, self._cores)
         return result
 
     def _work_together(self, own: Cut, items: list[Any], slot: Slot) -> tuple[Item, float]:
-        """Takes the items from piece to piece, and publishes each as soon as it and those before it are done."""
+        """Takes the items from piece to piece, and publishes each once those before it are done."""
         function, native, published = own.bind(own.stage, self.step.function), 0.0, 0
-        running: dict[int, Running] = {n: function(*item) for n, item in enumerate(items) if type(item) is tuple}
+        running: dict[int, Running] = {
+            n: function(*item) for n, item in enumerate(items) if type(item) is tuple
+        }
         replies: dict[int, Any] = {}
+        launches: dict[int, tuple[int, float]] = {}  # of each piece, and their native seconds
         while True:
             requests: dict[int, dict[int, tuple[Any, ...]]] = {}
             for n in range(published, len(items)):
@@ -145,9 +160,13 @@ class NumericWorker(StageWorker):
             if not requests:
                 return items[-1], native
             for number, asked in requests.items():
-                results, seconds = self._run(own, number, [*asked.values()])
+                count, seconds = launches.get(number, (0, 0.0))
+                if count >= MANY_LAUNCHES and seconds < count * BRIEF_LAUNCH_SECONDS:
+                    replies.update(dict.fromkeys(asked))
+                    continue
+                results, more = self._run(own, number, [*asked.values()])
                 replies.update(zip(asked, results, strict=True))
-                native += seconds
+                launches[number], native = (count + 1, seconds + more), native + more
 
     def _advance(self, running: dict[int, Running], items: list[Any], n: int, reply: Any) -> Any:
         """The item's next request. If it ends instead, its result takes its place."""
@@ -159,7 +178,7 @@ class NumericWorker(StageWorker):
             result = self._explained(Failure(error))
         del running[n]
         items[n] = result = result if type(result) is tuple else self._as_item(result)
-        if type(result) is not tuple and result.final:
+        if isinstance(result, Exit) and result.final:
             del items[n + 1 :]
         return None
 
@@ -169,27 +188,27 @@ class NumericWorker(StageWorker):
         columns = [[*column] for column in zip(*requests, strict=True)][1:]
         loop = own.bind(piece.batch, original)(results, own.bind(piece.function, original), *columns)
         attempt = _Attempt(loop, range(len(results)))
-        if not self._is_worth_compiling(attempt):
+        if not self._is_worth_compiling(number, attempt):
             return results, 0.0
         (error,) = launch.run_batch([attempt], independent=True)
-        if isinstance(error, CompileError):
-            self._refuse(own, piece.key, str(error).partition("cpu: ")[2])
-        elif error:
+        if error and attempt.native_seconds:
             raise error
+        if error:  # whatever kept it from running, the program has not asked for it
+            self._refuse(own, piece.key, str(error).rpartition("compiled for cpu: ")[2])
         return results, attempt.native_seconds
 
-    def _is_worth_compiling(self, attempt: _Attempt) -> bool:
-        """The first items are weighed before they run: by the time that one is measured, it may be too late."""
+    def _is_worth_compiling(self, number: int, attempt: _Attempt) -> bool:
+        """The first item is weighed before it runs: it may be too heavy to wait for a measurement."""
         plan = self._plan
         with plan.lock:
-            if not (self._is_weighed or plan.choice.is_compiled):
+            if not (plan.choice.has_compiled or number in self._weighed):
                 from spar.runtime.placement.steps import bound
 
                 most = compile_seconds() / STEP_SECONDS / self.step.replicas
                 steps = bound(attempt.loop, attempt.items, math.inf, {}, elements_a_step=math.inf)
                 if steps > most and not (steps == math.inf and plan.uses_arrays):
                     plan.choice.switch()
-                self._is_weighed = True
+                self._weighed.add(number)
             return plan.choice.is_compiled
 
     def _refuse(self, own: Cut, key: Key, reason: str) -> None:
@@ -199,7 +218,9 @@ class NumericWorker(StageWorker):
                 plan.refused.append(key)
                 plan.excuse = reason
                 is_over = len(plan.refused) >= MOST_REFUSALS
-                plan.cut = None if is_over else cut(self.step.function, self.step.gives, self._defer, plan.refused)
+                plan.cut = (
+                    None if is_over else cut(self.step.function, self.step.gives, self._defer, plan.refused)
+                )
 
     def _excuse(self) -> str:
         return f"It is not compiled, since {self._plan.excuse}. " if self._plan.excuse else ""

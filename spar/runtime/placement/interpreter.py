@@ -53,7 +53,7 @@ class Interpreter:
             return False
         compiled = LAUNCH_SECONDS[CPU] + ITEM_SECONDS[CPU] * len(launches)
         steps, rate = 0.0, loop.step_seconds or STEP_SECONDS
-        allowed = compiled if loop.is_compiled else max(compiled, _compile_seconds() - loop.spent)
+        allowed = compiled if loop.is_compiled else max(compiled, compile_seconds() - loop.spent)
         # An early exit may have made the measured steps cheap, so the worst case must be bearable too.
         limit = min(allowed / rate, MAX_STEPS)
         # The interpreter would fetch all that a region keeps on a device.
@@ -113,5 +113,5 @@ def _key(loop: _Loop, launch: Launch) -> Hashable:
     return fingerprint(values)
 
 
-def _compile_seconds() -> float:
+def compile_seconds() -> float:
     return COMPILE_SECONDS if "spar.devices.cpu.device" in sys.modules else FIRST_COMPILE_SECONDS
