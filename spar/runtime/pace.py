@@ -34,8 +34,10 @@ class Pace:
         """`fewest` items keep every thread busy, which is all there is to do for a target out of reach."""
         self._target, self._fewest, self._warn, self._clock = target, fewest, warn, clock
         self._goal, self._limit = GOAL * target, 1.0
-        self._admitted: deque[tuple[float, float, int]] = deque()  # when, under what limit, behind how many
+        self._admitted: deque[tuple[float, int, int]] = deque()  # when, under what limit, behind how many
         self._caution = 0.0  # rounds that are left of it
+        self._proven = self._trying = 0  # the limit that has lately met the goal, and the next after it
+        self._ceiling = Window.MOST_ITEMS  # while it is cautious after a try has failed
         self._late_alone = self._resting = 0
 
     @property
@@ -44,7 +46,7 @@ class Pace:
 
     def admit(self) -> None:
         """From the source's thread, for each item."""
-        self._admitted.append((self._clock(), self._limit, len(self._admitted)))
+        self._admitted.append((self._clock(), int(self._limit), len(self._admitted)))
 
     def timed(self, items: Iterable[T]) -> Iterator[T]:
         for item in items:
@@ -57,20 +59,31 @@ class Pace:
         if self._resting:
             self._resting -= 1
             return
-        if limit < 2 and not ahead:
+        if limit == 1 and not ahead:
             self._learn_from_lone_item(seconds)
         fitting = limit * self._goal / seconds
-        if fitting < min(limit, self._limit) and self._limit > 1:
-            self._limit = min(self._limit, max(fitting, min(limit / 2, 2 * ahead + 1), 1.0))
-            self._caution = CAUTIOUS_ROUNDS
+        if seconds > self._goal:
+            self._shrink(limit, max(fitting, min(limit / 2, 2 * ahead + 1), 1.0))
             return
         self._caution -= 1 / limit
-        if 2 * (ahead + 1) >= limit and seconds < self._goal:
+        if limit > self._trying:
+            self._proven, self._trying = self._trying, limit
+        if 2 * (ahead + 1) >= limit:
             if self._caution > 0:
-                growth = CAUTIOUS_GROWTH
+                growth, most = CAUTIOUS_GROWTH, min(fitting, self._ceiling)
             else:  # one more is worth a try: replicas side by side add no latency at all
-                growth, fitting = 1 if limit < DOUBLING_ITEMS else GROWTH, max(fitting, limit + 1)
-            self._limit = max(self._limit, min(self._limit + growth, fitting, Window.MOST_ITEMS))
+                growth, most = 1 if limit < DOUBLING_ITEMS else GROWTH, max(fitting, limit + 1)
+            self._limit = max(self._limit, min(self._limit + growth, most, Window.MOST_ITEMS))
+
+    def _shrink(self, failed: int, fitting: float) -> None:
+        was_a_try = failed > self._proven > fitting and (self._caution <= 0 or failed > self._ceiling)
+        if was_a_try:
+            fitting = self._ceiling = self._proven
+        if fitting < self._limit:
+            self._limit, self._caution = fitting, CAUTIOUS_ROUNDS
+            if not was_a_try:
+                self._ceiling, self._proven = Window.MOST_ITEMS, 0
+            self._trying = int(fitting)
 
     def _learn_from_lone_item(self, seconds: float) -> None:
         """No limit makes an item quicker than that, so the goal must leave room for it."""
