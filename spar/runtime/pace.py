@@ -66,7 +66,7 @@ class Pace:
             self._shrink(limit, max(fitting, min(limit / 2, 2 * ahead + 1), 1.0))
             return
         self._caution -= 1 / limit
-        if limit > self._trying:
+        if self._trying < limit <= self._limit:
             self._proven, self._trying = self._trying, limit
         if 2 * (ahead + 1) >= limit:
             if self._caution > 0:

@@ -75,6 +75,8 @@ class Stream:
                 self._workers.append(self._stage_worker(step, output, window))
             else:
                 self._workers.append(SourceWorker(step, own, output, window, self._scope, self._pace))
+            if self._pace:
+                self._workers[-1].share(self._pace.items)
         self._own_workers = [worker for worker in reversed(self._workers) if worker.step.main_thread]
         try:
             for watch in watchers:
