@@ -81,7 +81,9 @@ def main() -> None:
     parser.add_argument("--size", type=pair, default=(3000, 100_000), help="as SIZExITERATIONS")
     parser.add_argument("--steps", type=step, nargs="+", default=steps, help="each as RATExIMAGES")
     parser.add_argument("--target", type=float, default=0.02, help="seconds")
-    parser.add_argument("--batches", type=positive, nargs="*", default=[16, 32, 48, 64, 128], help="fixed sizes")
+    parser.add_argument(
+        "--batches", type=positive, nargs="*", default=[16, 32, 48, 64, 128], help="fixed sizes"
+    )
     args = parser.parse_args()
 
     os.environ["SPAR_DEVICE"] = args.device

@@ -47,7 +47,9 @@ def longest_collatz(limit: int, block: int) -> int:
     return longest
 
 
-def contenders(function: Callable[..., Any], job: tuple[int, ...], tiny: tuple[int, ...], workers: list[int]) -> Iterator[Contender]:
+def contenders(
+    function: Callable[..., Any], job: tuple[int, ...], tiny: tuple[int, ...], workers: list[int]
+) -> Iterator[Contender]:
     def run(count: int) -> Any:
         os.environ["SPAR_NUM_WORKERS"] = str(count)
         return spar.parallel(function)(*job)

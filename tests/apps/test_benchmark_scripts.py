@@ -151,3 +151,14 @@ def test_a_contender_is_timed_by_its_own_clock():
 def test_spar_first_call():
     counts = first_compile.first_call("spar", "excluded").run()
     assert (counts[32][32], counts[0][0]) == (first_call.ITERATIONS, 0)
+
+
+def test_spar_latency(app_device):
+    job = ["--size", "40x30", "--steps", "4000x1", "infx2", "--batches", "4", "--target", "5"]
+    rows = rows_of("latency", "--device", app_device, *job)
+    assert len(rows) == 3 and all("100.00%" in row for row in rows)
+
+
+def test_spar_numeric_stages():
+    rows = rows_of("numeric_stages", "--workers", "1", "--scale", "0.005")
+    assert sum("identical" in row for row in rows) == 3
