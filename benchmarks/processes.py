@@ -97,7 +97,7 @@ def small_items(table: Table, args: argparse.Namespace) -> None:
 def frames(table: Table, args: argparse.Namespace) -> None:
     clip = [np.random.default_rng(n).integers(0, 256, FRAME_SHAPE, np.uint8) for n in range(CLIP)]
     items = [clip[n % CLIP] for n in range(args.frames or 30 * args.workers)]
-    compare(table, f"{len(items)} frames", partial(retouch, words=args.words), items, 1, args)
+    compare(table, f"{len(items)} frames", partial(retouch, words=args.words // 2), items, 1, args)
 
 
 WORK = {"numbers": small_items, "frames": frames}
@@ -111,7 +111,7 @@ def main() -> None:
     add("--workers", default=settings.workers(), help="processes, or threads")
     add("--items", help="numbers; without it, 160 for each worker")
     add("--frames", help="frames; without it, 30 for each worker")
-    add("--words", default=30_000, help="steps of Python for each item")
+    add("--words", default=30_000, help="steps of Python for each number; a frame has half as many")
     args = parser.parse_args()
     byte_compile()
     packages = ("loky", "joblib", "mpire", "pypeln", "spdl")

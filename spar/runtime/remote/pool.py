@@ -100,6 +100,9 @@ class Pool:
             self._keeper.join()
         with self._lock:
             self._files.close()
+            if self._is_open:
+                self._is_open = False
+                del self._store  # and its spare buffers
 
     def _fail(self, error: SparError) -> None:
         with self._lock:
@@ -199,6 +202,9 @@ def _environment(replicas: int) -> dict[str, str]:
         environment[name] = str(min(share, int(given)) if given.isdecimal() and int(given) else share)
     if not os.environ.get("PYTHONHASHSEED", "").isdecimal():  # so that the replicas agree on `hash("a")`
         environment["PYTHONHASHSEED"] = str(random.SystemRandom().randrange(1, 2**32))
+    # Or glibc would return each frame's memory to the system, and fresh pages cost more than the copying.
+    for name, size in (("MALLOC_MMAP_THRESHOLD_", 32 << 20), ("MALLOC_TRIM_THRESHOLD_", 128 << 20)):
+        environment[name] = os.environ.get(name, str(size))
     if sys.flags.optimize:
         environment["PYTHONOPTIMIZE"] = str(sys.flags.optimize)
     return environment

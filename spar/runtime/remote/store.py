@@ -11,7 +11,10 @@ import os
 import struct
 import sys
 import tempfile
+import weakref
+from collections import deque
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from spar.runtime.remote.packing import Frames
@@ -40,6 +43,7 @@ class Store:
 
     def __init__(self, files: Sequence[int]) -> None:
         self._first, *self._others = files
+        self._spare: deque[Any] = deque(maxlen=len(files))
 
     def _place(self, shelf: int) -> tuple[int, int]:
         """The first file has a flag for each process, and then the parcels."""
@@ -61,7 +65,7 @@ class Store:
         file, offset = self._place(shelf)
         (count,) = struct.unpack("q", os.pread(file, 8, offset))
         sizes = struct.unpack(f"{count}q", os.pread(file, 8 * count, offset + 8))
-        frames = [*map(bytearray, sizes[:2]), *map(_uninitialised, sizes[2:])]  # pickles, then arrays
+        frames = [*map(bytearray, sizes[:2]), *map(self._buffer, sizes[2:])]  # pickles, then arrays
         for frame, start in zip(
             frames, itertools.accumulate(sizes, initial=offset + 8 + 8 * count), strict=False
         ):
@@ -71,6 +75,19 @@ class Store:
                 view, start = view[read:], start + read
         return frames
 
+    def _buffer(self, size: int) -> Any:
+        """Its memory is used again once every array on it has been dropped."""
+        import numpy
+
+        memory = None
+        with suppress(IndexError):
+            memory = self._spare.pop()
+        if memory is None or len(memory) != size:
+            memory = numpy.empty(size, numpy.uint8)
+        buffer = numpy.frombuffer(memory.data, numpy.uint8)
+        weakref.finalize(buffer, _recycle, weakref.ref(self._spare), memory).atexit = False
+        return buffer
+
     def set_flag(self, number: int, value: int) -> None:
         os.pwrite(self._first, value.to_bytes(8, sys.byteorder), 8 * number)
 
@@ -78,7 +95,6 @@ class Store:
         return int.from_bytes(os.pread(self._first, 8, 8 * number), sys.byteorder)
 
 
-def _uninitialised(size: int) -> Any:
-    import numpy
-
-    return numpy.empty(size, numpy.uint8)
+def _recycle(spare: weakref.ref[deque[Any]], memory: Any) -> None:
+    if (alive := spare()) is not None:
+        alive.append(memory)
