@@ -156,6 +156,32 @@ def test_large_frames_go_both_ways_and_may_be_kept():
     """)
 
 
+def test_frames_are_let_go_on_both_sides_without_the_collector():
+    program = """
+    import functools, gc, weakref
+    @functools.cache
+    def seen():
+        gc.disable()
+        return weakref.WeakValueDictionary()
+    def alive(key, array):
+        seen().setdefault(key, array)
+        return len(seen())
+    most = 0
+    try:
+        with to_stream():
+            for i in range(120):
+                frame = np.zeros(2_000_000)
+                with stage(replicate=1, executor="process"), batch(1):
+                    result = frame[:5000] + 1
+                    count = alive(i, frame)
+                most = max(most, count, alive(i, frame), alive(~i, result))
+    finally:
+        gc.enable()
+    print(most)
+    """
+    assert int(output(program)) < 100
+
+
 def test_replicas_share_the_cores_and_have_the_callers_surroundings(monkeypatch, tmp_path):
     monkeypatch.setenv("SPAR_NUM_WORKERS", "4")
     monkeypatch.setenv("MKL_NUM_THREADS", "1")

@@ -141,7 +141,8 @@ class Unpacker(pickle.Unpickler):
         return self._arrays[key[1]] if key[0] == _OWN else self._known.find(key)
 
     def contents(self) -> Contents:
-        return Contents(self.memo.copy, self._arrays, self._blocks)
+        memo = self.memo.copy()  # now, or a cycle through `known` would keep the arrays for the collector
+        return Contents(lambda: memo, self._arrays, self._blocks)
 
 
 def _arrays() -> Any:
