@@ -28,8 +28,7 @@ class Surroundings:
         self._decimal = decimal.getcontext().copy() if decimal else None
         self._recursion = sys.getrecursionlimit()
         # By name, since a filter for a library's own warning is no reason to import that library.
-        filters: Any = warnings.filters
-        self._filters = [(a, b, (c.__module__, c.__qualname__), d, e) for a, b, c, d, e in filters]
+        self._filters = [(a, b, (c.__module__, c.__qualname__), d, e) for a, b, c, d, e in _filters()]
         loggers = [logging.root, *logging.root.manager.loggerDict.copy().values()]
         self._levels = {each.name: each.level for each in loggers if isinstance(each, logging.Logger)}
         self._disabled = logging.root.manager.disable
@@ -61,8 +60,13 @@ class Surroundings:
             warnings.resetwarnings()
             for action, message, (module, name), where, line in self._filters:
                 if category := getattr(sys.modules.get(module), "__dict__", {}).get(name):
-                    warnings.filters.append((action, message, category, where, line))  # type: ignore[attr-defined]
+                    _filters().append((action, message, category, where, line))
             yield
+
+
+def _filters() -> Any:
+    """Python 3.14 may keep them in the context."""
+    return vars(warnings).get("_get_filters", lambda: warnings.filters)()
 
 
 @contextmanager
