@@ -3,6 +3,7 @@
 programs/  prints the same as under plain Python, compiled for the CPU and with no warning
 same/      prints the same
 hazards/   prints the same, or is refused with its file and line
+vouched/   is handled as a hazard is, or `spar check` finds the difference
 """
 
 import re
@@ -30,7 +31,11 @@ def test_program_holds(path):
     got = python("-m", "spar", "run", "--device", "cpu", path)
     if kind != "programs" and "CompileError" in got.stderr:
         got = python("-m", "spar", "run", "--device", "auto", path)
-    if kind == "hazards" and got.returncode:
+    if kind == "vouched" and not got.returncode and got.stdout != want.stdout:
+        found = python("-m", "spar", "check", path)
+        assert found.returncode == 1, found.stdout + found.stderr
+        assert re.search(rf"{re.escape(path.name)}:\d+: `\w+` differs as item 0", found.stdout)
+    elif kind in ("hazards", "vouched") and got.returncode:
         assert re.search(rf"AnnotationError: .*{re.escape(path.name)}:\d+", got.stderr)
         assert "Traceback" not in got.stderr
     else:

@@ -5,24 +5,28 @@ from __future__ import annotations
 import ast
 import atexit
 import io
+import itertools
 import os
 import sys
 import traceback
-from contextlib import suppress
-from functools import partial
+from collections.abc import Iterable
+from functools import cache, partial
 from pathlib import Path
+from types import FrameType
 from typing import Any
 
-from spar import loader, settings
+from spar import loader
 from spar.checking import chance, probes
 from spar.checking.instrument import instrument
 from spar.checking.recorder import Recorder
-from spar.checking.records import FILLS, Failed, Mode, Opened, Place, Written
+from spar.checking.records import FILLS, NOWHERE, Failed, Mode, Opened, Place
 from spar.checking.rounding import note_compiled
 from spar.cli.report import describe
 from spar.cli.run import load_script
 from spar.errors import SparError
 from spar.runtime import stream
+
+_is_project_file = cache(loader.is_project_file)
 
 
 def main() -> None:
@@ -40,7 +44,7 @@ def main() -> None:
     if mode.repeat:
         chance.hurry_clocks(mode.repeat)
     if mode.interprets:
-        settings.default_device = lambda: "python"
+        os.environ["SPAR_DEVICE"] = "python"
     sys.stdout = io.TextIOWrapper(_Output(), sys.stdout.encoding, sys.stdout.errors, write_through=True)
     sys.addaudithook(_note_files)
     try:
@@ -57,8 +61,12 @@ def main() -> None:
 
 
 def _place_of(error: BaseException) -> Place:
-    places = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
-    return next((place for place in reversed(places) if loader.is_project_file(place[0])), ("", 0))
+    return _innermost(reversed([*traceback.walk_tb(error.__traceback__)]))
+
+
+def _innermost(frames: Iterable[tuple[FrameType, int]]) -> Place:
+    places = ((frame.f_code.co_filename, line or 0) for frame, line in frames)
+    return next((place for place in places if _is_project_file(place[0])), NOWHERE)
 
 
 class _Output(io.RawIOBase):
@@ -75,11 +83,9 @@ class _Output(io.RawIOBase):
     def write(self, data: Any) -> int:
         if not (recorder := probes.recorder):
             return os.write(1, data)
-        frame = sys._getframe()
-        while frame.f_back and not loader.is_project_file(frame.f_code.co_filename):
-            frame = frame.f_back
-        place, data = (frame.f_code.co_filename, frame.f_lineno or 0), bytes(data)
-        recorder.write(Written(place, recorder.is_aside(frame), data))
+        data = bytes(data)
+        # A variable with this frame in it would be a cycle, and keep the program's own frames alive.
+        recorder.note_output(_innermost(traceback.walk_stack(sys._getframe())), data, sys._getframe())
         return len(data)
 
 
@@ -90,12 +96,9 @@ def _note_files(event: str, arguments: tuple[Any, ...]) -> None:
         path, appends = arguments[1], False
     else:
         return
-    caller = sys._getframe(1)
-    files = [frame.f_code.co_filename for frame, _ in traceback.walk_stack(caller)]
-    own = next((n for n, file in enumerate(files) if loader.is_project_file(file)), len(files))
-    if probes.recorder and not isinstance(path, int) and not any(map(loader.is_machinery, files[:own])):
-        with suppress(OSError, ValueError):
-            path = os.path.abspath(os.fsdecode(path))
-            probes.recorder.write(
-                Opened(path, os.path.getsize(path) if appends and os.path.isfile(path) else 0)
-            )
+    files = [frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe())][1:]
+    callers = itertools.takewhile(lambda file: not _is_project_file(file), files)
+    if probes.recorder and not isinstance(path, int) and not any(map(loader.is_machinery, callers)):
+        path = os.path.abspath(os.fsdecode(path))
+        size = os.path.getsize(path) if os.path.isfile(path) else 0
+        probes.recorder.write(Opened(path, size if appends else None))

@@ -39,6 +39,8 @@ class Oracle:
         self._is_status_steady &= repeat.status == self.first.status
 
     def compare(self, run: Run) -> Differences:
+        if run.mode.reverses:
+            return Differences(run, self._in_vouched_arrays(run), None, None)
         is_excused = self.ending and (run.status == self.first.status or not self._is_status_steady)
         return Differences(
             run,
@@ -46,6 +48,12 @@ class Oracle:
             next(texts.discords(self.first, run, self.texts), None),
             None if is_excused and run.status is not None else _ending_gap(self.first, run),
         )
+
+    def _in_vouched_arrays(self, run: Run) -> list[values.Mismatch]:
+        """Only if that is where the runs part: a reduction may well depend on the order."""
+        every = values.mismatches(self.first, run, self.values)
+        earliest = (each for each in every if each.when == every[0].when and not each.site.loop.is_stream)
+        return [each for each in earliest if each.gap.path and each.gap.path[0] in each.site.loop.shared]
 
     @property
     def is_swamped(self) -> bool:

@@ -111,7 +111,9 @@ class _Parallel(ast.NodeTransformer):
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         if self._interprets and self._launched(node):
-            node.keywords = [each for each in node.keywords if each.arg != "device"]
+            others = [each for each in node.keywords if each.arg != "device"]
+            node.keywords = [*others, ast.keyword("device", ast.Constant("python"))]
+            ast.fix_missing_locations(node)
         return self.generic_visit(node)
 
     def visit_Expr(self, node: ast.Expr) -> ast.AST | list[ast.stmt]:
@@ -146,4 +148,7 @@ class _Parallel(ast.NodeTransformer):
         (after,) = _at(line, f"if {name}.exhausted: pass")
         assert isinstance(after, ast.If)
         after.body = writer.probe(watched, watched.after, line)
-        return [*writer.call("enter", watched, line), node, after]
+        (guard,) = _at(line, "try: pass\nfinally: pass")
+        assert isinstance(guard, ast.Try)
+        guard.body, guard.finalbody = [node], writer.call("release", watched, line)
+        return [*writer.call("enter", watched, line), guard, after]

@@ -10,6 +10,12 @@ from typing import Any
 FREE_SECONDS = 2.0  # of copying; after that, it gets half of the run's time
 
 
+def backwards(items: Iterable[Any]) -> list[Any]:
+    """The last stays last, so that the loop leaves the same variables behind."""
+    every = list(items)
+    return every[-2::-1] + every[-1:]
+
+
 class Isolation:
     def __init__(self) -> None:
         self._began, self._seconds = perf_counter(), 0.0

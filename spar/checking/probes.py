@@ -17,6 +17,11 @@ def enter(loop: int) -> None:
         recorder.enter(loop, sys._getframe(1))
 
 
+def release(loop: int) -> None:
+    if recorder and (entry := recorder.entry(loop, sys._getframe(1))):
+        entry.release()
+
+
 def advance(loop: int) -> None:
     if recorder and (entry := recorder.entry(loop, sys._getframe(1))):
         entry.item += 1
@@ -24,7 +29,7 @@ def advance(loop: int) -> None:
 
 def arrive(loop: int, site: int, is_visible: bool) -> bool:
     """Whether to `see` the site's variables, and then `leave`."""
-    if not (recorder and (entry := recorder.entry(loop, sys._getframe(1)))):
+    if not recorder or site in recorder.full or not (entry := recorder.entry(loop, sys._getframe(1))):
         return False
     recorder.shaker.hold_caller(entry, recorder.probes[site].site)
     return recorder.arrive(entry, site, entry.count(site), is_visible)
@@ -47,4 +52,4 @@ def raised(loop: int) -> None:
 
 
 def vouch(loop: int, items: Iterable[Any], shared: Any) -> Iterable[Any]:
-    return recorder.vouch(loop, items, shared) if recorder else items
+    return recorder.vouch(loop, items, shared, sys._getframe(1)) if recorder else items

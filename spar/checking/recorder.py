@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import pickle
 import threading
+import traceback
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
@@ -13,11 +14,21 @@ from time import perf_counter
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
-from spar.checking.isolation import Isolation
-from spar.checking.records import ANYTHING, MOST_VISITS, Compiled, Entered, Mode, Visit, Vouched
+from spar.checking.isolation import Isolation, backwards
+from spar.checking.records import (
+    ANYTHING,
+    MOST_VISITS,
+    ROUNDS,
+    Compiled,
+    Entered,
+    Mode,
+    Place,
+    Vouched,
+    Written,
+)
 from spar.checking.shaking import Shaker
 from spar.checking.sites import Probe, Watched
-from spar.checking.snapshots import Camera, are_held
+from spar.checking.snapshots import PLAIN, Camera, are_held
 from spar.runtime.items import UNBOUND
 
 if TYPE_CHECKING:
@@ -33,23 +44,33 @@ class Entry:
 
     def __init__(self, number: int, is_alone: bool) -> None:
         self.number, self.is_alone, self.item = number, is_alone, -1
+        self.workers: Sequence[Worker] = ()
         self._arrivals: defaultdict[int, Iterator[int]] = defaultdict(itertools.count)
 
     def count(self, site: int) -> int:
         return next(self._arrivals[site])
+
+    def release(self) -> None:
+        """Unwraps the workers, whose cycles would put off the closing of the program's files."""
+        for worker in self.workers:
+            vars(worker).pop("work", None)
+            vars(worker.output).pop("take", None)
+        self.workers = ()
 
 
 class Recorder:
     def __init__(self, folder: Path, mode: Mode) -> None:
         self.mode, self.shaker = mode, Shaker(mode)
         self.probes: list[Probe] = []
+        self.full: set[int] = set()  # the sites that take no more visits
         self._trace = open(folder / "trace", "ab", buffering=0)  # so that a run that is killed loses nothing
         self._camera, self._isolation = Camera(folder / "cells"), Isolation()
         self._loops: list[Watched] = []
         self._by_file: defaultdict[str, list[Watched]] = defaultdict(list)
         self._entries: dict[tuple[int, int], Entry | None] = {}  # by loop and frame
         self._numbers = itertools.count()
-        self._entered, self._visits, self._bytes = Counter[int](), Counter[int](), Counter[int]()
+        self._entered, self._bytes = Counter[int](), Counter[int]()
+        self._visits: defaultdict[int, Iterator[int]] = defaultdict(itertools.count)
         self._seconds: defaultdict[int, float] = defaultdict(float)
         self._noted: set[object] = set()
         self._began, self._here = perf_counter(), threading.local()
@@ -88,11 +109,16 @@ class Recorder:
                     yield loop, frame
             frame = frame.f_back
 
-    def is_aside(self, frame: FrameType) -> bool:
-        """Whether the code runs on another thread than the main one, or would in parallel."""
-        return not _is_main_thread() or any(
-            at.f_lineno in loop.moved_lines for loop, at in self._around(frame)
+    def note_output(self, place: Place, data: bytes, frame: FrameType) -> None:
+        around = [*self._around(frame)]
+        is_aside = (
+            not _is_main_thread()
+            or any(at.f_lineno in loop.moved_lines for loop, at in around)  # as it would be in parallel
+            or any(at.f_code.co_name == "__del__" for at, _ in traceback.walk_stack(frame))
         )
+        entries = (self.entry(self._loops.index(loop), at) for loop, at in around if loop.stages)
+        item = next((entry.item for entry in entries if entry), -1)
+        self.write(Written(place, is_aside, threading.get_ident(), item, data))
 
     def enter(self, number: int, frame: FrameType) -> None:
         watched, entry = self._loops[number], None
@@ -113,22 +139,27 @@ class Recorder:
     # Visits
 
     def arrive(self, entry: Entry, site: int, arrival: int, is_visible: bool = True) -> bool:
-        if self._visits[site] >= MOST_VISITS:
+        if site in self.full:
             return False
-        self._visits[site] += 1
-        visit, now = Visit(site, entry.number, arrival, entry.item, b"", ()), perf_counter()
+        if next(self._visits[site]) >= MOST_VISITS - 1:
+            self.full.add(site)
+        visit, now = (site, entry.number, arrival, entry.item), perf_counter()
         # While the loop around it is still running, what an inner stream leaves behind may be changing.
         is_visible &= entry.is_alone or self.probes[site].site.kind != "after"
         has_time = self._seconds[site] < FREE_SECONDS + SHARE * (now - self._began)
         if is_visible and has_time and self._bytes[site] < MOST_BYTES:
             self._here.visit = visit, {}, [], now
             return True
-        self.write(visit)
+        self.write((*visit, b"", ()))
         return False
 
     def see(self, name: str, box: list[Any]) -> None:
         visit, values, loose, _ = self._here.visit
-        probe, is_held = self.probes[visit.site], are_held(box)[0]
+        probe = self.probes[visit[0]]
+        if type(box[0]) in PLAIN and name not in probe.loose:
+            values[name] = box[0]
+            return
+        is_held = are_held(box)[0]
         values[name] = self._camera.snapshot(box[0], is_whole=probe.site.kind == "after")
         is_object = probe.site.kind != "after" and self._camera.is_users(type(box[0]))
         if name in probe.loose or is_held and (is_object or name in probe.loose_if_held):
@@ -137,9 +168,9 @@ class Recorder:
     def leave(self) -> None:
         visit, values, loose, began = self._here.visit
         data = pickle.dumps(values)
-        self.write(visit._replace(values=data, loose=tuple(loose)))
-        self._bytes[visit.site] += len(data)
-        self._seconds[visit.site] += perf_counter() - began
+        self.write((*visit, data, tuple(loose)))
+        self._bytes[visit[0]] += len(data)
+        self._seconds[visit[0]] += perf_counter() - began
 
     # Pure loops
 
@@ -147,19 +178,26 @@ class Recorder:
         loop = self._loops[number].loop
         self.write_once(Compiled((loop.file, loop.line), ANYTHING))
 
-    def vouch(self, number: int, items: Iterable[Any], shared: Any) -> Iterable[Any]:
+    def vouch(self, number: int, items: Iterable[Any], shared: Any, frame: FrameType) -> Iterable[Any]:
         self.write_once(Vouched(self._loops[number].loop))
+        if self.mode.reverses and self.entry(number, frame):
+            return backwards(items)
         return self._isolation.apart(items, shared) if self.mode.isolates and _is_main_thread() else items
 
     # Streams
 
     def watch(self, workers: Sequence[Worker], frame: FrameType | None) -> None:
         """Records what the stages on other threads receive. `frame` is starting the stream."""
+        if any(worker.step.is_remote for worker in workers):  # where what is compiled cannot be seen
+            for each in self._loops:
+                if not each.loop.is_stream:
+                    self.write_once(Compiled(each.loop[:2], ANYTHING if each.is_lossy else ROUNDS))
         place = workers[0].step.place
         while frame and frame.f_code.co_filename != place[0]:
             frame = frame.f_back
         for number, watched in enumerate(self._loops):
             if frame and watched.loop[:2] == place and (entry := self.entry(number, frame)):
+                entry.workers = workers[:]
                 for before, worker, (_, probe) in zip(workers, workers[1:], watched.stages, strict=False):
                     self._tap(before, worker, watched, entry, self.number(probe))
                 self.shaker.shake(workers, entry, watched.loop)
@@ -173,7 +211,7 @@ class Recorder:
 
         def numbering(most: int) -> list[Any]:
             items = take(most)
-            if self._visits[site] < MOST_VISITS:
+            if site not in self.full:
                 taken.items = [(count(), item) for item in items if type(item) is tuple]
             return items
 

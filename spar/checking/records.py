@@ -8,6 +8,7 @@ MOST_VISITS = 100_000  # of one site that are recorded
 FILLS = (0x37, 0x39)  # the bytes of a sequential run's `np.empty`: in the first, and in the repeats
 
 Place = tuple[str, int]
+NOWHERE: Place = ("", 0)
 
 
 class Mode(NamedTuple):
@@ -15,6 +16,7 @@ class Mode(NamedTuple):
     scatters: bool = False  # makes replicas finish out of order, instead of letting each step run far ahead
     interprets: bool = False  # pure loops, so that nothing may round differently
     isolates: bool = False  # the iterations of pure loops that have `shared=`
+    reverses: bool = False  # those iterations
     repeat: int = 0  # counts the sequential runs after the first
 
 
@@ -24,7 +26,7 @@ class Loop(NamedTuple):
     file: str
     line: int
     is_stream: bool
-    shared: str = ""  # that argument's text
+    shared: tuple[str, ...] = ()  # the names in that argument
 
 
 class Site(NamedTuple):
@@ -46,6 +48,8 @@ class Entered(NamedTuple):
 
 
 class Visit(NamedTuple):
+    """Written as a plain tuple, which is several times quicker."""
+
     site: int  # counts the trace's sites
     entry: int
     arrival: int  # how many came here before it, in this entry
@@ -59,12 +63,14 @@ class Written(NamedTuple):
 
     place: Place
     is_aside: bool
+    thread: int
+    item: int  # of the innermost stream; negative outside any, and in parallel
     data: bytes
 
 
 class Opened(NamedTuple):
     path: str
-    start: int  # of what this run writes
+    start: int | None  # of what this run appends
 
 
 class Compiled(NamedTuple):

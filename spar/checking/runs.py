@@ -16,9 +16,9 @@ from spar.checking.records import Mode
 from spar.checking.replay import Replay
 from spar.checking.trace import Run
 
-PATIENCE_SECONDS = 20.0  # with a run that records nothing, besides a multiple of the first run's time
+PATIENCE_SECONDS = 20.0  # with a run that does nothing, besides a multiple of the first run's time
 SLOWDOWN = 5
-STALLS_IN_ALL = 6  # a run that keeps recording gets this many times as long
+STALLS_IN_ALL = 4  # a run that keeps busy gets this many times as long
 GRACE_SECONDS = 2.0  # for the program to clean up after itself
 POLL_SECONDS = 0.2
 
@@ -37,13 +37,15 @@ class Runner:
             "PYTHONHASHSEED": seed if seed.isdecimal() else str(random.getrandbits(31))
         }
         self._patience = float("inf")
+        # Native code and other processes open files unseen, so these are watched. Some are appended to.
+        self._files = {os.path.abspath(each.rpartition("=")[2]): False for each in program[1:]}
 
     def run(self, mode: Mode) -> Run:
         self._count += 1
         (folder := self._folder / str(self._count)).mkdir()
         (trace := folder / "trace").touch()
         command = [sys.executable, "-c", _START, str(folder), repr(tuple(mode)), *self._program]
-        named, began = self._named_files(), monotonic()
+        before, began = self._stamps(), monotonic()
         with open(folder / "stdout", "ab") as stdout, open(folder / "stderr", "ab") as stderr:
             process = subprocess.Popen(
                 command,
@@ -60,27 +62,40 @@ class Runner:
             seconds, recorded = monotonic() - began, trace.stat().st_size
         finally:
             _end(process)
+        os.truncate(trace, recorded)  # what a hung run does once it is interrupted says nothing
+        written = {
+            path: before.get(path, (0, 0))[1] if self._files[path] else None
+            for path, stamp in self._stamps().items()
+            if before.get(path) != stamp
+        }
+        run = Run(mode, folder, status, seconds, written)
         if self._count == 1:
             self._patience = PATIENCE_SECONDS + SLOWDOWN * seconds
-        os.truncate(trace, recorded)  # what a hung run does once it is interrupted says nothing
-        written = [path for path, stamp in self._named_files().items() if named.get(path) != stamp]
-        return Run(mode, folder, status, seconds, written)
+            self._files |= {path: file.is_appended for path, file in run.files.items()}
+        return run
 
-    def _named_files(self) -> dict[str, int]:
-        """When those in the arguments were written, since native code opens files unseen."""
-        paths = (os.path.abspath(each.rpartition("=")[2]) for each in self._program[1:])
-        return {path: os.stat(path).st_mtime_ns for path in paths if os.path.isfile(path)}
+    def _stamps(self) -> dict[str, tuple[int, int]]:
+        found = {path: os.stat(path) for path in self._files if os.path.isfile(path)}
+        return {path: (each.st_mtime_ns, each.st_size) for path, each in found.items()}
 
     def _wait(self, process: subprocess.Popen[bytes], trace: Path) -> int | None:
         """None if it does not end."""
         began = moved = monotonic()
-        size = 0
+        activity = 0, 0
         while monotonic() < min(moved + self._patience, began + STALLS_IN_ALL * self._patience):
             with suppress(subprocess.TimeoutExpired):
                 return process.wait(POLL_SECONDS)
-            if size != (size := trace.stat().st_size):
+            if activity != (activity := (trace.stat().st_size, _busy_seconds(process.pid))):
                 moved = monotonic()
         return None
+
+
+def _busy_seconds(pid: int) -> int:
+    """So that a long compile is not taken for a hang. Only Linux tells."""
+    with suppress(OSError):
+        user, system = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[11:13]
+        return (int(user) + int(system)) // os.sysconf("SC_CLK_TCK")
+    return 0
 
 
 def _end(process: subprocess.Popen[bytes]) -> None:

@@ -36,7 +36,8 @@ class Watched(NamedTuple):
     after: Probe | None  # None for a pure loop in a stream, whose results are seen at the next stage
     stages: Sequence[tuple[Segment, Probe]] = ()
     leaves: Probe | None = None  # at the end of the stage on the calling thread, if there is one
-    shared: ast.expr | None = None
+    shared: ast.expr | None = None  # of a pure loop, whose iterations are to be isolated
+    is_lossy: bool = False  # a pure loop with `fastmath` or `float32`
 
     @property
     def moved_lines(self) -> range:
@@ -65,7 +66,7 @@ def _pure(marks: Marks, node: ast.With, plan: PureLoop) -> Watched:
     assert isinstance(statement, ast.For)
     marked = marks.within([node], "pure")[0]
     shared = marks.on(marked)["pure"].arguments.get("shared")
-    loop = Loop(program.file, node.lineno, False, ast.unparse(shared) if shared else "")
+    loop = Loop(program.file, node.lineno, False, tuple(sorted(_names(shared))))
     after, reductions = None, find_sites(marks, statement.body)
     if not any("to_stream" in marks.on(each) for each in program.enclosing(node)):
         flow = Flow([statement])
@@ -81,14 +82,15 @@ def _pure(marks: Marks, node: ast.With, plan: PureLoop) -> Watched:
     watched = Watched(
         loop, node, statement, _lines(node, statement), plan.function, program.owner(node), after
     )
-    return watched._replace(shared=shared) if isolates else watched
+    is_lossy = any(map(marks.on(marked)["pure"].may_enable, ("fastmath", "float32")))
+    return watched._replace(shared=shared if isolates else None, is_lossy=is_lossy)
 
 
 def _stream(marks: Marks, node: ast.With, plan: Stream, pure_loops: Sequence[PureLoop]) -> Watched:
     program, statement = marks.program, node.body[0]
     assert isinstance(statement, ast.For | ast.While)
     shared = marks.on(node)["to_stream"].arguments.get("shared")
-    loop = Loop(program.file, node.lineno, True, ast.unparse(shared) if shared else "")
+    loop = Loop(program.file, node.lineno, True, tuple(sorted(_names(shared))))
     source, segments = cut(marks, statement)
     whole = iteration(statement, statement.body)
     changed = frozenset(_written(whole, rebinds=False))

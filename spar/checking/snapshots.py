@@ -30,7 +30,7 @@ CHUNK = 1 << 20  # cells
 ADDRESS = re.compile(r"(?<= at 0x)[0-9a-fA-F]+")
 UNKNOWN = ...  # agrees with anything
 
-_PLAIN = {type(None), bool, int, float, complex}
+PLAIN = {type(None), bool, int, float, complex}
 _REPR_IS_VALUE = {"builtins.range", "decimal.Decimal", "fractions.Fraction", "uuid.UUID", "re.Match"}
 _REPR_IS_VALUE |= {f"datetime.{name}" for name in ("date", "datetime", "time", "timedelta")}
 _REPR_IS_VALUE |= {f"pathlib.{name}Path" for name in ("Posix", "Windows", "PurePosix", "PureWindows")}
@@ -81,8 +81,6 @@ class Camera:
 
     def snapshot(self, value: Any, is_whole: bool) -> Any:
         """Unless it `is_whole`, mutable parts with another holder are left out: they may be changing."""
-        if type(value) in _PLAIN:
-            return value
         return _Walk(self, is_whole).take(value, False, ())
 
     def is_users(self, kind: type) -> bool:
@@ -112,7 +110,7 @@ class _Walk:
 
     def take(self, value: Any, is_held: bool, above: tuple[int, ...]) -> Any:
         kind = type(value)
-        if kind in _PLAIN:
+        if kind in PLAIN:
             return value
         if issubclass(kind, str | bytes) and not issubclass(kind, enum.Enum):
             return self._text(value)
@@ -180,7 +178,7 @@ class _Walk:
             return self._sequence("ndarray", value.flat[:MOST_PARTS].tolist(), False, above)
         if value.dtype.char in "gG":  # and so does theirs
             value = value.astype(float if value.dtype.char == "g" else complex)
-        flat = value.reshape(-1) if value.flags.c_contiguous else value.flat
+        flat = value.reshape(-1) if value.flags.c_contiguous or value.nbytes <= LARGEST_STORED else value.flat
         return self._camera.cells("ndarray", value.dtype.str, value.shape, flat, value.nbytes)
 
     def _sequence(self, name: str, parts: list[Any], is_record: bool, above: tuple[int, ...]) -> Any:
@@ -237,4 +235,4 @@ def _atom(value: Any) -> Atom | None:
 def _is_key(value: Any) -> bool:
     """Whether its `repr` is its value."""
     parts: Sequence[Any] = value if type(value) is tuple else (value,)
-    return all(type(each) in (*_PLAIN, str, bytes) or type(each).__module__ == "numpy" for each in parts)
+    return all(type(each) in (*PLAIN, str, bytes) or type(each).__module__ == "numpy" for each in parts)

@@ -6,8 +6,8 @@ import hashlib
 import io
 import os
 import pickle
-from collections import defaultdict
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -45,36 +45,37 @@ class File(NamedTuple):
     digest: bytes
     data: bytes | None
     is_aside: bool  # a stream may have written it, so its stages' lines come in any order
+    is_appended: bool
 
 
 class Run:
     def __init__(
-        self, mode: Mode, folder: Path, status: int | None, seconds: float, files: list[str]
+        self, mode: Mode, folder: Path, status: int | None, seconds: float, files: Mapping[str, int | None]
     ) -> None:
-        """`status` is None if it had to be stopped. `files` are known to have been written."""
+        """`status` is None if it had to be stopped. `files` have been written, from their `Opened.start`."""
         self.mode, self.folder, self.status, self.seconds = mode, folder, status, seconds
         self.entries: dict[Loop, list[Entry]] = {}
         self.written: list[Written] = []
         self.compiled: list[Compiled] = []
         self.failure: Failed | None = None
         self.has_vouched_loops = False
-        self._visits: defaultdict[Site, int] = defaultdict(int)
+        self.sites: Counter[Site] = Counter()  # their visits
         opened, streamed = self._read()
         self.unplaced = (folder / "stdout").read_bytes()  # by native code or other processes
-        self.files = dict(_files(dict.fromkeys(files, (0, -1)) | opened, streamed))
+        self.files = dict(_files({path: (start, -1) for path, start in files.items()} | opened, streamed))
 
-    def _read(self) -> tuple[dict[str, tuple[int, int]], int]:
+    def _read(self) -> tuple[dict[str, tuple[int | None, int]], int]:
         """Gives each opened file with its start and when that was, and when a stream last ran."""
         sites: list[Site] = []
         entries: dict[int, Entry] = {}
-        opened: dict[str, tuple[int, int]] = {}
+        opened: dict[str, tuple[int | None, int]] = {}
         streamed = -1
         for when, record in enumerate(_records(self.folder / "trace")):
             match record:
                 case Visit():
                     site = sites[record.site]
                     entries[record.entry].visits[site, record.arrival] = when, record
-                    self._visits[site] += 1
+                    self.sites[site] += 1
                     streamed = when if site.loop.is_stream else streamed
                 case Written():
                     self.written.append(record)
@@ -95,7 +96,7 @@ class Run:
         return opened, streamed
 
     def is_full(self, site: Site) -> bool:
-        return self._visits[site] >= MOST_VISITS
+        return self.sites[site] >= MOST_VISITS
 
     @property
     def has_streams(self) -> bool:
@@ -114,16 +115,17 @@ def _records(path: Path) -> Iterator[Any]:
         suppress(EOFError, pickle.UnpicklingError),
     ):  # a kill may cut the last short
         while True:
-            yield pickle.load(file)
+            record = pickle.load(file)
+            yield Visit._make(record) if type(record) is tuple else record
 
 
-def _files(opened: dict[str, tuple[int, int]], streamed: int) -> Iterator[tuple[str, File]]:
+def _files(opened: dict[str, tuple[int | None, int]], streamed: int) -> Iterator[tuple[str, File]]:
     room = MOST_KEPT
     for path, (start, when) in opened.items():
         if os.path.isfile(path) and not path.startswith(("/dev/", "/proc/")):
             with suppress(OSError), open(path, "rb") as file:
-                size = os.path.getsize(path) - file.seek(start)
+                size = os.path.getsize(path) - file.seek(start or 0)
                 data = file.read() if size <= min(room, LARGEST_KEPT) else None
                 room -= len(data or b"")
                 digest = hashlib.file_digest(file if data is None else io.BytesIO(data), "sha256").digest()
-                yield path, File(digest, data, when < streamed)
+                yield path, File(digest, data, when < streamed, start is not None)

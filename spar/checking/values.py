@@ -12,6 +12,7 @@ from spar.checking.records import MOST_VISITS, Loop, Site, Visit
 from spar.checking.trace import Entry, Run
 
 MOST_CANDIDATES = 256  # among the entries that come in any order
+MOST_SCORED = 16  # mismatches with each
 
 
 class Mismatch(NamedTuple):
@@ -46,9 +47,8 @@ class Noise:
         """Whether some loop is left with none of its results to compare."""
         if any(not path for _, path in self.paths):
             return True
-        visited = {site for entries in run.entries.values() for entry in entries for site, _ in entry.visits}
         for loop in {site.loop for site, _ in self.paths}:
-            sites = [site for site in visited if site.loop == loop and site.computed]
+            sites = [site for site in run.sites if site.loop == loop and site.computed]
             sites = [site for site in sites if site.kind == "receives"] or sites
             if sites and all(self.covers(site, (name, 0)) for site in sites for name in site.computed):
                 return True
@@ -96,16 +96,15 @@ def _of_loop(loop: Loop, runs: tuple[Run, Run], noise: Noise) -> Iterator[Mismat
 
 
 def _closest(entry: Entry, others: dict[int, Entry], runs: tuple[Run, Run], noise: Noise) -> Entry | None:
-    """Takes the entry that agrees with this one for longest."""
-    best, longest = None, (-1, 0)
+    """Takes the entry that differs from this one in the fewest ways."""
+    scores = {}
     for key, other in itertools.islice(others.items(), MOST_CANDIDATES):
-        firm = (each for each in _of_entry(0, entry, other, runs, noise) if each.is_firm)
-        if not (mismatch := next(firm, None)):
-            return others.pop(key)
-        agrees = mismatch.when, -sum(each.when == mismatch.when for each in itertools.islice(firm, 8))
-        if agrees > longest:
-            best, longest = key, agrees
-    return None if best is None else others.pop(best)
+        some = itertools.islice(_of_entry(0, entry, other, runs, noise), MOST_SCORED)
+        ways = {(each.site, each.gap.path) for each in some if each.is_firm}
+        scores[key] = len(ways) + (entry.is_exhausted and len(entry.visits) != len(other.visits))
+        if not scores[key]:
+            break
+    return others.pop(min(scores, key=scores.__getitem__)) if scores else None
 
 
 def _of_entry(
@@ -116,7 +115,9 @@ def _of_entry(
             yield from _surplus(number, entry, other, runs, noise, when)
         if not (partner := other.visits.get((site, arrival))):
             if not runs[1].is_full(site) and not noise.covers(site, ()):
-                yield Mismatch(when, site, number, visit.item, Gap((), "gets here", "does not"), True)
+                yield Mismatch(
+                    when, site, number, visit.item, Gap((), "gets here", "does not get here"), True
+                )
         elif visit.values and partner[1].values and visit.values != partner[1].values:
             for gap in _of_visit(visit, partner[1], runs):
                 if not noise.covers(site, gap.path):
@@ -129,7 +130,7 @@ def _surplus(
     """An item that only the other run has, although the source ran out and so nothing was read ahead."""
     for site, arrival in other.visits:
         if (site, arrival) not in entry.visits and not runs[0].is_full(site) and not noise.covers(site, ()):
-            yield Mismatch(when, site, number, arrival, Gap((), "does not get here", "does"), True)
+            yield Mismatch(when, site, number, arrival, Gap((), "does not get here", "gets here"), True)
             return
 
 

@@ -62,6 +62,7 @@ class Check:
                 yield Mode(is_parallel=True, scatters=True, interprets=True)
         if first.has_vouched_loops:
             yield Mode(isolates=True)
+            yield Mode(reverses=True)
 
     def _run(self, mode: Mode) -> Run:
         run = self._runner.run(mode)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from spar.checking.comparison import Differences, Oracle, ending
 from spar.checking.gaps import Gap, spelled
-from spar.checking.records import Place
+from spar.checking.records import MOST_VISITS, NOWHERE, Place
 from spar.checking.runs import Runner
 from spar.checking.texts import Discord
 from spar.checking.trace import Run
@@ -51,7 +51,7 @@ def _cannot_run(run: Run) -> Iterator[str]:
     if not run.failure:
         errors = (run.folder / "stderr").read_text(errors="backslashreplace")
         yield from map(printable, errors.splitlines()[-ERROR_LINES:])
-    yield _at(run.failure.place if run.failure else ("", 0), ending(run))
+    yield _at(run.failure.place if run.failure else NOWHERE, ending(run))
     if run.failure and run.failure.text.startswith("EOFError") and os.isatty(0):
         yield "Each run needs the same input, so pipe it in."
 
@@ -75,7 +75,7 @@ def _report(verdict: Verdict) -> tuple[int, list[str]]:
     if differences and verdict.rounding:
         file, line = verdict.rounding.place
         loop = printable(f"{_short(file)}:{line}")
-        lines.append(f"\nThe compiled loop at {loop} is allowed to differ, and does:")
+        lines.append(f"\nThe compiled loop at {loop} may give other values, which is allowed:")
         lines += _differences(differences, oracle.first)
     return SAME, [*lines, *noise]
 
@@ -88,7 +88,9 @@ def _summary(first: Run) -> str:
     parts = [f"{_count(items, 'item')} in {_count(len(streams), 'stream')}"] if streams else []
     parts += [_count(loops, "pure loop")] if (loops := len(first.entries) - len(streams)) else []
     parts += [_count(len(first.files), "file")] if first.files else []
-    return f"Same: {', '.join(parts)} and the output."
+    is_cut = any(first.is_full(site) for site in first.sites)
+    limit = f" Only a loop's first {MOST_VISITS:,} items or runs are compared one by one." * is_cut
+    return f"Same: {', '.join(parts)} and the output.{limit}"
 
 
 def _count(number: int, noun: str) -> str:
@@ -110,9 +112,9 @@ def _differences(differences: Differences, first: Run) -> Iterator[str]:
     for each in dict.fromkeys([*mismatches[:1], *firm[:1]]):
         yield from _mismatch(each, first, _RUNS)
     if differences.ending:
-        yield _at(run.failure.place if run.failure else ("", 0), "the program ends differently")
+        yield _at(run.failure.place if run.failure else NOWHERE, "the program ends differently")
         yield from _sides(differences.ending, _RUNS)
-    elif differences.discord:
+    if differences.discord and not (differences.ending and firm):
         yield from _discord(differences.discord, _RUNS)
 
 
@@ -120,20 +122,21 @@ def _mismatch(mismatch: Mismatch, first: Run, labels: tuple[str, str]) -> Iterat
     site, gap, loop = mismatch.site, mismatch.gap, mismatch.site.loop
     name = f"the {'stream' if loop.is_stream else 'pure loop'} at line {loop.line}"
     name = f"run {mismatch.entry + 1} of {name}" if len(first.entries[loop]) > 1 else name
-    subject = f"`{spelled(gap.path)}{gap.cell}` differs" if gap.path else "the runs part"
+    variable, item = f"`{spelled(gap.path)}{gap.cell}`", f"item {mismatch.item} of {name}"
     if site.kind == "after":
-        remark = f"{subject} after {name}"
-    else:
+        remark = f"{variable} differs after {name}" if gap.path else f"the end of {name}"
+    elif gap.path:
         moment = "enters" if site.kind == "receives" else "leaves"
-        remark = f"{subject} as item {mismatch.item} of {name} {moment} the stage at line {site.line}"
+        remark = f"{variable} differs as {item} {moment} the stage at line {site.line}"
+    else:
+        remark = f"{item}, at the {'start' if site.kind == 'receives' else 'end'} of this stage"
     yield _at((loop.file, dict(site.names)[str(gap.path[0])] if gap.path else site.line), remark)
     yield from _sides(gap, labels)
 
 
 def _discord(discord: Discord, labels: tuple[str, str]) -> Iterator[str]:
-    yield _at(
-        discord.place, f"the file {_short(discord.file)} differs" if discord.file else "the output differs"
-    )
+    subject = f"the file {_short(discord.file)}" if discord.file else "the output"
+    yield _at(discord.place, f"{subject} differs" + f" at item {discord.item}" * (discord.item >= 0))
     yield from _sides(discord.gap, labels)
 
 
@@ -156,12 +159,12 @@ def _advice(verdict: Verdict) -> str:
     assert verdict.differences is not None
     run, first = verdict.differences.run, next(iter(verdict.differences.mismatches), None)
     loops = [first.site.loop] if first else list(verdict.oracle.first.entries)
-    shared = next((printable(loop.shared) for loop in loops if loop.shared), "")
+    shared = next(("`, `".join(loop.shared) for loop in loops if loop.shared), "")
     if run.status is None:
         return (
             "A stage probably waits for what another does for the same or an earlier item, or holds a lock."
         )
-    if run.mode.isolates:
+    if run.mode.isolates or run.mode.reverses:
         return (
             "Two iterations of a pure loop use one cell of an array in its `shared=`. Remove it from there,"
             " and put an update such as `+=` under `with spar.reduce():`."
@@ -173,7 +176,7 @@ def _advice(verdict: Verdict) -> str:
         )
     if shared:
         return (
-            f"The stream vouches for `shared={shared}`, but the result depends on when each stage uses that."
+            f"`shared=` vouches for `{shared}`, but the result probably depends on when each stage uses that."
             " Give each item its own, or use it in one serial stage."
         )
     if (
@@ -189,7 +192,7 @@ def _advice(verdict: Verdict) -> str:
     if not first and verdict.oracle.first.stops_early:
         return "A stream stops early, by when its first stages have read ahead. Do not use what they leave."
     return (
-        "A stage probably uses state that is not in the item: a lazy view that the source moves on, such as"
-        " a `groupby` group, a thread-local, or a context variable that is set for each item."
-        " Read it into a variable before the first stage."
+        "A stage probably uses state that its item does not own: a refilled buffer, a lazy view such as a"
+        " `groupby` group, a thread-local, or a context variable set for each item."
+        " Copy it into a variable before the first stage."
     )
