@@ -38,7 +38,7 @@ def main() -> None:
     loader.adapters.append(partial(instrument, recorder))
     if mode.is_parallel:
         stream.watchers.append(lambda workers: recorder.watch(workers, sys._getframe(1)))
-        atexit.register(note_compiled, recorder.write_once)
+        atexit.register(note_compiled, recorder.note_compiled)
     else:
         sys.meta_path.insert(0, chance.EmptyFiller(FILLS[bool(mode.repeat)]))
     if mode.repeat:

@@ -178,6 +178,12 @@ class Recorder:
         loop = self._loops[number].loop
         self.write_once(Compiled((loop.file, loop.line), ANYTHING))
 
+    def note_compiled(self, compiled: Compiled) -> None:
+        """A stage that is compiled without being asked has no leave to differ."""
+        file, line = compiled.place
+        if any(line in each.lines and not each.stages for each in self._by_file.get(file, ())):
+            self.write_once(compiled)
+
     def vouch(self, number: int, items: Iterable[Any], shared: Any, frame: FrameType) -> Iterable[Any]:
         self.write_once(Vouched(self._loops[number].loop))
         if self.mode.reverses and self.entry(number, frame):

@@ -40,7 +40,8 @@ class Check:
         for mode in self._modes():
             if not (differences := self._judge(self._run(mode), 1)):
                 continue
-            if differences.run.compiled and differences.run.status is not None:
+            run = differences.run
+            if mode.is_parallel and not mode.interprets and run.compiled and run.status is not None:
                 self._compiled = differences
             elif differences := self._confirm(differences):
                 return Verdict(oracle, differences)
