@@ -37,21 +37,15 @@ class BatchWorker(StageWorker):
     ) -> None:
         super().__init__(step, before, output, window, scope)
         self._stage = launch.Stage(step.code, Invariants(invariant), may_linger=not step.main_thread)
-        self._batches = 0  # under way
         self._slow_rounds: set[int] = set()  # in which the items' own code is best run side by side
         self._note_device(is_offloaded=step.code in _offloaded)
-
-    def claim(self) -> Job | None:
-        job = super().claim()
-        self._batches += bool(job)
-        return job
 
     def share(self, in_flight: int) -> None:
         self.sizes.most = -(-in_flight // min(self.threads, ENOUGH_BATCHES))
 
     def _holds_out(self, waiting: int) -> bool:
         """With an accelerator busy, more threads would only be in the way, and small batches cost more."""
-        is_busy = self._is_offloaded and self._batches >= ENOUGH_BATCHES and not self._slow_rounds
+        is_busy = self._is_offloaded and self.busy >= ENOUGH_BATCHES and not self._slow_rounds
         return is_busy and waiting < min(self.sizes.size, self.sizes.most)
 
     def _work_on(self, items: list[Any], slot: Slot) -> Item:
@@ -62,8 +56,6 @@ class BatchWorker(StageWorker):
         finally:
             turns.give()
             cancellation.abandon_own(in_haste=self.cancelled)
-            with self.wakeup.lock:
-                self._batches -= 1
 
     def _work_together(self, items: list[Any], slot: Slot) -> Item:
         """Advances every item to its next pure loop, launches once for all of them, and resumes them."""

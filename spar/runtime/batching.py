@@ -30,7 +30,7 @@ class BatchSize:
     def __init__(self, code: CodeType, given: int | None, replicas: int, launches: bool) -> None:
         self._code, self._given, self._replicas, self._launches = code, given, replicas, launches
         self._compiling = launches and code not in self._learned
-        self._confirmed = self._is_rounded = False
+        self._confirmed = self._is_compiled = False
         self._budget = self.LAUNCH_SECONDS if launches else self.PLAIN_SECONDS
         self._enough = self.largest = self.LARGEST if launches else self.LARGEST_PLAIN
         self.size = given or self._learned.get(code, 1)
@@ -39,15 +39,16 @@ class BatchSize:
     def restart(self, is_compiled: bool, may_batch: bool) -> None:
         """For a plain stage that goes on at another speed. Compiled, each new size would need a proof."""
         self._budget = self.COMPILED_SECONDS if is_compiled else self.PLAIN_SECONDS
-        self._is_rounded, self.largest = is_compiled, self.LARGEST_PLAIN if may_batch else 1
+        self._is_compiled, self.largest = is_compiled, self.LARGEST_PLAIN if may_batch else 1
         self.size = min(self._given or 1, self.largest)
 
     def take(self, waiting: int) -> int:
         """How many of the waiting items one replica should take."""
         if not (self._launches and (self._given or self._confirmed)):
-            waiting = -(-waiting // self._replicas)  # these items may be heavy: leave the others some
+            # These items may be heavy: leave the others some, but none too few for a launch to pay.
+            waiting = max(-(-waiting // self._replicas), min(waiting, self._is_compiled * self.size // 2))
         count = min(self.size, self.most, waiting)
-        return 1 << count.bit_length() >> 1 if self._is_rounded else count
+        return 1 << count.bit_length() >> 1 if self._is_compiled else count
 
     def limit(self, enough: int) -> None:
         """More items than fill the device would only push each other out of the caches."""

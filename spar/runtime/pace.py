@@ -16,9 +16,10 @@ from spar.runtime.batching import Window
 T = TypeVar("T")
 
 GOAL = 0.7  # of the target. The rest is for the load to change in before an item is late.
-DOUBLING_ITEMS = 32  # up to which the limit doubles with each round of items
+DOUBLING_ITEMS = 32  # up to which the limit doubles with each round of items, and further in a long stream
 GROWTH, CAUTIOUS_GROWTH = 0.25, 0.01  # with each round beyond that; and soon after the goal was missed
 CAUTIOUS_ROUNDS = 400  # a miss can make a whole round late, and only one item in a hundred may be
+HALF_LIFE = 50  # of the memory of a slow item, in targets
 HOPELESS_ITEMS = 3  # in a row that are late although they had the stream to themselves
 RESTING_ROUNDS = 100  # before a target that was out of reach is tried again
 
@@ -38,7 +39,8 @@ class Pace:
         self._caution = 0.0  # rounds that are left of it
         self._proven = self._trying = 0  # the limit that has lately met the goal, and the next after it
         self._ceiling = Window.MOST_ITEMS  # while it is cautious after a try has failed
-        self._late_alone = self._resting = 0
+        self._slowest = clock(), 0.0, 0.0  # of late: when, its seconds, and the limit that it would fit
+        self._finished = self._late_alone = self._resting = 0
 
     @property
     def items(self) -> int:
@@ -55,7 +57,8 @@ class Pace:
 
     def finish(self) -> None:
         began, limit, ahead = self._admitted.popleft()
-        seconds = max(self._clock() - began, 1e-9)
+        seconds = max((now := self._clock()) - began, 1e-9)
+        self._finished += 1
         if self._resting:
             self._resting -= 1
             return
@@ -68,12 +71,23 @@ class Pace:
         self._caution -= 1 / limit
         if self._trying < limit <= self._limit:
             self._proven, self._trying = self._trying, limit
+        fitting = min(fitting, self._fitting_the_slowest(now, seconds, fitting))
         if 2 * (ahead + 1) >= limit:
             if self._caution > 0:
                 growth, most = CAUTIOUS_GROWTH, min(fitting, self._ceiling)
             else:  # one more is worth a try: replicas side by side add no latency at all
-                growth, most = 1 if limit < DOUBLING_ITEMS else GROWTH, max(fitting, limit + 1)
+                is_cheap = limit < max(DOUBLING_ITEMS, self._finished / DOUBLING_ITEMS)  # to overshoot
+                growth, most = 1 if is_cheap else GROWTH, max(fitting, limit + 1)
             self._limit = max(self._limit, min(self._limit + growth, most, Window.MOST_ITEMS))
+
+    def _fitting_the_slowest(self, now: float, seconds: float, fitting: float) -> float:
+        """Heavy items may come back, so a run of light ones must not let in many more."""
+        then, slowest, its_fitting = self._slowest
+        fading: float = 0.5 ** ((now - then) / (HALF_LIFE * self._target))
+        if seconds < slowest * fading:
+            return its_fitting / fading
+        self._slowest = now, seconds, fitting
+        return fitting
 
     def _shrink(self, failed: int, fitting: float) -> None:
         was_a_try = failed > self._proven > fitting and (self._caution <= 0 or failed > self._ceiling)

@@ -33,7 +33,7 @@ class Worker:
         self.threads = step.replicas
         self.started = 0  # items that it has claimed
         self.delivered = 0  # items that the last stage is done with
-        self.idle = 0  # threads
+        self.busy = 0  # threads of its own that have a job
         self.held_back = False
         self.exhausted = False  # it claims no more
         self.cancelled = False  # and leaves what it has claimed
@@ -72,14 +72,15 @@ class Worker:
 
     def run(self) -> None:
         is_cancelled.set(lambda: self.cancelled)
-        lock, wait, was_idle = self.wakeup.lock, self.wakeup.wait, False
+        lock, wait, had_job = self.wakeup.lock, self.wakeup.wait, False
         while True:
             with lock:
+                self.busy -= had_job
                 job = None if self.exhausted else self.claim()
                 if not job and self.exhausted:
                     self.wakeup.ring()  # for the next replica to end
                     return
-                self.idle, was_idle = self.idle - was_idle + (not job), not job
+                self.busy += (had_job := job is not None)
             if job:
                 self.work(job)
                 del job  # or its items would live for as long as this thread waits
@@ -200,7 +201,7 @@ class StageWorker(Worker):
     def work(self, job: Job) -> None:
         items, slot = job
         start = perf_counter()
-        busy = self.threads - self.idle
+        busy = self.busy
         result = self._work_on(items, slot)
         seconds = perf_counter() - start
         if isinstance(result, Exit) and result.final:
@@ -209,11 +210,15 @@ class StageWorker(Worker):
                 for worker in self._before:  # every earlier item has passed them
                     worker.cancel()
         elif self.started - self.delivered > 1 or seconds > BRIEF_SECONDS:
-            self.sizes.record(len(items), seconds)
+            self.sizes.record(len(items), self._seconds_of(seconds))
             self.window.record(result)
             if self._load:
-                self._load.record(len(items), seconds, (busy + self.threads - self.idle) / 2)
+                self._load.record(len(items), seconds, (busy + self.busy) / 2)
                 self._pools.catch_up()
+
+    def _seconds_of(self, elapsed: float) -> float:
+        """That the latest batch of this thread is to be sized by."""
+        return elapsed
 
     def _on_sample(self, sample: Sample) -> None:
         self._pools.wanted = spare_threads(sample, self.step.replicas)

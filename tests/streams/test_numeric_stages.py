@@ -320,7 +320,8 @@ def settled(plain, compiled, uses_arrays=False):
     choice, ways = Choice(0.15, uses_arrays), []
     for _ in range(3000):
         ways.append(choice.is_compiled)
-        choice.record(choice.is_compiled, compiled if choice.is_compiled else plain, replicas=8, cores=8)
+        cost = (compiled if choice.is_compiled else plain)._replace(batches=1)
+        choice.record(choice.is_compiled, cost, replicas=8, cores=8)
     return sum(ways) / len(ways)
 
 

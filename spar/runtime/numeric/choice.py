@@ -2,82 +2,70 @@
 
 from __future__ import annotations
 
-import statistics
-from collections import deque
+import operator
 from typing import NamedTuple
 
-LIGHTEST_SECONDS = 2e-6  # of an item; converting a lighter one takes as long as interpreting it
-SAMPLES, FEWEST_SAMPLES = 7, 3
+LIGHTEST_SECONDS = 4e-6  # of an item; handing a lighter one to compiled code takes as long as interpreting it
+PERIOD_SECONDS, PERIOD_BATCHES = 0.02, 2  # at least, that are judged together
 MARGIN = 1.25
 LEAST_SPEEDUP, LAUNCH_SECONDS = 8, 40e-6  # of compiled scalar code; and the Python in its measured time
-PATIENCE = 20  # times as much work as the last stretch of compiled code took, before the next
+PATIENCE = 20  # times as much work as compiled code last lost on, before it is tried again
 PARALLEL_SHARE = 0.8  # of its time that a replica is on a core, if the GIL is not in its way
 
 
 class Cost(NamedTuple):
-    """Of a batch, in seconds of its thread."""
+    """In seconds of the replicas' threads."""
 
-    items: int
-    elapsed: float
-    cpu: float
-    native: float  # the part of `cpu` in compiled code
+    items: int = 0
+    elapsed: float = 0.0
+    cpu: float = 0.0
+    native: float = 0.0  # the part of `cpu` in compiled code
+    batches: int = 0
 
 
 class Choice:
     def __init__(self, compile_seconds: float, uses_arrays: bool) -> None:
         """With `uses_arrays`, NumPy may be quicker than compiled code, and may let go of the GIL too."""
         self.is_compiled = self.has_compiled = False
-        self._uses_arrays, self._compile_seconds = uses_arrays, compile_seconds
+        self._uses_arrays = uses_arrays
         self._due = compile_seconds  # of interpreting, after which compiled code has its turn
-        self._spent = 0.0  # since the last switch
-        self._costs: dict[bool, deque[Cost]] = {way: deque(maxlen=SAMPLES) for way in (False, True)}
+        self._spent, self._period = 0.0, Cost()  # since the last switch, and since the last judgement
+        self._latest: dict[bool, Cost] = {}
 
     def record(self, is_compiled: bool, cost: Cost, replicas: int, cores: int) -> None:
-        """With the stream's lock."""
         if is_compiled != self.is_compiled:
             return
-        self._costs[is_compiled].append(cost)
         self._spent += cost.cpu
-        if self._doubts(replicas, cores) if is_compiled else self._hopes(replicas, cores):
-            self.switch()
+        period = self._period = Cost._make(map(operator.add, self._period, cost))
+        if period.cpu >= PERIOD_SECONDS and period.batches >= PERIOD_BATCHES:
+            self._latest[is_compiled], self._period = period, Cost()
+            if (self._doubts if is_compiled else self._hopes)(period, replicas, cores):
+                self.switch()
 
     def switch(self) -> None:
         if self.is_compiled:
-            self._due = max(PATIENCE * min(self._spent, self._due), self._compile_seconds)
-        self.is_compiled, self.has_compiled, self._spent = not self.is_compiled, True, 0.0
-        self._costs[self.is_compiled].clear()
+            self._due = max(PATIENCE * min(self._spent, self._due), self._due)
+        self.is_compiled, self.has_compiled = not self.is_compiled, True
+        self._spent, self._period = 0.0, Cost()
 
-    def _hopes(self, replicas: int, cores: int) -> bool:
-        if self._is_clearly_quicker(True, replicas, cores):
+    def _hopes(self, plain: Cost, replicas: int, cores: int) -> bool:
+        if True in self._latest and self._is_clearly_quicker(True, replicas, cores):
             return True
-        costs = self._costs[False]
-        cpu, elapsed = sum(each.cpu for each in costs), sum(each.elapsed for each in costs)
-        is_parallel = self._uses_arrays and cpu * replicas > PARALLEL_SHARE * elapsed * min(replicas, cores)
-        is_light = cpu < LIGHTEST_SECONDS * sum(each.items for each in costs)
-        return self._spent > self._due and not (is_light or is_parallel)
+        is_parallel = plain.cpu * replicas > PARALLEL_SHARE * plain.elapsed * min(replicas, cores)
+        is_light = plain.cpu < LIGHTEST_SECONDS * plain.items
+        return self._spent > self._due and not (is_light or self._uses_arrays and is_parallel)
 
-    def _doubts(self, replicas: int, cores: int) -> bool:
+    def _doubts(self, compiled: Cost, replicas: int, cores: int) -> bool:
         """Compiled scalar code is always quicker, unless it is outweighed by converting its data."""
-        costs = self._costs[True]
-        if len(costs) < FEWEST_SAMPLES:
+        interpreted = LEAST_SPEEDUP * (compiled.native - LAUNCH_SECONDS * compiled.batches)
+        if not self._uses_arrays and interpreted > compiled.cpu - compiled.native:
             return False
-        gains = (LEAST_SPEEDUP * (each.native - LAUNCH_SECONDS) - each.cpu for each in costs)
-        if not self._uses_arrays and statistics.median(gains) > 0:
-            return False
-        return len(self._costs[False]) < FEWEST_SAMPLES or self._is_clearly_quicker(False, replicas, cores)
+        return False not in self._latest or self._is_clearly_quicker(False, replicas, cores)
 
     def _is_clearly_quicker(self, is_compiled: bool, replicas: int, cores: int) -> bool:
-        if min(map(len, self._costs.values())) < FEWEST_SAMPLES:
-            return False
-        own, other = (self._seconds(way, replicas, cores) for way in (is_compiled, not is_compiled))
-        return MARGIN * own < other
-
-    def _seconds(self, is_compiled: bool, replicas: int, cores: int) -> float:
-        """From one item of the farm to the next, if it has all that it can take."""
-
-        def seconds(cost: Cost) -> float:
-            if is_compiled:
-                return max(cost.cpu - cost.native, cost.cpu / min(replicas, cores))
-            return max(cost.elapsed / replicas, cost.cpu / cores) if self._uses_arrays else cost.cpu
-
-        return statistics.median(seconds(each) / each.items for each in [*self._costs[is_compiled]])
+        """By the seconds from one item to the next, in a farm that has all that it can take."""
+        plain, compiled = self._latest[False], self._latest[True]
+        plain_seconds = max(plain.elapsed / replicas, plain.cpu / cores) if self._uses_arrays else plain.cpu
+        compiled_seconds = max(compiled.cpu - compiled.native, compiled.cpu / min(replicas, cores))
+        ratio = (plain_seconds / plain.items) / (compiled_seconds / compiled.items)
+        return ratio > MARGIN if is_compiled else ratio < 1 / MARGIN

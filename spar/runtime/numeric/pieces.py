@@ -50,7 +50,8 @@ class Piece(NamedTuple):
 class Cut(NamedTuple):
     stage: CodeType
     pieces: list[Piece]
-    may_batch: bool  # nothing before a piece could wait for an earlier item
+    may_wait: bool  # it calls code that is not numeric
+    may_batch: bool  # none of that comes before a piece, where it could wait for an earlier item
 
     def bind(self, code: CodeType, original: FunctionType) -> FunctionType:
         cells = dict(zip(original.__code__.co_freevars, original.__closure__ or (), strict=True))
@@ -74,7 +75,7 @@ def cut(function: FunctionType, gives: Collection[str], defer: str, refused: Col
         return None
     codes = _compiled([stage, *cutter.definitions], function.__code__, found.owner)
     pieces = [Piece(*each, *codes[1 + 2 * n : 3 + 2 * n]) for n, each in enumerate(cutter.found)]
-    return Cut(codes[0], pieces, cutter.may_batch)
+    return Cut(codes[0], pieces, cutter.may_wait, cutter.may_batch)
 
 
 def _compiled(definitions: list[ast.FunctionDef], original: CodeType, owner: str | None) -> list[CodeType]:
@@ -169,7 +170,7 @@ class _Cutter:
         ]
         self.found: list[tuple[Key, Verdict]] = []
         self.definitions: list[ast.FunctionDef] = []
-        self.may_batch, self._may_wait = True, False
+        self.may_batch, self.may_wait = True, False
 
     def block(self, body: list[ast.stmt], bound: set[str], later: set[str]) -> list[ast.stmt]:
         """`bound` are sure to have values before it, and `later` may be read after it."""
@@ -216,14 +217,14 @@ class _Cutter:
             made.test = self._expression(statement.test, bound)
             made.body, made.orelse = (self.block(each, bound, later) for each in (made.body, made.orelse))
         elif isinstance(statement, ast.For | ast.While):
-            self._may_wait |= not self._screen.verdict(statement).is_numeric
+            self.may_wait |= not self._screen.verdict(statement).is_numeric
             own = _assigned([statement.target]) if isinstance(statement, ast.For) else set()
             made.body = self.block(statement.body, bound | own, later | _names([statement]))
         elif isinstance(statement, ast.Assign | ast.AugAssign | ast.AnnAssign | ast.Expr) and statement.value:
             made.value = self._expression(statement.value, bound)
         is_prologue = isinstance(statement, ast.Assign) and self._defer in _assigned(statement.targets)
         if not (is_prologue or isinstance(statement, ast.If | ast.Return | ast.Delete)):
-            self._may_wait |= not self._screen.verdict(statement).is_numeric
+            self.may_wait |= not self._screen.verdict(statement).is_numeric
         return made  # type: ignore[no-any-return]
 
     def _expression(self, node: Any, bound: set[str]) -> Any:
@@ -240,7 +241,7 @@ class _Cutter:
             made = node
         else:
             made = _changed(node, lambda part: self._expression(part, bound))
-        self._may_wait |= isinstance(node, (ast.Call, *_SCOPES)) and not self._screen.verdict(node).is_numeric
+        self.may_wait |= isinstance(node, (ast.Call, *_SCOPES)) and not self._screen.verdict(node).is_numeric
         return made
 
     def _is_an_effect(self, call: ast.Call) -> bool:
@@ -301,7 +302,7 @@ class _Cutter:
         batch = _parsed(_LOOP.format(number=number, columns=", ".join(columns), cells=cells), place)
         self.definitions += [piece, batch]
         self.found.append((key, verdict))
-        self.may_batch &= not self._may_wait
+        self.may_batch &= not self.may_wait
         return f"(yield {number}, {', '.join(passed)})"
 
 

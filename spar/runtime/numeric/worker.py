@@ -5,18 +5,21 @@ from __future__ import annotations
 import math
 import sys
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Generator, Iterable, Sequence
+from operator import itemgetter
 from time import perf_counter, thread_time
 from types import CodeType, FunctionType
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
-from spar import cancellation, settings
+from spar import cancellation, settings, turns
 from spar.runtime import launch
 from spar.runtime.batching import BatchSize, Window
 from spar.runtime.channel import Channel, Slot
 from spar.runtime.inspection import contents
 from spar.runtime.items import Break, Exit, Failure, Item, Scope
+from spar.runtime.load import Sample
 from spar.runtime.numeric.choice import Choice, Cost
 from spar.runtime.numeric.pieces import Cut, Key, cut
 from spar.runtime.placement.interpreter import STEP_SECONDS, compile_seconds
@@ -26,10 +29,11 @@ from spar.runtime.workers import Job, StageWorker, Worker
 T = TypeVar("T")
 
 MANY_LAUNCHES, BRIEF_LAUNCH_SECONDS = 16, 100e-6  # of a piece inside a loop, which then interprets it
+LIGHT_BATCH = 64
 MOST_REFUSALS = 8
 MOST_PLANS = 16  # of one stage, for different helpers
 
-Running = Generator[tuple[Any, ...], Any, Any]
+Asking = tuple[int, Generator[tuple[Any, ...], Any, Any], Any]  # an item's place, and its request or reply
 
 
 class Plan:
@@ -82,6 +86,7 @@ class _Attempt(launch.Launch):
         began = thread_time()
         result = finish()
         self.native_seconds += thread_time() - began
+        turns.take()
         return result
 
 
@@ -99,7 +104,9 @@ class NumericWorker(StageWorker):
         super().__init__(step, before, output, window, scope)
         self._plan, self._defer, self._cores = plan, defer, settings.workers()
         self._cut: Cut | None = None  # while it runs compiled
-        self._cuts: dict[int, Cut | None] = {}  # for each thread, as it was when that claimed its batch
+        self._own = (
+            threading.local()
+        )  # the cut as it was when the thread claimed its batch, and that one's cost
         self._is_weighed = plan.choice.has_compiled
         self._weighed: set[int] = set()  # pieces
 
@@ -108,11 +115,16 @@ class NumericWorker(StageWorker):
         if (wanted := plan.cut if plan.choice.is_compiled else None) is not self._cut:
             self._cut = wanted
             self.sizes.restart(bool(wanted), not wanted or wanted.may_batch)
-        self._cuts[threading.get_ident()] = self._cut
+        self._own.cut, self._own.cpu = self._cut, math.inf
         return super().claim()
 
+    def _holds_out(self, waiting: int) -> bool:
+        """A few light items are not worth a launch, and a replica that is at work will soon take them."""
+        is_light = self._cut and not self._cut.may_wait and self.sizes.size >= LIGHT_BATCH
+        return bool(is_light and self.busy and waiting < min(self.sizes.size // 4, self.sizes.most))
+
     def _work_on(self, items: list[Any], slot: Slot) -> Item:
-        plan, own = self._plan, self._cuts[threading.get_ident()]
+        plan, own = self._plan, self._own.cut
         if not (latest := plan.cut):
             return super()._work_on(items, slot)
         is_unweighed = not (own or self._is_weighed) and (len(items) == 1 or latest.may_batch)
@@ -125,9 +137,10 @@ class NumericWorker(StageWorker):
             self._is_weighed |= bool(self._weighed)
         else:
             result, native = super()._work_on(items, slot), 0.0
-        cost = Cost(len(items), perf_counter() - began, thread_time() - cpu, native)
+        cost = Cost(len(items), perf_counter() - began, thread_time() - cpu, native, 1)
+        self._own.cpu = cost.cpu
         is_growing = (
-            len(items) >= size and size < self.sizes.largest and cost.elapsed < BatchSize.COMPILED_SECONDS / 4
+            len(items) >= size and size < self.sizes.largest and cost.cpu < BatchSize.COMPILED_SECONDS / 4
         )
         if native and (is_growing or compiles != _compiles()):
             return result  # it says little about later batches
@@ -137,50 +150,56 @@ class NumericWorker(StageWorker):
 
     def _work_together(self, own: Cut, items: list[Any], slot: Slot) -> tuple[Item, float]:
         """Takes the items from piece to piece, and publishes each once those before it are done."""
-        function, native, published = own.bind(own.stage, self.step.function), 0.0, 0
-        running: dict[int, Running] = {
-            n: function(*item) for n, item in enumerate(items) if type(item) is tuple
-        }
-        replies: dict[int, Any] = {}
+        function, output = own.bind(own.stage, self.step.function), self.output
+        running = [(n, function(*item), None) for n, item in enumerate(items) if type(item) is tuple]
         launches: dict[int, tuple[int, float]] = {}  # of each piece, and their native seconds
-        while True:
-            requests: dict[int, dict[int, tuple[Any, ...]]] = {}
-            for n in range(published, len(items)):
-                if self.cancelled:
-                    return Break().settle(()), native
-                if n >= len(items):
-                    break
-                if n in running and (request := self._advance(running, items, n, replies.get(n))):
-                    requests.setdefault(request[0], {})[n] = request
-                elif n == published:
-                    published += 1
-                    slot.items.append(items[n])
-                    if self.output.hungry:
-                        self.output.wake()
-            if not requests:
-                return items[-1], native
-            for number, asked in requests.items():
-                count, seconds = launches.get(number, (0, 0.0))
-                if count >= MANY_LAUNCHES and seconds < count * BRIEF_LAUNCH_SECONDS:
-                    replies.update(dict.fromkeys(asked))
+        published = 0
+        while running and not self.cancelled:
+            asking: defaultdict[int, list[Asking]] = defaultdict(list)
+            for n, stage, reply in running:
+                try:
+                    request = stage.send(reply)
+                except StopIteration as stop:
+                    result = stop.value
+                except BaseException as error:
+                    result = self._explained(Failure(error))
+                else:
+                    asking[request[0]].append((n, stage, request))
                     continue
-                results, more = self._run(own, number, [*asked.values()])
-                replies.update(zip(asked, results, strict=True))
-                launches[number], native = (count + 1, seconds + more), native + more
+                items[n] = result = result if type(result) is tuple else self._as_item(result)
+                if not asking:
+                    slot.items.extend(items[published : (published := n + 1)])
+                    if output.hungry:
+                        output.wake()
+                if isinstance(result, Exit) and result.final:
+                    del items[n + 1 :]
+                    break
+                if self.cancelled:
+                    break
+            running = self._serve(own, asking, launches)
+        native = sum(seconds for _, seconds in launches.values())
+        if self.cancelled:
+            return Break().settle(()), native
+        slot.items.extend(items[published:])
+        if output.hungry:
+            output.wake()
+        return items[-1], native
 
-    def _advance(self, running: dict[int, Running], items: list[Any], n: int, reply: Any) -> Any:
-        """The item's next request. If it ends instead, its result takes its place."""
-        try:
-            return running[n].send(reply)
-        except StopIteration as stop:
-            result = stop.value
-        except BaseException as error:
-            result = self._explained(Failure(error))
-        del running[n]
-        items[n] = result = result if type(result) is tuple else self._as_item(result)
-        if isinstance(result, Exit) and result.final:
-            del items[n + 1 :]
-        return None
+    def _serve(
+        self, own: Cut, asking: dict[int, list[Asking]], launches: dict[int, tuple[int, float]]
+    ) -> list[Asking]:
+        """The same items in their order, each with its reply."""
+        served: list[Asking] = []
+        for number, asked in asking.items():
+            places, stages, requests = zip(*asked, strict=True)
+            count, seconds = launches.get(number, (0, 0.0))
+            if count >= MANY_LAUNCHES and seconds < count * BRIEF_LAUNCH_SECONDS:
+                results = [None] * len(places)
+            else:
+                results, more = self._run(own, number, requests)
+                launches[number] = count + 1, seconds + more
+            served += zip(places, stages, results, strict=True)
+        return sorted(served, key=itemgetter(0)) if len(asking) > 1 else served
 
     def _run(self, own: Cut, number: int, requests: Sequence[tuple[Any, ...]]) -> tuple[list[Any], float]:
         """Each item's outputs of a piece, or None where the item must run it itself."""
@@ -190,7 +209,11 @@ class NumericWorker(StageWorker):
         attempt = _Attempt(loop, range(len(results)))
         if not self._is_worth_compiling(number, attempt):
             return results, 0.0
-        (error,) = launch.run_batch([attempt], independent=True)
+        turns.take()
+        try:
+            (error,) = launch.run_batch([attempt], independent=True)
+        finally:
+            turns.give()
         if error and attempt.native_seconds:
             raise error
         if error:  # whatever kept it from running, the program has not asked for it
@@ -221,6 +244,15 @@ class NumericWorker(StageWorker):
                 plan.cut = (
                     None if is_over else cut(self.step.function, self.step.gives, self._defer, plan.refused)
                 )
+
+    def _seconds_of(self, elapsed: float) -> float:
+        """Waits for the GIL would shrink the batches, which would make more launches wait for it."""
+        own = self._own.cut
+        return min(elapsed, self._own.cpu) if own and not own.may_wait else elapsed
+
+    def _on_sample(self, sample: Sample) -> None:
+        if not self._cut:
+            super()._on_sample(sample)
 
     def _excuse(self) -> str:
         return f"It is not compiled, since {self._plan.excuse}. " if self._plan.excuse else ""
