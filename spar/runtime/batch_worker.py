@@ -16,7 +16,7 @@ from spar.runtime.channel import Channel, Slot
 from spar.runtime.items import Break, Failure, Item, Scope
 from spar.runtime.residency.invariants import Invariants
 from spar.runtime.steps import Step
-from spar.runtime.workers import Job, StageWorker, Worker
+from spar.runtime.workers import StageWorker, Worker
 
 SLOW_SECONDS = 300e-6  # of an item's own code between two loops, which may be a call without the GIL
 MOST_ROUNDS = 64  # that are told apart

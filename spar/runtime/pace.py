@@ -17,8 +17,9 @@ T = TypeVar("T")
 
 GOAL = 0.7  # of the target. The rest is for the load to change in before an item is late.
 DOUBLING_ITEMS = 32  # up to which the limit doubles with each round of items, and further in a long stream
-GROWTH, CAUTIOUS_GROWTH = 0.25, 0.01  # with each round beyond that; and soon after the goal was missed
-CAUTIOUS_ROUNDS = 400  # a miss can make a whole round late, and only one item in a hundred may be
+GROWTH = 0.25  # with each round beyond that
+CLOSE = 0.8  # to the goal
+CAUTIOUS_ROUNDS = 400  # from a miss to the next try, since only one item in a hundred may be late
 HALF_LIFE = 50  # of the memory of a slow item, in targets
 HOPELESS_ITEMS = 3  # in a row that are late although they had the stream to themselves
 RESTING_ROUNDS = 100  # before a target that was out of reach is tried again
@@ -38,6 +39,7 @@ class Pace:
         self._admitted: deque[tuple[float, int, int]] = deque()  # when, under what limit, behind how many
         self._caution = 0.0  # rounds that are left of it
         self._proven = self._trying = 0  # the limit that has lately met the goal, and the next after it
+        self._was_close = False  # the latest item that met it
         self._ceiling = Window.MOST_ITEMS  # while it is cautious after a try has failed
         self._slowest = clock(), 0.0, 0.0  # of late: when, its seconds, and the limit that it would fit
         self._finished = self._late_alone = self._resting = 0
@@ -66,19 +68,18 @@ class Pace:
             self._learn_from_lone_item(seconds)
         fitting = limit * self._goal / seconds
         if seconds > self._goal:
-            self._shrink(limit, max(fitting, min(limit / 2, 2 * ahead + 1), 1.0))
+            self._shrink(now, limit, max(fitting, min(limit / 2, 2 * ahead + 1), 1.0))
             return
-        self._caution -= 1 / limit
+        self._caution, self._was_close = self._caution - 1 / limit, seconds > CLOSE * self._goal
         if self._trying < limit <= self._limit:
             self._proven, self._trying = self._trying, limit
-        fitting = min(fitting, self._fitting_the_slowest(now, seconds, fitting))
+        fitting = self._fitting_the_slowest(now, seconds, fitting)
         if 2 * (ahead + 1) >= limit:
-            if self._caution > 0:
-                growth, most = CAUTIOUS_GROWTH, min(fitting, self._ceiling)
-            else:  # one more is worth a try: replicas side by side add no latency at all
-                is_cheap = limit < max(DOUBLING_ITEMS, self._finished / DOUBLING_ITEMS)  # to overshoot
-                growth, most = 1 if is_cheap else GROWTH, max(fitting, limit + 1)
-            self._limit = max(self._limit, min(self._limit + growth, most, Window.MOST_ITEMS))
+            # One more is worth a try: replicas side by side add no latency at all.
+            most = min(fitting, self._ceiling) if self._caution > 0 else max(fitting, limit + 1)
+            is_cheap = limit < max(DOUBLING_ITEMS, self._finished / DOUBLING_ITEMS)  # to overshoot
+            grown = self._limit + (1 if is_cheap else GROWTH)
+            self._limit = max(self._limit, min(grown, most, Window.MOST_ITEMS))
 
     def _fitting_the_slowest(self, now: float, seconds: float, fitting: float) -> float:
         """Heavy items may come back, so a run of light ones must not let in many more."""
@@ -89,15 +90,16 @@ class Pace:
         self._slowest = now, seconds, fitting
         return fitting
 
-    def _shrink(self, failed: int, fitting: float) -> None:
-        was_a_try = failed > self._proven > fitting and (self._caution <= 0 or failed > self._ceiling)
+    def _shrink(self, now: float, failed: int, fitting: float) -> None:
+        """A limit that has just held is gone back to. Otherwise the items have become heavier."""
+        was_a_try = failed > self._proven > fitting and self._was_close
         if was_a_try:
             fitting = self._ceiling = self._proven
         if fitting < self._limit:
-            self._limit, self._caution = fitting, CAUTIOUS_ROUNDS
+            self._limit, self._trying, self._caution = fitting, int(fitting), CAUTIOUS_ROUNDS
+            self._slowest = now, self._goal, fitting
             if not was_a_try:
                 self._ceiling, self._proven = Window.MOST_ITEMS, 0
-            self._trying = int(fitting)
 
     def _learn_from_lone_item(self, seconds: float) -> None:
         """No limit makes an item quicker than that, so the goal must leave room for it."""

@@ -52,6 +52,11 @@ def test_a_target_out_of_reach_warns_and_keeps_the_replicas_busy():
     assert on_time == 0 and use > 0.95 and "one item alone takes 0.05 s" in warned[0]
 
 
+def test_one_pause_is_soon_forgotten():
+    on_time, use, _ = simulate(lambda n: 0.02 if n == 100 else 0.0001, 60_000, overhead=0.002)
+    assert on_time > 0.99 and use > 0.5  # the goal allows 0.57
+
+
 def test_a_slow_first_item_is_soon_forgotten():
     on_time, use, warned = simulate(lambda n: 0.005 if n else 0.3, 8000, replicas=8)
     assert on_time > 0.999 and use > 0.9 and not warned
