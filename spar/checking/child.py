@@ -41,7 +41,7 @@ def main() -> None:
         atexit.register(note_compiled, recorder.note_compiled)
     else:
         sys.meta_path.insert(0, chance.EmptyFiller(FILLS[bool(mode.repeat)]))
-    if mode.repeat:
+    if mode.hurries:
         chance.hurry_clocks(mode.repeat)
     if mode.interprets:
         os.environ["SPAR_DEVICE"] = "python"

@@ -86,11 +86,12 @@ class _Sequential(ast.NodeTransformer):
             node.body[:0] = writer.call("enter", watched, line)
         if watched.stages:
             return node
-        if watched.shared and isinstance(loop, ast.For):
+        if watched.vouched:
+            inner, shared = watched.vouched
             (vouch,) = writer.call("vouch", watched, line)
             assert isinstance(vouch, ast.Expr) and isinstance(vouch.value, ast.Call)
-            vouch.value.args += [loop.iter, watched.shared]
-            loop.iter = vouch.value
+            vouch.value.args += [inner.iter, shared]
+            inner.iter = vouch.value
         (guard,) = _at(line, "try: pass\nexcept Exception: raise")
         assert isinstance(guard, ast.Try)
         guard.handlers[0].body[:0] = writer.call("raised", watched, line)

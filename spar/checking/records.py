@@ -17,6 +17,8 @@ class Mode(NamedTuple):
     interprets: bool = False  # pure loops, so that nothing may round differently
     isolates: bool = False  # the iterations of pure loops that have `shared=`
     reverses: bool = False  # those iterations
+    hurries: bool = False  # the clocks
+    lingers: bool = False  # in each loop, for the clocks that cannot be hurried
     repeat: int = 0  # counts the sequential runs after the first
 
 

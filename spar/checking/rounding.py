@@ -19,7 +19,7 @@ def note_compiled(note: Callable[[Compiled], None]) -> None:
         for options, forms in loop.forms.items():
             for form in forms:
                 if isinstance(form, loops.Form):
-                    latitude = ANYTHING if any(options) else _latitude(form.kernel, loop.code.co_names)
+                    latitude = ANYTHING if any(options[:2]) else _latitude(form.kernel, loop.code.co_names)
                     note(Compiled((loop.code.co_filename, loop.code.co_firstlineno), latitude))
 
 

@@ -22,6 +22,7 @@ PAUSE_SECONDS = 0.002
 HELD_ENTRIES = 3  # of one stream, in which each stage waits for the one before it to get ahead
 QUIET_SECONDS = 0.02  # in which a step that starts no job is taken to have gone as far as it can
 MOST_WAITS = 10
+LINGER_SECONDS, LINGERED_LOOPS = 1.1, 4  # enough to change a time in whole seconds
 MOST_EVENTS = 200  # that are traced in one job
 
 
@@ -55,8 +56,12 @@ class Shaker:
             sleep(seconds)
 
     def hold_caller(self, entry: object, site: Site) -> None:
-        """Before an item goes through a stage on the calling thread."""
-        if site.kind == "receives" and self._mode.is_parallel and not self._mode.scatters:
+        """At each site on the calling thread."""
+        if self._mode.lingers:
+            is_first = site.loop not in self._spent and len(self._spent) < LINGERED_LOOPS
+            sleep(LINGER_SECONDS * is_first)
+            self._pause(site.loop)
+        elif site.kind == "receives" and self._mode.is_parallel and not self._mode.scatters:
             if before := self._awaited.pop(entry, None):
                 before.await_stall()
             self._pause(site.loop)

@@ -36,7 +36,7 @@ class Watched(NamedTuple):
     after: Probe | None  # None for a pure loop in a stream, whose results are seen at the next stage
     stages: Sequence[tuple[Segment, Probe]] = ()
     leaves: Probe | None = None  # at the end of the stage on the calling thread, if there is one
-    shared: ast.expr | None = None  # of a pure loop, whose iterations are to be isolated
+    vouched: tuple[ast.For, ast.expr] | None = None  # a pure loop to be isolated, and its `shared=`
     is_lossy: bool = False  # a pure loop with `fastmath` or `float32`
 
     @property
@@ -75,15 +75,16 @@ def _pure(marks: Marks, node: ast.With, plan: PureLoop) -> Watched:
         names = (flow.exposed.keys() - flow.assigned.keys() - vars(builtins).keys()) | exported | reduced
         written = _written(statement.body, rebinds=False)
         firm = names & {*_written(statement.body, directly=True, rebinds=False), *reduced, *_names(shared)}
-        lines = {**flow.reads, **flow.assigned, **written}
-        after = Probe(_site(loop, node.lineno, "after", names, lines, firm), frozenset(names - firm))
+        origins = {**flow.reads, **flow.assigned, **written}
+        after = Probe(_site(loop, node.lineno, "after", names, origins, firm), frozenset(names - firm))
     # Iterations may share the cells of a reduction.
-    isolates = marked is node and _names(shared).isdisjoint(each.root for each in reductions)
-    watched = Watched(
-        loop, node, statement, _lines(node, statement), plan.function, program.owner(node), after
-    )
+    isolates = _names(shared).isdisjoint(each.root for each in reductions)
+    inner = marked.body[0]
+    assert isinstance(inner, ast.For)
+    vouched = (inner, shared) if shared and isolates else None
     is_lossy = any(map(marks.on(marked)["pure"].may_enable, ("fastmath", "float32")))
-    return watched._replace(shared=shared if isolates else None, is_lossy=is_lossy)
+    lines, owner = _lines(node, statement), program.owner(node)
+    return Watched(loop, node, statement, lines, plan.function, owner, after, (), None, vouched, is_lossy)
 
 
 def _stream(marks: Marks, node: ast.With, plan: Stream, pure_loops: Sequence[PureLoop]) -> Watched:

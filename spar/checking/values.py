@@ -78,7 +78,8 @@ def _of_loop(loop: Loop, runs: tuple[Run, Run], noise: Noise) -> Iterator[Mismat
     expected, found = (run.entries.get(loop, []) for run in runs)
     alone = (each for each in found if each.is_alone)
     others = {n: each for n, each in enumerate(found) if not each.is_alone}
-    is_cut = max(len(expected), len(found)) >= MOST_VISITS
+    # A stream that runs in another process, or in a stage that has been compiled, is not recorded.
+    is_cut = len(others) < sum(not each.is_alone for each in expected) or len(found) >= MOST_VISITS
     loose: set[tuple[Site, int | str]] = set()
     for number, entry in enumerate(expected):
         if entry.is_alone:

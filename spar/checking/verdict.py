@@ -33,6 +33,7 @@ class Check:
         if first.status and not first.entries:
             raise CannotRun(first)
         self._oracle = Oracle(first)
+        self._may_hurry = True
         self._compiled: Differences | None = None  # of a run with compiled loops
 
     def verdict(self) -> Verdict:
@@ -75,8 +76,17 @@ class Check:
         """Runs the program sequentially again while that may explain a difference, up to `repeats` in all."""
         oracle = self._oracle
         while (differences := oracle.compare(run)) and oracle.repeats < repeats:
-            oracle.learn(self._run(Mode(repeat=oracle.repeats + 1)))
+            is_only_text = not differences.ending and not any(each.is_firm for each in differences.mismatches)
+            oracle.learn(self._repeat(oracle.repeats + 1, lingers=is_only_text and oracle.repeats == 1))
         return differences
+
+    def _repeat(self, number: int, lingers: bool) -> Run:
+        if self._may_hurry:
+            run = self._run(Mode(hurries=True, lingers=lingers, repeat=number))
+            if run.status == self._oracle.first.status:
+                return run
+            self._may_hurry = False  # the program may have a deadline
+        return self._run(Mode(repeat=number))
 
     def _confirm(self, differences: Differences) -> Differences:
         is_quick = self._oracle.first.seconds < QUICK_SECONDS

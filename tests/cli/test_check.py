@@ -189,6 +189,7 @@ def test_streams_on_several_threads_are_paired_and_timings_left_out():
     status, report = check(
         """
         from concurrent.futures import ThreadPoolExecutor
+        from datetime import datetime
         def total(k):
             result = 0
             with spar.to_stream():
@@ -198,14 +199,15 @@ def test_streams_on_several_threads_are_paired_and_timings_left_out():
                     with spar.stage():
                         result += value["product"]
             return result
-        began = time.perf_counter()
+        began, stamp = time.perf_counter(), datetime.now()
         with ThreadPoolExecutor(4) as pool:
             print(list(pool.map(total, range(8))), f"in {time.perf_counter() - began:.0f} s")
+        print(f"{(datetime.now() - stamp).total_seconds():.1f} s")
         """
     )
     assert status == 0
     assert "not repeatable" in report
-    assert "app.py:14: the output differs" in report
+    assert "app.py:15: the output differs" in report
 
 
 def test_unseeded_input_cannot_be_judged():
@@ -245,7 +247,7 @@ def test_a_file_and_the_exit_status_are_compared():
 def test_a_hang_is_reported_while_standard_input_stays_open():
     impatient = (
         "import sys, spar.cli, spar.checking.runs as runs;"
-        "runs.PATIENCE_SECONDS, runs.SLOWDOWN, runs.GRACE_SECONDS = 0.5, 2, 0;"
+        "runs.PATIENCE_SECONDS, runs.SLOWDOWN, runs.GRACE_SECONDS = 2, 1, 0;"
         "sys.exit(spar.cli.main())"
     )
     reader, writer = os.pipe()
