@@ -41,7 +41,7 @@ def fresh_arrays(stream: StreamFlow, loops: Mapping[ast.AST, PureLoop]) -> Itera
     last = runs[stream.last] if stream.last else []
     moved = every[: len(every) - len(last)]
     found = [(node, name) for node in walk_scope(moved) if (name := layout.allocated_name(program, node))]
-    if not found or any(map(_leaves_the_process, stream.stages)):
+    if not found or any(stage.may_leave_the_process for stage in stream.stages):
         return
     hidden = _seen_otherwise(stream, loops)
     late = set(walk_scope(last))
@@ -71,10 +71,6 @@ def _statements(marks: Marks, segment: Segment) -> list[ast.stmt]:
         case [ast.With() as node] if segment.marks and "pure" not in segment.marks:
             return segment.body if marks.has_other_items(node) else node.body
     return segment.body
-
-
-def _leaves_the_process(stage: Segment) -> bool:
-    return dict(stage.arguments).get("executor", "'auto'") not in ("'auto'", "'thread'")
 
 
 def _seen_otherwise(stream: StreamFlow, loops: Mapping[ast.AST, PureLoop]) -> set[str]:

@@ -71,6 +71,7 @@ class Stage:
     guarded: Names  # its own, unless one is read before the item has assigned it
     creates_updates: bool
     sees: Names  # variables around it that only `eval` or `locals()` may read
+    enters_history: bool = False  # it may assign state in an object, or read an earlier stage's
 
 
 @dataclass(frozen=True)
@@ -96,6 +97,7 @@ class Stream:
     returns: bool  # from a generated function
     in_stage: bool  # of another stream
     owner: str | None  # the class that mangles private names
+    history: str = ""  # the variable that follows state in objects
 
 
 @dataclass

@@ -51,6 +51,15 @@ class Program:
     def _taken(self) -> set[str]:
         return set(re.findall(r"\w+", ast.unparse(self.tree)))
 
+    @cached_property
+    def functions(self) -> dict[str, list[ast.FunctionDef]]:
+        """The functions and methods, by name."""
+        functions: dict[str, list[ast.FunctionDef]] = {}
+        for node in self.parents:
+            if isinstance(node, ast.FunctionDef):
+                functions.setdefault(node.name, []).append(node)
+        return functions
+
     def fresh(self, stem: str, scope: Scope | None = None) -> str:
         """A name that the user's code never mentions. With a scope, it is also the only one so named."""
         stem = f"_{stem}" if scope is self.tree else stem  # out of reach of `import *`

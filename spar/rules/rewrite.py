@@ -203,11 +203,16 @@ class _Rewriter(Editor):
     def _source(self, plan: Stream, loop: Any, part: Block) -> Any:
         source, runtime = plan.source, self.runtime
         cleared = [f"{' = '.join(plan.cleared)} = {runtime}.UNBOUND"] if plan.cleared else []
-        step = [*part, *self._new(source.line, f"yield {templates.outputs(runtime, source)}", *cleared)]
+        afresh = [*cleared, *templates.item_prologue(runtime, plan, source)]
+        step = [*part, *self._new(source.line, f"yield {templates.outputs(runtime, source)}", *afresh)]
         body = [
             *self._new(source.line, *templates.stage_prologue(runtime, plan, source)),
             *self._over(loop, plan.parameter, body=self._block(source.line, step)),
-            *(self._new(source.line, f"return {runtime}.End()") if plan.kept else []),
+            *(
+                self._new(source.line, f"return {runtime}.End()")
+                if plan.kept or source.creates_updates
+                else []
+            ),
         ]
         return self._compound(plan.line, templates.stage_header(plan, source), body)
 

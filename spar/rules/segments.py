@@ -26,6 +26,10 @@ class Segment:
         return self.may_enable("replicate")
 
     @property
+    def may_leave_the_process(self) -> bool:
+        return dict(self.arguments).get("executor", "'auto'") not in ("'auto'", "'thread'")
+
+    @property
     def arguments(self) -> Arguments:
         stage = self.marks["stage"].texts() if self.marks else ()
         batch = self.marks["batch"].texts() if "batch" in self.marks else ()

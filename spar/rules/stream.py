@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import itertools
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -14,6 +15,7 @@ from spar.rules.program import looks_up_names
 from spar.rules.pure import is_steady
 from spar.rules.reductions import Site, check_whole, find_sites, other_use, plan_reduction, without_targets
 from spar.rules.segments import Segment, cut, sole_pure_loop
+from spar.rules.state import Reach, name_of, stages_with_history
 
 _HARMLESS_AFTER_BREAK = {"close", "closed", "name", "release"}
 
@@ -33,6 +35,7 @@ class StreamFlow:
     def settle(self) -> None:
         self._choose_deferred()
         self._follow_names()
+        self._follow_state()
         self._check_moved_code()
         self._check_closures()
 
@@ -55,14 +58,60 @@ class StreamFlow:
                 self.batched.add(stage)
         self.last = None if self.stages[-1] in self.batched else self.stages[-1]
         self.moved = [segment for segment in self.segments if segment is not self.last]
+        serial = [
+            site for segment in self.moved if segment not in self.batched for site in outliving[segment]
+        ]
+        waiting = {site.path for site in serial} - _with_partners(self._cannot_wait(serial), every)
         self.deferred = {
-            stage: [site for site in outliving[stage] if stage in self.batched or site.path in needed]
-            for stage in self.moved[1:]
+            segment: [
+                site
+                for site in outliving[segment]
+                if segment in self.batched
+                or site.path in (waiting if segment is self.source else needed | waiting)
+            ]
+            for segment in self.moved
         }
         self.sites = [site for sites in self.deferred.values() for site in sites]
         check_whole(self.program, self.sites)
         for site in self.sites:
             self._check_deferred(site)
+
+    def _cannot_wait(self, sites: list[Site]) -> set[str]:
+        """The targets that serial stages must update at once, though a later stage may yet end the stream."""
+        program, paths = self.program, set()
+        moved = [node for segment in self.moved for node in self.nodes(segment)]
+        mentioned = set(map(name_of, Reach(program, moved, set(), {}).called)) if sites else set()
+        drops = any(isinstance(jump, ast.Continue) for jump in jumps_out(self.source.body))
+        for site in sites:
+            around = list(
+                itertools.takewhile(lambda each: each is not self.loop, program.ancestors(site.marker))
+            )
+            if (
+                (site.variables and not site.update.in_place)  # each item carries the variable's value
+                or (drops and [site.marker, *around][-1] in self.source.body)  # they would pile up
+                or any(isinstance(each, ast.Try | ast.TryStar) for each in around)
+                or any("to_stream" in self.marks.on(each) for each in around)
+                or name_of(site.holder) in mentioned
+                or other_use(program, site, moved, sites)
+            ):
+                paths.add(site.path)
+        return paths
+
+    def _follow_state(self) -> None:
+        header = [self.loop.iter] if isinstance(self.loop, ast.For) else []
+        skipped = without_targets(self.sites)
+        reaches = {
+            segment: Reach(
+                self.program,
+                [*header * (segment is self.source), *self.nodes(segment)],
+                self.variables,
+                skipped,
+            )
+            for segment in self.segments
+        }
+        here = [segment for segment in self.moved if not segment.may_leave_the_process]
+        writers = [segment for segment in here if segment not in self.batched]
+        self.with_history = stages_with_history(reaches, writers).intersection(here)
 
     def _can_batch(self, stage: Segment, outliving: dict[Segment, list[Site]]) -> bool:
         """Whether a serial stage is allocations and one pure loop, which need not wait for the last item."""
@@ -219,7 +268,7 @@ class StreamFlow:
 
     def describe(self, rule: str, pattern: str) -> Stream:
         program, scope = self.program, self.scope
-        self.updates = program.fresh("defer", scope) if self.sites else ""
+        self.updates = program.fresh("defer", scope) if self.sites or self.with_history else ""
         stages: list[Stage] = []
         for segment in self.moved:
             stages.append(self._describe_stage(segment, stages[-1].outputs if stages else ()))
@@ -266,13 +315,15 @@ class StreamFlow:
             returns=any(isinstance(jump, ast.Return) for jump in jumps),
             in_stage=self.own is not None,
             owner=program.owner(self.node),
+            history=program.fresh("history", scope) if self.with_history else "",
         )
 
     def _describe_stage(self, segment: Segment, inputs: Names) -> Stage:
         place, flow, state = self.segments.index(segment), self.flows[segment], self.state[segment]
         wanted = self.live.union(state, *(self.needs[each] for each in self.segments[place + 1 :]))
         available = [*inputs, *flow.assigned]
-        creates_updates = bool(self.deferred.get(segment)) and self.updates not in inputs
+        enters_history = segment in self.with_history
+        creates_updates = bool(self.deferred[segment] or enters_history) and self.updates not in inputs
         outputs = _ordered(name for name in available if name in wanted or name == self.updates)
         outputs += (self.updates,) * creates_updates
         doubtful = {*inputs, *state} & self.needs[segment] - self.bound_on_entry[segment]
@@ -298,6 +349,7 @@ class StreamFlow:
             guarded=tuple(sorted(self.guarded[segment])),
             creates_updates=creates_updates,
             sees=tuple(sorted(sees)) if looks else (),
+            enters_history=enters_history,
         )
 
 

@@ -40,7 +40,15 @@ def stage_prologue(runtime: str, stream: Stream, stage: Stage) -> list[str]:
     return [
         *declarations(Bindings(nonlocals=stage.sees)),
         *(f"if {name} is {runtime}.UNBOUND:\n    del {name}" for name in stage.doubtful),
+        *item_prologue(runtime, stream, stage),
+    ]
+
+
+def item_prologue(runtime: str, stream: Stream, stage: Stage) -> list[str]:
+    number = (stream.source, *stream.stages).index(stage)
+    return [
         *([f"{stream.updates} = {runtime}.Deferred()"] if stage.creates_updates else []),
+        *([f"{stream.history}.enter({number}, {stream.updates})"] if stage.enters_history else []),
     ]
 
 
@@ -68,7 +76,8 @@ def pipe_header(runtime: str, stream: Stream, kept: str) -> str:
     parts += [f"{name}={value}" for name, value in (*stream.arguments, *keeps, *listed(reread=stream.reread))]
     lines = "".join(f"    {part},\n" for part in parts)
     residence = f"{runtime}.Residence(adopts=False) as {kept}, " if kept else ""
-    return f"with {residence}{runtime}.pipe(\n{lines}) as {stream.variable}:"
+    history = f"{runtime}.History() as {stream.history}, " if stream.history else ""
+    return f"with {residence}{history}{runtime}.pipe(\n{lines}) as {stream.variable}:"
 
 
 def _call(function: str, positional: Iterable[str], keywords: Arguments) -> str:

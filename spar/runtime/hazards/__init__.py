@@ -9,6 +9,7 @@ Where the first item leaves nothing behind, the second could only repeat it.
 from __future__ import annotations
 
 import ast
+import functools
 import itertools
 from collections.abc import Iterable, Sequence
 from types import FrameType, FunctionType
@@ -19,14 +20,18 @@ from spar import sources
 from spar.errors import AnnotationError
 from spar.excerpts import refusal
 from spar.kernel import unwrapping
-from spar.runtime.hazards.evaluator import definition
+from spar.runtime.hazards import remedies
+from spar.runtime.hazards.calls import definition
+from spar.runtime.hazards.first_items import first_items
 from spar.runtime.hazards.invariants import invariants
-from spar.runtime.hazards.memory import Access, Memory
+from spar.runtime.hazards.memory import Access, Memory, Place
 from spar.runtime.hazards.rehearsal import MOST_TURNS, Rehearsal
-from spar.runtime.hazards.values import SOME, Counted, Frame, Value, overlap
+from spar.runtime.hazards.values import SOME, Counted, Frame, Key, Value, overlap, own_attribute
+from spar.runtime.inspection import MISSING
 from spar.runtime.items import Scope
 from spar.runtime.steps import Step
 
+_ITEM = frozenset({("",)})
 _last_loops: WeakKeyDictionary[ast.AST, ast.For | None] = WeakKeyDictionary()
 
 
@@ -35,7 +40,7 @@ def check_hazards(
 ) -> dict[int, Any]:
     """Gives the arrays, by id, that batched pure loops read and that nothing else in the stream uses.
 
-    Also moves the steps that use a database handle to the calling thread, where it was opened.
+    Also arranges the steps for their database handles, and for the state that they keep in objects.
     """
     found = [definition(step.function) for step in steps]
     nodes = [each.node for each in found if each and isinstance(each.node, ast.FunctionDef)]
@@ -50,25 +55,43 @@ def check_hazards(
             steps, nodes, owner, lambda m: _rehearse(m, steps, nodes, last_loop, scope, caller, owner)
         )
     memory = Memory(shared)
-    _rehearse(memory, steps, nodes, last_loop, scope, caller, found[0].owner)
+    while True:
+        try:
+            _rehearse(memory, steps, nodes, last_loop, scope, caller, found[0].owner)
+        except RecursionError:  # what has been seen so far still counts
+            memory.is_incomplete = True
+        if not memory.relied_on or memory.relied_on.isdisjoint(changed := memory.changed()):
+            break
+        memory = Memory(shared, memory.unsettled | changed)  # what decided a branch is no setting
     variables = {(id(cell), name) for name, cell in scope.cells.items()}
     variables |= {(id(scope.globals), name) for name in scope.global_names}
+    assigned = []
     for place, accesses in memory.accesses.items():
         if place in variables:
             _check_variable(place[1], accesses, steps, [*nodes, last_loop])
         elif any(access.writes for access in accesses):
-            _check_object(accesses, steps)
-    for stage in memory.database_stages - {len(steps)}:
-        steps[stage].main_thread |= not steps[stage].replicated
+            assigned += _check_object(memory, place, steps)
+    for place, write in memory.set_up.items():
+        for access in memory.accesses.get(place, ()):
+            if access.stage < write.stage:
+                raise _crossing(write, access)
+    remedies.follow_state(memory, steps, assigned)
+    remedies.keep_handles_at_home(memory, steps)
+    for stage in memory.stages_that_set_up - {len(steps)}:
+        remedies.let_one_item_go_first(steps[stage])
     return invariants(memory, shared)
 
 
-def check_reread(names: Iterable[str], source: Step, caller: FrameType) -> None:
-    for name in names:
-        if hasattr(type(caller.f_locals.get(name, caller.f_globals.get(name))), "__next__"):
+def check_reread(paths: Iterable[str], source: Step, caller: FrameType) -> None:
+    for path in paths:
+        name, *attributes = path.split(".")
+        live = functools.reduce(
+            own_attribute, attributes, caller.f_locals.get(name, caller.f_globals.get(name))
+        )
+        if Value(type(live)).declared("__next__") is not MISSING:
             raise refusal(
                 *source.place,
-                f"`{name}` is read again after a stage's `break`, by when the source has read ahead in it",
+                f"`{path}` is read again after a stage's `break`, by when the source has read ahead in it",
                 "Decide to `break` before the first stage, or make a list of the items first.",
             )
 
@@ -101,29 +124,34 @@ def _rehearse(
     owner: str | None,
 ) -> None:
     frames = [Frame(step.function, owner) for step in steps]
-    rehearsal = Rehearsal(memory, frames[0], len(steps))
+    rehearsal = Rehearsal(memory, frames[0], steps)
     for memory.stage, (step, frame) in enumerate(zip(steps, frames, strict=True)):
         frame.variables = {name: memory.lift(live) for name, live in scope.read(step.takes).items()}
         for name in frame.cells:
             memory.variable(frame, name)
     memory.stage, memory.file = 0, frames[0].file
-    items = rehearsal.first_items(steps[0].iterable[0]) if steps[0].iterable else ()
     loop = next(node for node in nodes[0].body if isinstance(node, ast.For | ast.While))
+    rehearsal.run(frames[0], nodes[0].body[: nodes[0].body.index(loop)])
+    items: list[Value] = []
+    if steps[0].iterable:
+        header = ast.Name("the loop's iterable", lineno=loop.lineno)
+        items += (each.derived(_ITEM) for each in first_items(rehearsal, steps[0].iterable[0], header))
     last: Frame | None = None
     before = [dict(frame.variables) for frame in frames]
     for turn in range(MOST_TURNS):
         if turn > 1 and not rehearsal.rotates:
             break
-        memory.item, memory.stage = min(turn, 1), 0
+        memory.item = min(turn, 1)
+        rehearsal.start(0)
         if isinstance(loop, ast.For):
             rehearsal.assign(loop.target, items[memory.item])
         body = itertools.takewhile(_is_not_the_yield, loop.body)
         rehearsal.run(frames[0], [*([ast.Expr(loop.test)] if isinstance(loop, ast.While) else []), *body])
-        for memory.stage in range(1, len(steps)):
-            frame = frames[memory.stage]
-            frame.variables.update(_given(steps[memory.stage - 1], frames[memory.stage - 1]))
-            rehearsal.run(frame, nodes[memory.stage].body)
-        memory.stage = len(steps)
+        for stage in range(1, len(steps)):
+            rehearsal.start(stage)
+            frames[stage].variables.update(_given(steps[stage - 1], frames[stage - 1]))
+            rehearsal.run(frames[stage], nodes[stage].body)
+        rehearsal.start(len(steps))
         last = last or _caller_frame(memory, frames[0], scope, caller)
         for name, value in _given(steps[-1], frames[-1]).items():
             last.variables[name] = value
@@ -141,7 +169,7 @@ def _carries_variables(
     return (
         any(step.state for step in steps)
         or any(source.variables.get(name) is not value for name, value in before.items())
-        or any(name in last.variables for _, name in memory.accesses)
+        or any(name in last.variables for (_, name), _ in memory.log)
     )
 
 
@@ -150,7 +178,9 @@ def _is_not_the_yield(node: ast.stmt) -> bool:
 
 
 def _given(step: Step, frame: Frame) -> dict[str, Value]:
-    return {name: frame.variables.get(name) or Value() for name in step.gives}
+    given = {name: frame.variables.get(name) or Value() for name in step.gives}
+    unknown = [name for name, value in given.items() if value.live is MISSING and not value.origins]
+    return given | {name: given[name].derived(frozenset({(name,)})) for name in unknown}
 
 
 def _caller_frame(memory: Memory, source: Frame, scope: Scope, caller: FrameType) -> Frame:
@@ -177,7 +207,9 @@ def _check_variable(name: str, accesses: list[Access], steps: Sequence[Step], bo
             )
 
 
-def _check_object(accesses: list[Access], steps: Sequence[Step]) -> None:
+def _check_object(memory: Memory, place: Place, steps: Sequence[Step]) -> list[remedies.Assigned]:
+    """Gives the fields there that a serial stage keeps its state in."""
+    accesses = memory.accesses[place]
     # A running offset looks fixed for the first item, when it still has its value from before the stream.
     moving = {each.node for each in accesses if each.item and (each.key == SOME or each.key == Counted())}
     moving -= {each.node for each in accesses if each.item and each.key is None}
@@ -189,9 +221,26 @@ def _check_object(accesses: list[Access], steps: Sequence[Step]) -> None:
         for first, second in itertools.product(firsts, seconds)
         if (first.writes or second.writes) and overlap(first.key, second.key)
     ]
+    assigned: dict[Key, remedies.Assigned] = {}
+    for write in seconds:
+        if (
+            write.writes
+            and write.stage < len(steps)
+            and (field := remedies.field_at(memory, place, write.key))
+        ):
+            if any(first.writes and first.key == write.key for first in firsts):
+                assigned[write.key] = remedies.Assigned(place, field, write, [])
     for first, second in reversed(pairs):
         if second.stage < first.stage:
-            raise _crossing(*((first, second) if first.writes else (second, first)))
+            if (
+                first.writes
+                or steps[second.stage].replicated
+                or not (field := remedies.field_at(memory, place, second.key))
+            ):
+                raise _crossing(*((first, second) if first.writes else (second, first)))
+            assigned.setdefault(second.key, remedies.Assigned(place, field, second, [])).later_reads.append(
+                first
+            )
         if second.stage == first.stage < len(steps) and steps[first.stage].replicated:
             write, (file, line) = first if first.writes else second, steps[first.stage].place
             raise refusal(
@@ -202,6 +251,7 @@ def _check_object(accesses: list[Access], steps: Sequence[Step]) -> None:
                 " or vouch for it with `to_stream(shared=(...,))`.",
                 (file, line, "the stage starts here"),
             )
+    return list(assigned.values())
 
 
 def _crossing(write: Access, other: Access) -> AnnotationError:

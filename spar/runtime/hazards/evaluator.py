@@ -1,48 +1,76 @@
-"""Gives expressions their values without running them, following calls into the user's own code."""
+"""Gives expressions their values without running them."""
 
 from __future__ import annotations
 
 import ast
-import itertools
 import math
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from functools import lru_cache, partial
-from types import CellType, CodeType, FunctionType, GeneratorType
+import operator
+from collections import deque
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from functools import cached_property
+from types import GeneratorType, ModuleType, SimpleNamespace
 from typing import Any
 
 from spar import sources
-from spar.deferred import Deferred
-from spar.kernel import unwrapping
-from spar.loader import is_project_file
-from spar.runtime import launch
+from spar.runtime.fields import declaration
 from spar.runtime.hazards import library
-from spar.runtime.hazards.memory import Memory
-from spar.runtime.hazards.values import CYCLIC, SOME, Below, Closure, Counted, Fixed, Frame, Key, Value
-from spar.runtime.inspection import MISSING, class_attribute
+from spar.runtime.hazards.memory import CONTENTS, Memory
+from spar.runtime.hazards.values import (
+    CYCLIC,
+    NO_ORIGINS,
+    SOME,
+    Below,
+    Closure,
+    Counted,
+    Fixed,
+    Frame,
+    Key,
+    Origins,
+    Value,
+    is_immutable,
+)
+from spar.runtime.inspection import MISSING
 
-_DEEPEST_CALL = 8
-_MOST_CALLS = 2000
-_NO_KEYWORDS: Mapping[str, Value] = {}
-_CALLS_ITS_ARGUMENT = {"map", "filter", "source", "serial", "farm"}  # the last three: a nested stream
+NO_KEYWORDS: Mapping[str, Value] = {}
+_ROWS = (tuple, list, GeneratorType)
+_VISITORS: dict[type, Any] = {}
+_COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
+    ast.Is: operator.is_,
+    ast.IsNot: operator.is_not,
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+    ast.Gt: operator.gt,
+    ast.Lt: operator.lt,
+}
 
 
-class Evaluator(ast.NodeVisitor):
-    def __init__(self, memory: Memory, frame: Frame, last_stage: int) -> None:
-        self.memory, self.frame, self._last_stage = memory, frame, last_stage
-        self._calls: list[ast.AST] = []
-        self._calls_left = _MOST_CALLS
-        self._buffers: dict[ast.expr, object] = {}  # the first that each target was given
-        self._unread: set[ast.expr] = set()  # whose layout is asked for, or that a launch iterates
+class Evaluator:
+    """`Caller` adds calls to it, and `Rehearsal` statements."""
+
+    def __init__(self, memory: Memory, frame: Frame) -> None:
+        self.memory, self.frame = memory, frame
+        self.origins = NO_ORIGINS  # of all that the current expression or block has evaluated
+        self.unread: set[ast.expr] = set()  # whose layout is asked for, or that a launch iterates
         self.extent = math.inf  # of the stream's range, if it has one
         self.rotates = False  # whether buffers from before the stream change places, as in `a, b = b, a`
+        self._buffers: dict[ast.expr, object] = {}  # the first that each target was given
 
-    def run(self, frame: Frame, body: Iterable[ast.AST]) -> None:
-        caller, locked = self.frame, self.memory.locked
-        self.frame, self.memory.file = frame, frame.file
-        for node in body:
-            self.visit(node)
-        self.frame, self.memory.file, self.memory.locked = caller, caller.file, locked
+    def call(
+        self, function: Value, values: list[Value], keywords: Mapping[str, Value] = NO_KEYWORDS
+    ) -> Value | None:
+        """Walks a call of the user's own code. None if the callee is not that."""
+        raise NotImplementedError
+
+    def call_method(self, instance: Value, name: str, values: list[Value]) -> Value | None:
+        raise NotImplementedError
+
+    def call_once(self, function: Value, values: list[Value], holder: Value, name: str) -> Value:
+        raise NotImplementedError
+
+    def visit(self, node: ast.AST) -> Any:
+        if not (visitor := _VISITORS.get(kind := type(node))):
+            visitor = _VISITORS[kind] = getattr(type(self), f"visit_{kind.__name__}", Evaluator.generic_visit)
+        return visitor(self, node)
 
     def generic_visit(self, node: ast.AST) -> Value:
         for child in ast.iter_child_nodes(node):
@@ -53,16 +81,51 @@ class Evaluator(ast.NodeVisitor):
         return Value()
 
     def value(self, node: ast.expr) -> Value:
+        outer, self.origins = self.origins, NO_ORIGINS
         result: Value = self.visit(node)
+        if self.origins and not result.origins:
+            result = result.derived(self.origins)
+        self.origins = outer | result.origins if outer else result.origins
         # Aliases under a branch are lost track of, so to handle an array at all is to use it.
-        if result.is_array and node not in self._unread:
+        if result.is_array and node not in self.unread:
             self.memory.lose(result)
         return result
 
-    def used(self, node: ast.expr) -> Value:
+    def used(self, node: ast.expr, depth: int = 2) -> Value:
         value = self.value(node)
-        self.memory.use(value, node)
+        self.memory.use(value, node, depth)
         return value
+
+    def truth(self, node: ast.expr) -> bool | None:
+        """The outcome of a test that only settings decide, such as `if self.training:`."""
+        match node:
+            case ast.UnaryOp(ast.Not(), operand):
+                return None if (found := self.truth(operand)) is None else not found
+            case ast.BoolOp(joint, parts):
+                deciding, found = isinstance(joint, ast.Or), isinstance(joint, ast.And)
+                for part in parts:
+                    if (outcome := self.truth(part)) is deciding:
+                        return outcome
+                    found = None if outcome is None else found
+                return found
+            case ast.Compare(left, [comparison], [right]) if type(comparison) in _COMPARISONS:
+                is_identity = isinstance(comparison, ast.Is | ast.IsNot)
+                values = [self.value(each) if is_identity else self.used(each) for each in (left, right)]
+                is_equality = isinstance(comparison, ast.Eq | ast.NotEq)
+                if is_identity or all(
+                    is_immutable(each.kind) and (is_equality or each.is_a(int, float)) for each in values
+                ):
+                    if self._rely_on(*values):
+                        return bool(_COMPARISONS[type(comparison)](values[0].live, values[1].live))
+                return None
+        value = self.used(node, depth=0)
+        return bool(value.live) if is_immutable(value.kind) and self._rely_on(value) else None
+
+    def _rely_on(self, *values: Value) -> bool:
+        if any(each.setting is None or each.live is MISSING for each in values):
+            return False
+        self.memory.relied_on.update(*(each.setting or () for each in values))
+        return True
 
     def stored_name(self, name: str) -> str:
         return sources.mangled(name, self.frame.owner)
@@ -76,7 +139,12 @@ class Evaluator(ast.NodeVisitor):
     # Expressions
 
     def visit_Constant(self, node: ast.Constant) -> Value:
-        return self.memory.lift(node.value)
+        return self.constant(node.value)
+
+    def constant(self, live: object) -> Value:
+        value = self.memory.lift(live)
+        value.setting = ()
+        return value
 
     def visit_Name(self, node: ast.Name) -> Value:
         name = self.stored_name(node.id)
@@ -87,29 +155,61 @@ class Evaluator(ast.NodeVisitor):
 
     def visit_Attribute(self, node: ast.Attribute) -> Value:
         if node.attr in library.LAYOUT:
-            self._unread.add(node.value)
-        return self._attribute(self.value(node.value), node)
+            self.unread.add(node.value)
+        return self.attribute(self.value(node.value), self.stored_name(node.attr), node)
 
-    def _attribute(self, base: Value, node: ast.Attribute) -> Value:
+    def attribute(self, base: Value, name: str, node: ast.expr) -> Value:
         if base.is_array:
-            return base.view() if node.attr in library.VIEW_ATTRIBUTES else Value()
-        if base.kind is super and base.live is MISSING:
+            return _part(base, name, base.view() if name in library.VIEW_ATTRIBUTES else Value())
+        if base.kind is super and base.live is MISSING and base.parts:
             instance, owner = base.parts[0], base.parts[1].live
-            classes = instance.kind.__mro__ if instance.kind else ()
-            later = classes[classes.index(owner) + 1 :] if owner in classes else ()
-            return self.memory.bind(class_attribute(later, node.attr), instance, owner)
-        found = self.memory.attribute(base, self.stored_name(node.attr), node)
-        return self.call(found, []) or Value() if found.kind is property and found.call else found
+            classes = instance.classes
+            later = next((classes[n + 1 :] for n, each in enumerate(classes) if each is owner), ())
+            return self.memory.bind(declaration(later, name), instance, owner)
+        if name == "__dict__":
+            self.read_fields(base, node, raw=True)
+        elif name == "__class__" and base.kind:
+            return self.memory.lift(base.kind)
+        found = self.memory.attribute(base, name, node)
+        if found.kind is property and found.call:
+            return self.call(found, []) or Value()
+        if found.kind is cached_property and found.call:
+            return self.call_once(found, [], base, name)
+        return _part(base, name, found)
+
+    def read_fields(self, value: Value, node: ast.expr, raw: bool = False) -> None:
+        """The whole object is copied or shown. `raw` if that goes past its class."""
+        memory = self.memory
+        if not value.is_container and not value.is_a(type, ModuleType):
+            before, memory.reads_raw = memory.reads_raw, memory.reads_raw or raw
+            for name in memory.field_names(value):
+                memory.use(memory.attribute(value, name, node), node)
+            memory.reads_raw = before
+
+    def show(self, value: Value, node: ast.expr) -> None:
+        """The object is turned into text."""
+        if value.kind and not is_immutable(value.kind):
+            if not any(self.call_method(value, name, []) for name in ("__format__", "__str__", "__repr__")):
+                if value.kind is SimpleNamespace or value.declared("__dataclass_fields__") is not MISSING:
+                    self.read_fields(value, node)
+
+    def visit_FormattedValue(self, node: ast.FormattedValue) -> Value:
+        self.show(self.used(node.value), node.value)
+        return self.used(node.format_spec) if node.format_spec else Value()
 
     def visit_Subscript(self, node: ast.Subscript) -> Value:
         base, key = self.value(node.value), self.key(node.slice)
+        if found := self.call_method(base, "__getitem__", [Value(index=key)]):
+            return found
         dimensions = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
         slices = any(isinstance(each, ast.Slice) for each in dimensions)
-        rank = base.live.ndim if base.is_array and base.live is not MISSING else 0
-        if base.is_array and (slices or len(dimensions) < rank):
+        if base.is_array and (slices or len(dimensions) < base.rank):
             return base.view(key)
         self.memory.touch(base, node.value, False, key=key)
-        return Value() if slices or base.is_array else self.memory.element(base, key)
+        if slices and base.is_a(list, tuple):
+            return library.holding(self.memory, base.kind, self.memory.element(base, None))
+        found = Value() if slices or base.is_array else self.memory.element(base, key)
+        return _part(base, key.value, found) if isinstance(key, Fixed) else found
 
     def key(self, node: ast.expr) -> Key:
         if isinstance(node, ast.Slice):
@@ -161,10 +261,24 @@ class Evaluator(ast.NodeVisitor):
                 self.value(node.left), self.value(other)
             case ast.Compare(ops=[ast.In() | ast.NotIn()], comparators=[other]):
                 key, container = self.used(node.left).index, self.value(other)
-                self.memory.touch(container, other, False, key=key if container.is_a(dict) else None)
+                if not self.call_method(container, "__contains__", [Value(index=key)]):
+                    self.memory.touch(container, other, False, key=key if container.is_a(dict) else None)
+                    self.memory.probed.add((container.identity, self.memory.item, self.memory.stage))
             case _:
                 self.generic_visit(node)
         return Value()
+
+    def visit_IfExp(self, node: ast.IfExp) -> Value:
+        if (outcome := self.truth(node.test)) is not None:
+            self.skip([ast.Expr(node.orelse if outcome else node.body)])
+            return self.value(node.body if outcome else node.orelse)
+        return _either([self.value(node.body), self.value(node.orelse)])
+
+    def visit_BoolOp(self, node: ast.BoolOp) -> Value:
+        return _either([self.used(each, depth=0) for each in node.values])
+
+    def skip(self, body: Sequence[ast.stmt]) -> None:
+        raise NotImplementedError
 
     def visit_Tuple(self, node: ast.Tuple | ast.List) -> Value:
         return Value(
@@ -189,189 +303,52 @@ class Evaluator(ast.NodeVisitor):
         outer = self.frame
         self.frame = Frame(outer.function, outer.owner, outer)
         for clause in node.generators:
-            self.assign(clause.target, self.elements(self.used(clause.iter))[0])
+            self.assign(clause.target, self.iterated(clause.iter)[0])
             for test in clause.ifs:
                 self.used(test)
-        for result in (node.key, node.value) if isinstance(node, ast.DictComp) else (node.elt,):
-            self.used(result)
+        if isinstance(node, ast.DictComp):
+            self.used(node.key)
+        element = self.used(node.value if isinstance(node, ast.DictComp) else node.elt)
         self.frame = outer
-        return Value({ast.ListComp: list, ast.SetComp: set, ast.DictComp: dict}.get(type(node)))
+        kind = {ast.SetComp: set, ast.DictComp: dict}.get(type(node), list)
+        return library.holding(self.memory, kind, element)
 
     visit_SetComp = visit_DictComp = visit_GeneratorExp = visit_ListComp
 
     def visit_Yield(self, node: ast.Yield | ast.YieldFrom) -> Value:
         value = self.value(node.value) if node.value else Value()
         self.frame.yielded += self.elements(value) if isinstance(node, ast.YieldFrom) else [value]
+        self.frame.yields_under_lock |= self.memory.locks > 0
         if self.frame.feeds_stream:
             self.memory.item = 1
         return Value()
 
     visit_YieldFrom = visit_Yield
 
-    # Calls
-
-    def visit_Call(self, node: ast.Call) -> Value:
-        memory, callee = self.memory, node.func
-        receiver = self.value(callee.value) if isinstance(callee, ast.Attribute) else None
-        function = (
-            self._attribute(receiver, callee)
-            if receiver and isinstance(callee, ast.Attribute)
-            else self.value(callee)
-        )
-        if function.live is launch.Launch:
-            self._unread.update(node.args[1:2])
-        elif function.live is launch.over and node in self._unread:
-            self._unread.update(node.args)
-        elif library.takes_a_layout(function):
-            self._unread.update(node.args[:1])
-        arguments = [(self.value(each), each) for each in node.args]
-        keywords = {each.arg or "": (self.value(each.value), each.value) for each in node.keywords}
-        values = [
-            value for value, _ in itertools.takewhile(lambda a: type(a[1]) is not ast.Starred, arguments)
-        ]
-        if result := self._call_special(function, values, node):
-            return result
-        if result := self.call(function, values, {name: value for name, (value, _) in keywords.items()}):
-            return result
-        name = callee.attr if isinstance(callee, ast.Attribute) else getattr(callee, "id", "")
-        subject = callee.value if isinstance(callee, ast.Attribute) else callee
-        if function.call and not isinstance(function.call, Closure) and function.live is not MISSING:
-            # A method may be bound long before it is called, as `random.random` is.
-            name, receiver = getattr(function.live, "__name__", name), function.call[1]
-        if receiver:
-            memory.locked |= receiver.is_lock and name == "acquire"
-            result = library.call_method(memory, (receiver, subject), name, arguments)
-        if callback := arguments[0] if arguments and name in _CALLS_ITS_ARGUMENT else keywords.get("key"):
-            self.call(callback[0], [])
-        fallback = library.call_function(memory, function, name, arguments, keywords)
-        return result or fallback
-
-    @contextmanager
-    def _launching(self, batched: bool) -> Iterator[None]:
-        before = self.memory.in_launch
-        self.memory.in_launch |= batched
-        yield
-        self.memory.in_launch = before
-
-    def _call_special(self, function: Value, values: list[Value], node: ast.Call) -> Value | None:
-        live = function.live
-        if live is super:
-            owner = (
-                values[0] if values else self.memory.lift(self.memory.variable(self.frame, "__class__")[1])
-            )
-            return Value(
-                super, parts={0: values[1] if len(values) > 1 else self.frame.first or Value(), 1: owner}
-            )
-        if values and any(live is each for each in (launch.map, launch.map_reduce, launch.Launch)):
-            with self._launching(live is launch.Launch):
-                return self.call(values[0], values[1:2]) or Value()
-        if values and live is launch.over:
-            live, values = values[0].live, values[1:]
-        if values and (live is enumerate or live is zip):
-            with self._launching(node in self._unread):
-                for value in values:
-                    self.memory.use(value, node)
-            parts = [self.elements(value)[0] for value in values]
-            parts = [Value(int, index=None), parts[0]] if live is enumerate else parts
-            return Value(GeneratorType, parts={0: Value(tuple, parts=dict(enumerate(parts)))})
-        if live is Deferred:
-            return Value(Deferred)
-        if function.kind is Deferred and values:  # the update runs on the calling thread
-            stage, self.memory.stage = self.memory.stage, self._last_stage
-            self.call(values[0], [])
-            self.memory.stage = stage
-            return Value()
-        return None
-
-    def call(
-        self,
-        function: Value,
-        values: list[Value],
-        keywords: Mapping[str, Value] = _NO_KEYWORDS,
-        feeds: bool = False,
-    ) -> Value | None:
-        """Walks a call of the user's own code. None if the callee is not that."""
-        live, memory = function.live, self.memory
-        if isinstance(function.call, Closure):
-            node, outer = function.call
-            return self._enter(node, Frame(outer.function, outer.owner, outer), values, keywords)
-        if function.call:
-            return self.call(function.call[0], [function.call[1], *values], keywords, feeds)
-        if type(live) is partial:
-            given = {name: memory.lift(value) for name, value in live.keywords.items()}
-            return self.call(
-                memory.lift(live.func), [*map(memory.lift, live.args), *values], {**given, **keywords}
-            )
-        if type(live) is FunctionType:
-            if not (is_project_file(live.__code__.co_filename) and (found := definition(live))):
-                return None
-            frame = Frame(live, found.owner)
-            frame.feeds_stream = feeds
-            names = [each.arg for each in (*found.node.args.posonlyargs, *found.node.args.args)]
-            defaults = dict(zip(names[::-1], (live.__defaults__ or ())[::-1], strict=False))
-            lifted = {
-                name: memory.lift(value) for name, value in (defaults | (live.__kwdefaults__ or {})).items()
-            }
-            return self._enter(found.node, frame, values, {**lifted, **keywords})
-        if function.is_a(type) and live is not MISSING:
-            instance = Value(live)
-            return self.call_method(instance, "__init__", values, keywords) and instance
-        return self.call_method(function, "__call__", values, keywords)
-
-    def call_method(
-        self,
-        instance: Value,
-        name: str,
-        values: list[Value],
-        keywords: Mapping[str, Value] = _NO_KEYWORDS,
-        feeds: bool = False,
-    ) -> Value | None:
-        method = class_attribute(instance.kind.__mro__, name) if instance.kind else None
-        if type(method) is not FunctionType:
-            return None
-        return self.call(self.memory.lift(method), [instance, *values], keywords, feeds)
-
-    def _enter(
-        self,
-        node: ast.FunctionDef | ast.Lambda,
-        frame: Frame,
-        values: list[Value],
-        keywords: Mapping[str, Value],
-    ) -> Value:
-        if node in self._calls or len(self._calls) >= _DEEPEST_CALL or not self._calls_left:
-            self.memory.is_incomplete |= not self.memory.in_launch and node not in self._calls
-            for value in (*values, *keywords.values()):
-                self.memory.lose(value)
-            return Value()
-        args = node.args
-        positional = [each.arg for each in (*args.posonlyargs, *args.args)]
-        given = {**keywords, **dict(zip(positional, values, strict=False))}
-        for name in sources.parameters(node):
-            frame.variables[sources.mangled(name, frame.owner)] = given.get(name) or Value()
-        frame.first = values[0] if values else None
-        self._calls.append(node)
-        self._calls_left -= 1
-        self.run(frame, [ast.Return(node.body)] if isinstance(node, ast.Lambda) else node.body)
-        self._calls.pop()
-        if frame.yielded:
-            return Value(GeneratorType, parts=dict(enumerate(frame.yielded)))
-        return frame.result or Value()
-
     # Iteration
 
+    def iterated(self, node: ast.expr) -> list[Value]:
+        return self.elements(self.used(node, depth=0))
+
     def elements(self, value: Value) -> list[Value]:
-        if value.is_a(range, GeneratorType) and value.parts:
-            return list(value.parts.values())
-        if value.is_array:
-            return [value.view() if value.live is not MISSING and value.live.ndim > 1 else Value()]
-        return [self.memory.element(value, None) if value.is_a(list, tuple) else Value()]
+        source = self.call_method(value, "__iter__", []) or value
+        if source.is_a(range, GeneratorType) and source.parts:
+            found = list(source.parts.values())
+        elif source.is_array:
+            found = [source.view() if source.rank > 1 else Value()]
+        elif source.is_a(list, tuple, set, deque):
+            found = [self.memory.element(source, None)]
+        else:
+            found = [self.call_method(source, "__next__", []) or Value()]
+        return [_part(value, CONTENTS, each) for each in found]
 
     # Assignment
 
-    def assign(self, target: ast.expr, value: Value) -> None:
+    def assign(self, target: ast.expr, value: Value, augments: bool = False) -> None:
         memory = self.memory
+        value = value if value.setting is None else value.derived(value.origins)  # another branch may differ
         memory.lose(value)
-        if value.live is not MISSING and value.is_container:
+        if value.live is not MISSING and value.is_container and not value.origins:
             self.rotates |= self._buffers.setdefault(target, value.live) is not value.live
         match target:
             case ast.Name(id=name):
@@ -382,27 +359,52 @@ class Evaluator(ast.NodeVisitor):
                 if holder:
                     holder.variables[name] = value
                 else:
-                    memory.store(memory.variable(self.frame, name)[0], name, value, target)
+                    memory.store(memory.variable(self.frame, name)[0], name, value, target, augments)
             case ast.Attribute(value=base, attr=name):
-                memory.store(self.value(base), self.stored_name(name), value, target)
+                self.set_attribute(self.value(base), self.stored_name(name), value, target, augments)
             case ast.Subscript(value=base, slice=index):
-                container, key = self.value(base), self.key(index)
+                container = self.value(base)
+                outer, self.origins = self.origins, NO_ORIGINS
+                key, key_origins = self.key(index), self.origins
+                self.origins |= outer
                 memory.use(value, base)
-                if not self.call_method(container, "__setitem__", [Value(index=key), value]):
-                    memory.touch(container, base, True, key=key)
+                if self.call_method(container, "__setitem__", [Value(index=key), value]):
+                    return
+                memory.touch(container, base, True, key=key)
+                memory.hold(container, value, key)
+                is_probed = (container.identity, memory.item, memory.stage) in memory.probed
+                if key == SOME and is_probed and not _follows_from(value, key_origins):
+                    memory.update(container, base)  # the keys are expected to repeat, and this is no cache
             case ast.Tuple(elts=targets) | ast.List(elts=targets):
+                is_known = len(value.parts) == len(targets) or value.live is not MISSING
                 for place, each in enumerate(targets):
-                    self.assign(each, len(value.parts) == len(targets) and value.parts.get(place) or Value())
+                    part = memory.element(value, Fixed(place)) if is_known and value.is_a(*_ROWS) else Value()
+                    self.assign(each, _part(value, place, part))
             case ast.Starred(value=inner):
                 self.assign(inner, Value(list))
 
+    def set_attribute(
+        self, base: Value, name: str, value: Value, node: ast.expr, augments: bool = False
+    ) -> None:
+        declared = base.declared(name)
+        if type(declared) is property:
+            self.call(self.memory.lift(declared.fset), [base, value])
+        else:
+            self.memory.store(base, name, value, node, augments)
 
-def definition(function: FunctionType) -> sources.Definition | None:
-    code = function.__code__
-    return _definition(code, code.co_filename, sources.is_generated(code))
+
+def _part(whole: Value, name: Hashable, part: Value) -> Value:
+    return part.derived(whole.part_origins(name)) if whole.origins and not part.origins else part
 
 
-@lru_cache(maxsize=1024)
-def _definition(code: CodeType, *_: object) -> sources.Definition | None:
-    cells = tuple(CellType() for _ in code.co_freevars)  # the cache must not keep the real ones alive
-    return unwrapping.definition(FunctionType(code, {}, closure=cells))
+def _either(values: Iterable[Value]) -> Value:
+    """One value for several, of which a shared one matters most."""
+    value = max(values, key=lambda each: (each.may_outlive, not is_immutable(each.kind)))
+    return Value() if is_immutable(value.kind) else value.derived(value.origins)
+
+
+def _follows_from(value: Value, key: Origins) -> bool:
+    """Whether a value is computed from the same part of the item as its key."""
+    if not value.origins:
+        return not is_immutable(value.kind)
+    return all(any(a[: len(b)] == b[: len(a)] for b in key) for a in value.origins)

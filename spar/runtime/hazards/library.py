@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import ast
+import io
 import sys
+from collections import deque
 from collections.abc import Sequence
+from types import BuiltinMethodType, FunctionType, GeneratorType, MethodDescriptorType, MethodType
 
 from spar.runtime.hazards.memory import Memory
 from spar.runtime.hazards.values import CONTAINERS, Counted, Fixed, Mutable, Value
@@ -16,12 +19,19 @@ _MUTATORS = {
     *("append", "appendleft", "extend", "extendleft", "insert", "remove", "pop", "popleft", "popitem"),
     *("clear", "sort", "reverse", "rotate", "add", "discard", "update", "setdefault", "subtract"),
     *("move_to_end", "difference_update", "intersection_update", "symmetric_difference_update"),
+    *("frombytes", "fromlist", "byteswap", "__setitem__", "__delitem__"),
 }
 _ARRAY_MUTATORS = {"fill", "sort", "put", "resize", "partition"}
 _CERTAIN_MUTATORS = {"append", "extend", "fill"}  # even of an object whose class is not known
+_ADDERS = {"append", "appendleft", "add", "insert", "setdefault"}  # of their last argument
+_MOVES_IN_A_FILE = {"read", "read1", "readline", "readlines", "readinto", "readinto1", "seek"}
+_WRITES = {"write", "writelines", "truncate"}
+_HASHES = {"_hashlib": ("HASH", "HMAC"), "hmac": ("HMAC",), "_blake2": ("blake2b", "blake2s")}
+_SAME_ELEMENTS = (list, tuple, sorted, reversed, set, deque, iter)
 _KEYED = {"get", "pop", "setdefault"}
 _VIEWS = {"reshape", "ravel", "view", "transpose", "squeeze", "swapaxes", "asarray", "frombuffer", "cast"}
 _FILLS = {"readinto", "readinto1", "recv_into", "recvfrom_into", "shuffle", "copyto", "putmask", "at"}
+_FILLS |= {"insort_left", "insort_right", "put_along_axis", "place"}
 _FILLS |= {"fill_diagonal", "heappush", "heappop", "heapify", "heapreplace", "heappushpop", "insort"}
 _NEW_ARRAYS = {"zeros", "ones", "empty", "full", "array", "arange", "zeros_like", "ones_like", "empty_like"}
 _NEW_ARRAYS |= {"full_like", "linspace", "eye", "copy", "stack", "vstack", "hstack", "concatenate", "tile"}
@@ -30,7 +40,11 @@ _NEW_ARRAYS |= {"load", "loadtxt", "fromfile", "asarray", "outer", "pad"}
 _DRAWS = dict.fromkeys(("random", "rand", "randn", "standard_normal"), 1)
 _DRAWS |= dict.fromkeys(("uniform", "normal", "integers", "randint"), 3)
 _READ_NO_CONTENTS = {"isinstance", "type", "id", "zeros_like", "ones_like", "empty_like"}
+# OpenCV's functions that change an image, and its place among their arguments.
+_DRAWS_ON = dict.fromkeys(("line", "rectangle", "circle", "ellipse", "putText", "polylines", "fillPoly"), 0)
+_DRAWS_ON |= {"drawContours": 0, "accumulate": 1, "accumulateWeighted": 1}
 _OUTPUTS = {"out", "dst"}
+LOCKING = {"acquire": 1, "enter_context": 1, "release": -1}
 VIEW_ATTRIBUTES = {"T", "real", "imag", "flat"}
 LAYOUT = {"shape", "size", "ndim", "dtype"}
 
@@ -42,30 +56,76 @@ def takes_a_layout(function: Value) -> bool:
     )
 
 
+def method_name(method: Value) -> str:
+    function = method.live.__func__ if method.kind is MethodType else method.live
+    is_named = Value(type(function)).is_a(FunctionType, BuiltinMethodType, MethodDescriptorType)
+    return function.__name__ if is_named else ""
+
+
 def call_method(memory: Memory, receiver: Argument, name: str, arguments: Sequence[Argument]) -> Value | None:
     """Notes what a method that is not the user's does to its object. Gives its result, if that is known."""
     value, node = receiver
-    known = value.kind not in (None, Mutable)
+    known = value.kind is not None and value.kind is not Mutable
     key = arguments[0][0].index if arguments and name in _KEYED and value.is_a(dict) else None
     mutators = _ARRAY_MUTATORS if value.is_array else _MUTATORS if value.is_container else ()
     if value.is_array and name in _VIEWS:
         return value.view()
+    memory.note_database(value)
     if name in (mutators if known else _CERTAIN_MUTATORS) and key:
         memory.touch(value, node, True, key=key)
-    elif name in (mutators if known else _CERTAIN_MUTATORS) or value.is_random_generator:
+    elif name in (mutators if known else _CERTAIN_MUTATORS):
+        memory.update(value, node)
+    elif value.is_random_generator and name != "getstate":
+        memory.draw(value, node)
+    elif known and _advances(value, name):
         memory.update(value, node)
     elif key:
         memory.touch(value, node, False, key=key)
+        memory.probed.add((value.identity, memory.item, memory.stage))
     else:
-        memory.use(value, node)
+        memory.use(value, node, depth=0 if value.is_container else 2)
+    if name in _ADDERS and arguments and (value.is_container or not known) and not key:
+        memory.hold(value, arguments[-1][0])
+    elif name == "clear":
+        memory.clear(value)
     if key and name != "pop":
-        return memory.element(value, key)
+        found = memory.element(value, key)
+        is_default = name == "setdefault" and len(arguments) > 1 and found.kind is None
+        return found.view(kind=arguments[1][0].kind) if is_default else found
+    if name in ("values", "items") and value.is_a(dict):
+        element = memory.element(value, None)
+        return holding(
+            memory, list, element if name == "values" else Value(tuple, parts={0: Value(), 1: element})
+        )
+    if name in ("cursor", "execute") and value.comes_from("sqlite3", "Connection", "Cursor"):
+        return Value(sys.modules["sqlite3"].Cursor)
     if name == "copy" and value.is_container:
-        return Value(value.kind)
+        return (
+            Value(value.kind) if value.is_array else holding(memory, value.kind, memory.element(value, None))
+        )
     if name in ("astype", "copy") and (value.is_array or not known):
         # Programs copy and convert what can change in place, so `+=` on the result will do that.
         return Value(getattr(sys.modules.get("numpy"), "ndarray", None) if name == "astype" else Mutable)
     return None
+
+
+def _advances(value: Value, name: str) -> bool:
+    """Whether a method of the standard library changes what its next call gives."""
+    if name in _MOVES_IN_A_FILE:
+        return value.is_a(io.IOBase.__base__)  # type: ignore[arg-type]
+    if name in _WRITES:
+        return value.is_a(io.StringIO, io.BytesIO)  # what goes to a real file is I/O
+    if name == "update":
+        return any(value.comes_from(package, *names) for package, names in _HASHES.items())
+    if name in ("compress", "decompress", "flush"):
+        return value.comes_from("zlib", "Compress", "Decompress")
+    return name in ("send", "__next__") and value.declared("__next__") is not MISSING
+
+
+def holding(memory: Memory, kind: type | None, element: Value) -> Value:
+    """A new container, for whose elements one value stands."""
+    memory.hold(container := Value(kind), element)
+    return container
 
 
 def call_function(
@@ -77,16 +137,28 @@ def call_function(
     from_numpy = numpy is not None and function.live is vars(numpy).get(name, numpy)
     if function.live is len:
         memory.measure(first, node)
-        return Value()
+        return Value().derived(first.part_origins("size"))
     if function.live is memoryview or (from_numpy and name in _VIEWS and first.is_container):
         return first.view(kind=memoryview) if first.is_array or first.is_a(bytearray) else Value()
     if function.live is range:
         return Value(range, parts={0: _range_element(arguments)})
-    if name in _FILLS or (function.live is next and first.live is not MISSING):
+    if any(function.live is each for each in _SAME_ELEMENTS) and first.is_a(list, tuple, deque):
+        memory.use(first, node, depth=0)
+        kind = function.live if function.live in CONTAINERS else list
+        return holding(memory, kind, memory.element(first, None))
+    if (name in _FILLS and _can_be_filled(first)) or (function.live is next and not first.is_container):
         memory.update(first, node)
+        if name.startswith(("heappush", "insort")) and len(arguments) > 1:
+            memory.hold(first, arguments[1][0])
+    if function.live is next and first.kind is GeneratorType and first.parts:
+        return first.parts[0]
+    if name in _DRAWS_ON and len(arguments) > (place := _DRAWS_ON[name]) and _is_opencv(function, name):
+        memory.touch(*arguments[place], True)
+        return arguments[place][0]
     for keyword in _OUTPUTS & keywords.keys():
-        memory.touch(*keywords[keyword], True)
-        return keywords[keyword][0]
+        if _can_be_filled(keywords[keyword][0]):
+            memory.touch(*keywords[keyword], True)
+            return keywords[keyword][0]
     is_ufunc = numpy is not None and function.kind is numpy.ufunc and function.live is not MISSING
     output = arguments[function.live.nin :] if is_ufunc else ()  # `np.add(a, b, out)`
     if name not in _READ_NO_CONTENTS:
@@ -101,7 +173,24 @@ def call_function(
         return Value(numpy.ndarray)
     if function.live is int:
         return Value(index=first.index)
-    return Value(function.live if function.is_a(type) and function.live in CONTAINERS else None)
+    if name == "connect" and function.live is vars(sys.modules.get("sqlite3", sys)).get(name):
+        return Value(None if "check_same_thread" in keywords else sys.modules["sqlite3"].Connection)
+    if name == "default_rng" and numpy:
+        return Value(numpy.random.Generator)
+    if function.live is dict and not arguments:
+        return Value(dict, parts={keyword: value for keyword, (value, _) in keywords.items()})
+    return Value(function.live if function.is_a(type) and function.live is not MISSING else None)
+
+
+def _can_be_filled(value: Value) -> bool:
+    """`dst=` may as well name a folder, and `out=` a file."""
+    return (
+        value.kind is None or value.is_a(Mutable, *CONTAINERS) or value.declared("__setitem__") is not MISSING
+    )
+
+
+def _is_opencv(function: Value, name: str) -> bool:
+    return "cv2" in sys.modules and function.live is vars(sys.modules["cv2"]).get(name)
 
 
 def _range_element(arguments: Sequence[Argument]) -> Value:

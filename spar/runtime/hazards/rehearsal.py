@@ -7,87 +7,101 @@ but seldom invents one, and what cannot be resolved becomes a new object of whic
 from __future__ import annotations
 
 import ast
-import gc
-import itertools
+import re
 import sys
-from collections.abc import Sequence
-from types import FunctionType, GeneratorType
+from collections.abc import Hashable, Sequence
+from contextlib import ExitStack
 from typing import Any
 
-from spar.runtime.hazards.evaluator import Evaluator
-from spar.runtime.hazards.values import Counted, Mutable, Value, own_attribute
+from spar.runtime.hazards import library
+from spar.runtime.hazards.calls import Caller
+from spar.runtime.hazards.memory import Memory
+from spar.runtime.hazards.values import (
+    NO_ORIGINS,
+    Counted,
+    Frame,
+    Mutable,
+    Value,
+    is_immutable,
+    own_attribute,
+)
 from spar.runtime.inspection import MISSING
+from spar.runtime.steps import Step
 
 MOST_TURNS = 4  # enough for the first of three buffers to come round, as in a wave equation
 
-_KEYS: type = type({}.keys())
-_RANGE_ITERATOR: type = type(iter(range(0)))
-_MOST_COMPARED = 10_000  # indices, to see that none repeats
+_LOCK_NAME = re.compile(r"(?<![bc])lock|mutex", re.IGNORECASE)
 _JUMPS = (ast.Return, ast.Raise, ast.Break, ast.Continue)
+_IN_PLACE = {ast.Add: "__iadd__", ast.Sub: "__isub__", ast.Mult: "__imul__", ast.BitOr: "__ior__"}
 
 
-class Rehearsal(Evaluator):
-    def first_items(self, live: Any, depth: int = 8) -> Sequence[Value]:
-        """The first two items of a stream's iterable. They are their own, unless its generator shows not."""
-        memory, kind = self.memory, type(live)
-        memory.item = 0
-        value, items = memory.lift(live), []
-        if kind is _RANGE_ITERATOR:  # `reversed(range(n))`
-            return self.first_items(live.__reduce__()[1][0])
-        if kind in (range, itertools.count, dict, set, _KEYS):
-            step = live.step if type(live) is range else 1
-            self.extent = abs(live.stop - live.start) if type(live) is range else self.extent
-            items = [Value(index=Counted(n * step, step)) for n in (0, 1)]
-        elif _are_distinct_indices(value):
-            items = [Value(index=Counted()) for _ in (0, 1)]
-        elif rank := _grid_rank(value):
-            axes = [{n: Value(axis=(n, rank)) for n in range(rank)} for _ in (0, 1)]
-            items = [Value(tuple, parts=parts, index=Counted()) for parts in axes]
-        elif depth and kind in (enumerate, zip, itertools.islice):
-            inner = live.__reduce__()[1] if kind is not itertools.islice else gc.get_referents(live)
-            columns = [self.first_items(each, depth - 1) for each in inner if hasattr(type(each), "__next__")]
-            columns = [self.first_items(range(2))] * (kind is enumerate) + columns
-            rows = [Value(tuple, parts=dict(enumerate(row))) for row in zip(*columns, strict=True)]
-            items = [*columns[0]] if kind is itertools.islice and columns else rows
-        elif kind is GeneratorType and (frame := live.gi_frame):
-            variables, code = frame.f_locals, live.gi_code
-            cells = tuple(memory.cell_like(name, variables.get(name, MISSING)) for name in code.co_freevars)
-            function = memory.lift(FunctionType(code, frame.f_globals, closure=cells))
-            keywords = {name: memory.lift(each) for name, each in variables.items()}
-            items = self.elements(self.call(function, [], keywords, feeds=True) or Value())
-        elif (made := self.call_method(value, "__iter__", [], feeds=True)) and made.kind is GeneratorType:
-            items = self.elements(made)
-        else:
-            for memory.item in (0, 1):
-                items.append(self.call_method(made or value, "__next__", []) or Value())
-        return [*items, Value(), Value()][:2]
+class Rehearsal(Caller):
+    def __init__(self, memory: Memory, frame: Frame, steps: Sequence[Step]) -> None:
+        super().__init__(memory, frame, len(steps))
+        self._has_launches = any(step.launches for step in steps)
+        self._farms = {number for number, step in enumerate(steps) if step.replicated}
+        self._conditions = 0  # branches around the statement that some item may not take
+        self._set_up: set[tuple[ast.AST, Hashable]] = set()  # tests for a first use that is over
+
+    def run(self, frame: Frame, body: Sequence[ast.stmt]) -> None:
+        caller, self.frame, self.memory.file = self.frame, frame, frame.file
+        frame.body, frame.since, frame.has_ended = body, len(self.memory.log), False
+        self._block(body)
+        self.frame, self.memory.file = caller, caller.file
+
+    def _block(self, body: Sequence[ast.stmt]) -> None:
+        for place, statement in enumerate(body):
+            if self.frame.has_ended:
+                return self.skip(body[place:])
+            match statement:
+                case ast.If(test, [ast.Return()], []) if _asks_if_present(test):
+                    return self._branch(statement, test, statement.body, body[place + 1 :], body[place + 1 :])
+            self.visit(statement)
+
+    def skip(self, body: Sequence[ast.stmt]) -> None:
+        """Code that the settings rule out. It still shows which arrays a device cannot take to be constant."""
+        if self._has_launches:
+            frame, memory = self.frame, self.memory
+            before = dict(frame.variables), frame.result, frame.has_ended, memory.is_skipping
+            frame.has_ended, memory.is_skipping = False, True
+            self._block(body)
+            frame.variables, frame.result, frame.has_ended, memory.is_skipping = before
 
     def visit_Assign(self, node: ast.Assign | ast.AnnAssign) -> None:
         if node.value:
+            memory, since = self.memory, len(self.memory.log)
             value = self.value(node.value)
             for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
+                if memory.draws and memory.draws[-1] >= since and _is_only_slept(target, self.frame.body):
+                    memory.excuse_draws(since)
                 self.assign(target, value)
                 if isinstance(target, ast.Subscript) and _builds_on(node.value, target.value):
-                    self.memory.update(self.value(target.value), target.value, key=self.key(target.slice))
+                    memory.update(self.value(target.value), target.value, key=self.key(target.slice))
 
     visit_AnnAssign = visit_Assign
 
     def visit_AugAssign(self, node: ast.AugAssign) -> None:
         target, operand = node.target, self.used(node.value)
-        old = self.value(target)
+        old, method = self.value(target), _IN_PLACE.get(type(node.op), "__iadd__")
         if isinstance(target, ast.Subscript):
             self.memory.update(self.value(target.value), target.value, key=self.key(target.slice))
-        elif old.is_container or old.kind is Mutable:
+            if old.is_container and old.key is None:
+                self.memory.update(old, target)
+        elif self.call_method(old, method, [operand]):
+            pass
+        elif old.is_container or old.kind is Mutable or old.declared(method) is not MISSING:
             self.memory.update(old, target)
         else:
             counts = isinstance(node.op, ast.Add) and old.is_a(int) and not operand.is_a(float)
-            self.assign(target, Value(int, index=Counted()) if counts and self.memory.stage == 0 else Value())
-            if isinstance(target, ast.Attribute):
-                self.memory.update(self.value(target.value), target, self.stored_name(target.attr))
+            new = Value(int, index=Counted()) if counts and self.memory.stage == 0 else Value()
+            new = Value(operand.kind) if operand.is_array else new  # which the next `+=` changes in place
+            self.assign(target, new.derived(old.origins | operand.origins), augments=True)
 
     def visit_Delete(self, node: ast.Delete) -> None:
         for target in node.targets:
             self.assign(target, Value())
+            if isinstance(target, ast.Subscript):
+                self.memory.clear(self.value(target.value))
 
     def visit_Global(self, node: ast.Global | ast.Nonlocal) -> None:
         self.frame.outer.update(map(self.stored_name, node.names))
@@ -102,10 +116,28 @@ class Rehearsal(Evaluator):
     def visit_ClassDef(self, node: Any) -> None:
         if node.name:
             self.frame.variables[self.stored_name(node.name)] = Value()
-        for statement in node.body if isinstance(node, ast.ExceptHandler) else ():
-            self.visit(statement)
 
-    visit_AsyncFunctionDef = visit_ExceptHandler = visit_MatchAs = visit_MatchStar = visit_ClassDef
+    visit_AsyncFunctionDef = visit_MatchAs = visit_MatchStar = visit_ClassDef
+
+    def visit_Try(self, node: ast.Try | ast.TryStar) -> None:
+        memory, outer = self.memory, self.origins
+        self.origins = NO_ORIGINS
+        self._block([*node.body, *node.orelse])
+        is_steady, self.origins, self.frame.has_ended = not self.origins, outer | self.origins, False
+        for handler in node.handlers:
+            if handler.name:
+                self.frame.variables[self.stored_name(handler.name)] = Value()
+            is_absent = getattr(handler.type, "id", "") in ("AttributeError", "KeyError", "NameError")
+            self._maybe(handler.body, handler if is_absent and is_steady else None)
+        before, memory.is_closing = memory.is_closing, memory.is_closing or self.frame.feeds_stream
+        self._block(node.finalbody)
+        memory.is_closing = before
+
+    visit_TryStar = visit_Try
+
+    def visit_match_case(self, node: ast.match_case) -> None:
+        self.visit(node.pattern)
+        self._maybe([ast.Expr(node.guard), *node.body] if node.guard else node.body)
 
     def visit_Import(self, node: ast.Import | ast.ImportFrom) -> None:
         for alias in node.names:
@@ -118,76 +150,165 @@ class Rehearsal(Evaluator):
 
     def visit_Return(self, node: ast.Return) -> None:
         if node.value:
-            self.frame.result = self.value(node.value)
-            self.memory.lose(self.frame.result)
+            value = self.value(node.value)
+            self.memory.lose(value)
+            if not (self.frame.result and is_immutable(value.kind)):  # `return None` says less
+                self.frame.result = value if value.setting is None else value.derived(value.origins)
 
     def visit_Expr(self, node: ast.Expr) -> None:
         self.value(node.value)
 
     def visit_If(self, node: ast.If) -> None:
-        branches = [node.body, node.orelse]
         match node.test:
-            case ast.Compare(left, [ast.Is()], [ast.Attribute(attr="UNBOUND")]):
+            case ast.Compare(_, [ast.Is()], [ast.Attribute(attr="UNBOUND")]):
                 return
-            case ast.Compare(left, [ast.Is()], [ast.Constant(None)]):
+            case ast.Compare(ast.Name() | ast.Attribute() as left, [ast.Is()], [ast.Constant(None)]):
                 tested = self.value(left)
-                if tested.kind not in (None, type(None)):  # it has been set up already
-                    branches = [node.orelse]
-            case test:
-                self.used(test)
-        for branch in branches:
-            before = dict(self.frame.variables) if branch and isinstance(branch[-1], _JUMPS) else None
-            for statement in branch:
-                self.visit(statement)
-            self.frame.variables = self.frame.variables if before is None else before
+                is_data = tested.origins and (tested.live is not MISSING or is_immutable(tested.kind))
+                if (
+                    tested.kind and tested.kind is not type(None) and not is_data
+                ):  # it has been set up already
+                    return self._maybe(node.orelse)
+        first_use = (
+            node.body if _asks_if_absent(node.test) else node.orelse if _asks_if_present(node.test) else ()
+        )
+        self._branch(node, node.test, node.body, node.orelse, first_use)
+
+    def _branch(
+        self,
+        node: ast.stmt,
+        test: ast.expr,
+        body: Sequence[ast.stmt],
+        otherwise: Sequence[ast.stmt],
+        first_use: Sequence[ast.stmt],
+    ) -> None:
+        """`first_use` is the branch that may set something up."""
+        outer, self.origins = self.origins, NO_ORIGINS
+        outcome = self.truth(test)
+        is_steady, self.origins = not self.origins, outer | self.origins
+        if outcome is None:
+            for branch in filter(None, (body, otherwise)):
+                self._maybe(branch, node if is_steady and branch == first_use else None)
+        else:
+            self.skip(otherwise if outcome else body)
+            self._block(taken := body if outcome else otherwise)
+            self.frame.has_ended |= bool(taken) and isinstance(taken[-1], _JUMPS)
+
+    def _maybe(self, body: Sequence[ast.stmt], first_use: ast.AST | None = None) -> None:
+        """Walks code that need not run. `first_use` is the test, if it runs when something is not there yet."""
+        frame, memory, since, outer = self.frame, self.memory, len(self.memory.log), self.origins
+        guard = first_use or frame.body[0], frame.first and frame.first.identity
+        if not body or (first_use and guard in self._set_up):
+            return
+        before = (dict(frame.variables), memory.locks) if isinstance(body[-1], _JUMPS) else None
+        self.origins, self._conditions = NO_ORIGINS, self._conditions + 1
+        self._block(body)
+        self._conditions -= 1
+        if first_use and self._sets_up(body, since):
+            memory.note_set_up(since)
+            self._set_up.add(guard)
+        frame.variables, memory.locks = before or (frame.variables, memory.locks)
+        self.origins, frame.has_ended = outer | self.origins, False
+
+    def _sets_up(self, body: Sequence[ast.stmt], since: int) -> bool:
+        """Whether code just walked loads what its test had missed, the same whichever item comes first."""
+        memory = self.memory
+        written = {place for place, access in memory.log[since:] if access.writes}
+        if not written or any(library.LAYOUT.isdisjoint(path) for path in self.origins):
+            return False
+        if self._conditions and memory.stage not in self._farms:  # then it is that stage's state
+            return False
+        tested = written.intersection(place for place, _ in memory.log[self.frame.since : since])
+        nodes = [node for statement in body for node in ast.walk(statement)]
+        return (
+            bool(tested - memory.augmented)
+            and any(isinstance(each, ast.Call) for each in nodes)
+            and not any(_tells_the_first_item(each, bool(self.origins), not self.calls) for each in nodes)
+        )
 
     def visit_For(self, node: ast.For | ast.While) -> None:
-        elements = self.elements(self.used(node.iter)) if isinstance(node, ast.For) else []
-        for turn in range(MOST_TURNS if self.frame.feeds_stream else 2):
+        elements = self.iterated(node.iter) if isinstance(node, ast.For) else []
+        turns = MOST_TURNS if self.frame.feeds_stream else 2
+        for turn in range(turns):
             yielded = len(self.frame.yielded)
             if isinstance(node, ast.For):
-                self.assign(node.target, elements[turn] if turn < len(elements) else Value())
+                self.assign(node.target, elements[turn] if turn < len(elements) else _like(elements[0]))
             else:
-                self.used(node.test)
-            for statement in node.body:
-                self.visit(statement)
-            if (yielded, len(self.frame.yielded)) != (turn, turn + 1):  # only a generator's items need more
-                break
-        for statement in node.orelse:
-            self.visit(statement)
+                self.used(node.test, depth=0)
+            self._block(node.body)
+            self.frame.has_ended = False
+            if (yielded, len(self.frame.yielded)) != (turn, turn + 1):
+                break  # only a generator's items need more
+        self._maybe(node.orelse)
 
     visit_While = visit_For
 
     def visit_With(self, node: ast.With) -> None:
-        locked = self.memory.locked
+        memory, locks, entered = self.memory, self.memory.locks, []
         for item in node.items:
-            self.memory.locked |= self.value(item.context_expr).is_lock
+            manager = self.value(item.context_expr)
+            is_unknown = manager.kind is None and _is_named_as_a_lock(item.context_expr)
+            memory.locks += manager.is_lock or is_unknown or manager.identity in self.guards
+            if given := self.call_method(manager, "__enter__", []):
+                entered.append(manager)
+            elif manager.kind is ExitStack and manager.parts:  # a `contextmanager`, and what it yields
+                given = manager.parts[0]
+            elif manager.comes_from("sqlite3", "Connection"):
+                given = manager
             if item.optional_vars:
-                self.assign(item.optional_vars, Value())
-        for statement in node.body:
-            self.visit(statement)
-        self.memory.locked = locked
+                self.assign(item.optional_vars, given or Value().derived(manager.origins))
+        self._block(node.body)
+        for manager in reversed(entered):
+            self.call_method(manager, "__exit__", [])
+        memory.locks = locks
 
 
-def _are_distinct_indices(value: Value) -> bool:
-    live = value.live
-    if value.is_array and type(live).__name__ == "ndarray" and live.ndim == 1:
-        live = live.tolist() if len(live) <= _MOST_COMPARED else None
-    if type(live) not in (list, tuple) or len(live) > _MOST_COMPARED:
-        return False
-    return all(type(each) is int and each >= 0 for each in live) and len(set(live)) == len(live)
+def _like(element: Value) -> Value:
+    """Another element of the same iterable."""
+    return Value(element.kind).derived(element.origins)
 
 
-def _grid_rank(value: Value) -> int:
-    """How many coordinates each item of an `np.ndindex` or an `itertools.product` has; else 0."""
-    if value.comes_from("numpy", "ndindex"):  # it wraps a product, or in older NumPy an `nditer`
-        inner = next(iter(vars(value.live).values()), None)
-        return getattr(inner, "ndim", 0) or _grid_rank(Value(type(inner), live=inner))
-    if value.kind is itertools.product:
-        referents = [each for each in gc.get_referents(value.live) if type(each) is tuple]
-        pools = referents[0] if referents else ()
-        return len(pools) if all(_are_distinct_indices(Value(tuple, live=each)) for each in pools) else 0
-    return 0
+def _is_named_as_a_lock(node: ast.expr) -> bool:
+    return bool(_LOCK_NAME.search(ast.unparse(node)))
+
+
+def _asks_if_present(test: ast.expr) -> bool:
+    match test:
+        case ast.Compare(ops=[ast.IsNot() | ast.In()]) | ast.Call(ast.Name("hasattr" | "getattr")):
+            return True
+    return isinstance(test, ast.Name | ast.Attribute)
+
+
+def _asks_if_absent(test: ast.expr) -> bool:
+    match test:
+        case ast.Compare(ops=[ast.Is() | ast.NotIn()]):
+            return True
+        case ast.UnaryOp(ast.Not(), operand):
+            return _asks_if_present(operand)
+    return False
+
+
+def _tells_the_first_item(node: ast.AST, uses_a_size: bool, in_stage: bool) -> bool:
+    """Whether a part of some set-up code may make the answer depend on which item ran it."""
+    match node:
+        case ast.Return(value):
+            return in_stage or not isinstance(value, ast.Name | ast.Attribute | ast.Subscript | None)
+        case ast.Break() | ast.Continue() | ast.Name(ctx=ast.Store()):
+            return in_stage
+        case ast.Assign(value=ast.Call(ast.Name("len")) | ast.Attribute() | ast.Subscript() | ast.Name()):
+            return uses_a_size
+    return False
+
+
+def _is_only_slept(target: ast.expr, body: Sequence[ast.AST]) -> bool:
+    """Whether a variable is used for nothing but the argument of `sleep`."""
+    nodes = [node for statement in body for node in ast.walk(statement)]
+    sleeps = [
+        each for each in nodes if isinstance(each, ast.Call) and ast.unparse(each.func).endswith("sleep")
+    ]
+    slept = {node for each in sleeps for node in ast.walk(each)}
+    uses = [each for each in nodes if isinstance(each, ast.Name) and each.id == getattr(target, "id", None)]
+    return len(uses) > 1 and all(each in slept or each is target for each in uses)
 
 
 def _builds_on(value: ast.expr, container: ast.expr) -> bool:

@@ -2,18 +2,30 @@
 
 from __future__ import annotations
 
+import array
 import ast
 import sys
 from collections import deque
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from types import FunctionType, MemberDescriptorType
+from types import FunctionType, GetSetDescriptorType, MemberDescriptorType
 from typing import Any, NamedTuple
 
+from spar.runtime.fields import Slot, classes_of, declaration
 from spar.runtime.inspection import MISSING, class_attribute
 
 IMMUTABLE = (int, float, complex, str, bytes, type(None), frozenset, range)
-CONTAINERS = (list, dict, set, deque, bytearray, memoryview)
+CONTAINERS = (list, dict, set, deque, bytearray, memoryview, array.array)
+_IMMUTABLE_IDS = frozenset(map(id, (*IMMUTABLE, bool)))  # to compare classes would ask their metaclass
+
+# The parts of an item that a value is computed from. A part is a variable, then attributes and keys.
+Origins = frozenset[tuple[Hashable, ...]]
+NO_ORIGINS: Origins = frozenset()
+_NAME, _MODULE = (vars(type)[name].__get__ for name in ("__name__", "__module__"))
+
+
+def is_immutable(kind: type | None) -> bool:
+    return id(kind) in _IMMUTABLE_IDS
 
 
 class Mutable:
@@ -69,7 +81,7 @@ def within(outer: Key, inner: Key) -> Key:
 class Value:
     """An object. Two values with equal `identity` are the same object, or views of it."""
 
-    __slots__ = ("axis", "call", "identity", "index", "key", "kind", "live", "parts")
+    __slots__ = ("axis", "call", "identity", "index", "key", "kind", "live", "origins", "parts", "setting")
 
     def __init__(
         self,
@@ -90,21 +102,62 @@ class Value:
         self.parts = parts or {}  # of a container made in the stream
         self.call = call  # a function defined in the stream, or a function with its `self`
         self.axis = axis  # which of how many coordinates it is, that together differ for each item
+        self.origins = NO_ORIGINS
+        self.setting: tuple[Hashable, ...] | None = None  # it is as it is now, unless these places change
+
+    def derived(self, origins: Origins) -> Value:
+        """The same object. What depends on the item is not known to be the same for the next one."""
+        is_data = origins and is_immutable(self.kind)
+        index = SOME if is_data and isinstance(self.index, Fixed) else self.index
+        value = Value(
+            self.kind,
+            identity=self.identity,
+            live=MISSING if is_data else self.live,
+            key=self.key,
+            index=index,
+            parts=self.parts,
+            call=self.call,
+            axis=self.axis,
+        )
+        value.origins = origins
+        return value
+
+    def part_origins(self, name: Hashable) -> Origins:
+        return frozenset([(*path, name) for path in self.origins]) if len(self.origins) == 1 else self.origins
+
+    @property
+    def may_outlive(self) -> bool:
+        return type(self.identity) is not Value and not is_immutable(self.kind)
 
     def is_a(self, *kinds: type) -> bool:
         return self.kind is not None and issubclass(self.kind, kinds)
 
     def comes_from(self, package: str, *names: str) -> bool:
         """Whether its class is one of a package's, which need not have been imported."""
-        for each in self.kind.__mro__ if self.kind else ():
-            if each.__name__ in names and str(each.__module__).split(".")[0] == package:
+        for each in self.classes:
+            if _NAME(each) in names and str(_MODULE(each)).split(".")[0] == package:
                 return True
         return False
+
+    @property
+    def classes(self) -> tuple[type, ...]:
+        return () if self.kind is None else classes_of(self.kind)
+
+    def declared(self, name: str) -> Any:
+        """An attribute of its class."""
+        return declaration(self.classes, name)
 
     @property
     def is_array(self) -> bool:
         kind, numpy = self.kind, sys.modules.get("numpy")
         return kind is not None and (kind is memoryview or issubclass(kind, getattr(numpy, "ndarray", ())))
+
+    @property
+    def rank(self) -> int:
+        """Of an array that is at hand; else 0."""
+        if self.live is MISSING or self.kind is memoryview:
+            return 0
+        return int(sys.modules["numpy"].ndarray.ndim.__get__(self.live))
 
     @property
     def is_container(self) -> bool:
@@ -117,8 +170,10 @@ class Value:
 
     @property
     def is_lock(self) -> bool:
-        guards = ("Condition", "Semaphore", "_RLock")
-        return self.comes_from("_thread", "lock", "RLock") or self.comes_from("threading", *guards)
+        if self.comes_from("threading", "Semaphore"):  # one that admits several only limits the load
+            return self.live is MISSING or own_attribute(self.live, "_value") in (0, 1)
+        packages = ("_thread", "threading", "multiprocessing")
+        return any(self.comes_from(each, "lock", "Lock", "RLock", "_RLock", "Condition") for each in packages)
 
     def view(self, key: Key = None, kind: type | None = None) -> Value:
         return Value(kind or self.kind, identity=self.identity, key=within(self.key, key))
@@ -138,6 +193,10 @@ class Frame:
         self.result: Value | None = None
         self.yielded: list[Value] = []
         self.feeds_stream = False  # its `yield` ends an item's turn in the source
+        self.yields_under_lock = False
+        self.body: Sequence[ast.AST] = ()
+        self.since = 0  # where in the log of accesses the call starts
+        self.has_ended = False  # by a jump that is certainly taken
 
 
 class Closure(NamedTuple):
@@ -146,10 +205,15 @@ class Closure(NamedTuple):
 
 
 def own_attribute(instance: object, name: str) -> Any:
-    slot = class_attribute(type(instance).__mro__, name)
-    try:
-        if type(slot) is MemberDescriptorType:
-            return slot.__get__(instance)
-        return object.__getattribute__(instance, "__dict__").get(name, MISSING)
-    except AttributeError:
-        return MISSING
+    slot = declaration(classes_of(type(instance)), name)
+    if type(slot) is MemberDescriptorType:
+        return Slot(instance, slot).read()
+    return dict.get(own_attributes(instance), name, MISSING)
+
+
+def own_attributes(instance: object) -> dict[str, Any]:
+    """Empty if the class computes its `__dict__`, as a proxy does."""
+    found = class_attribute(classes_of(type(instance)), "__dict__")
+    is_plain = type(found) is GetSetDescriptorType or type(found) is MemberDescriptorType
+    entries = found.__get__(instance) if is_plain else None
+    return entries if issubclass(type(entries), dict) else {}  # type: ignore[return-value]

@@ -1,0 +1,154 @@
+"""The places in objects that a serial stage can keep state in, read and written without the user's code."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from types import CellType, MemberDescriptorType
+from typing import Any
+
+from spar.runtime.inspection import MISSING, class_attribute
+
+CURRENT: Any = object()  # in the place of an item's value: whatever the object holds now
+
+classes_of: Callable[[type], tuple[type, ...]] = vars(type)["__mro__"].__get__
+_attributes_of = vars(type)["__dict__"].__get__  # neither asks the metaclass
+_HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
+_classes_lock = threading.RLock()  # the collector may close an abandoned generator at any time
+
+
+class Entry:
+    """Of a dictionary, which may be an object's or a module's. `MISSING` stands for no value."""
+
+    def __init__(self, holder: Any, name: Any) -> None:
+        self.holder, self.name = holder, name
+
+    def read(self) -> Any:
+        return dict.get(self.holder, self.name, MISSING)
+
+    def write(self, value: Any) -> None:
+        if value is MISSING:
+            dict.pop(self.holder, self.name, None)
+        else:
+            dict.__setitem__(self.holder, self.name, value)
+
+
+class Slot(Entry):
+    """`name` is the descriptor of a slot, or of a cell's contents."""
+
+    def read(self) -> Any:
+        try:
+            return self.name.__get__(self.holder)
+        except (AttributeError, ValueError):
+            return MISSING
+
+    def write(self, value: Any) -> None:
+        if value is not MISSING:
+            self.name.__set__(self.holder, value)
+        elif self.read() is not MISSING:
+            self.name.__delete__(self.holder)
+
+
+class ClassAttribute(Entry):
+    def read(self) -> Any:
+        return class_attribute((self.holder,), self.name)
+
+    def write(self, value: Any) -> None:
+        if value is not MISSING:
+            type.__setattr__(self.holder, self.name, value)
+        elif self.read() is not MISSING:
+            type.__delattr__(self.holder, self.name)
+
+
+def field(holder: Any, name: str) -> Entry | None:
+    """Where an attribute is stored, or a variable if the holder is a cell or a module's dictionary."""
+    kind = type(holder)
+    if kind is dict:
+        return Entry(holder, name)
+    if kind is CellType:
+        return Slot(holder, vars(CellType)["cell_contents"])
+    if issubclass(kind, type):
+        return ClassAttribute(holder, name)
+    if type(declared := declaration(kind.__mro__, name)) is MemberDescriptorType:
+        return Slot(holder, declared)
+    if hasattr(type(declared), "__set__") or not kind.__dictoffset__:
+        return None
+    return Entry(object.__getattribute__(holder, "__dict__"), name)
+
+
+def declaration(classes: tuple[type, ...], name: str) -> Any:
+    """An attribute of a class, as it is when no stream is running."""
+    for each in classes:
+        if name in (attributes := _attributes_of(each)):
+            found = attributes[name]
+            if (found := found.replaced if type(found) is _Viewed else found) is not MISSING:
+                return found
+    return MISSING
+
+
+class _Viewed:
+    """Stands in a class while a stream runs, and lets each thread see a value of its own."""
+
+    def __init__(self, kind: type, name: str) -> None:
+        self.name, self.replaced = name, class_attribute((kind,), name)
+        self.default = declaration(kind.__mro__, name)
+        self.slot = self.default if type(self.default) is MemberDescriptorType else None
+        self.views: dict[ContextVar[Any], object] = {}  # replaced, never changed: other threads read it
+
+    def _field(self, instance: object) -> Entry:
+        if self.slot:
+            return Slot(instance, self.slot)
+        return Entry(object.__getattribute__(instance, "__dict__"), self.name)
+
+    def __get__(self, instance: object, kind: type) -> Any:
+        value = self.default if instance is None else CURRENT
+        for view, viewed in self.views.items():
+            if viewed is instance and value is CURRENT:
+                value = view.get()
+        if value is CURRENT:
+            value = self._field(instance).read()
+        if value is MISSING and (self.slot or (value := self.default) is MISSING):
+            raise AttributeError(f"{kind.__name__!r} object has no attribute {self.name!r}")
+        return value
+
+    def __set__(self, instance: object, value: Any) -> None:
+        self._field(instance).write(value)
+
+    def __delete__(self, instance: object) -> None:
+        if self._field(instance).read() is MISSING:
+            raise AttributeError(f"{type(instance).__name__!r} object has no attribute {self.name!r}")
+        self._field(instance).write(MISSING)
+
+
+def can_view(holder: object, name: str) -> bool:
+    """Whether it is a plain attribute, of an instance of a class that Python code has made."""
+    kind = type(holder)
+    declared = type(declaration(kind.__mro__, name))
+    is_open = kind.__flags__ & _HEAP_TYPE and not kind.__flags__ & _IMMUTABLE_TYPE
+    is_plain = declared is MemberDescriptorType or not hasattr(declared, "__get__")
+    is_stored = class_attribute(kind.__mro__, "__setattr__") is object.__setattr__ or (
+        (found := field(holder, name)) is not None and found.read() is not MISSING
+    )
+    return bool(is_open and is_plain and is_stored and not issubclass(kind, type))
+
+
+@contextmanager
+def viewing(holder: object, name: str) -> Iterator[ContextVar[Any]]:
+    """Meanwhile the attribute reads as the variable's value, wherever that is not `CURRENT`."""
+    view: ContextVar[Any] = ContextVar(name, default=CURRENT)
+    token, place = view.set(CURRENT), ClassAttribute(type(holder), name)
+    with _classes_lock:
+        viewed = found if type(found := place.read()) is _Viewed else _Viewed(type(holder), name)
+        viewed.views = {view: holder, **viewed.views}
+        place.write(viewed)
+    try:
+        yield view
+    finally:
+        with _classes_lock:
+            viewed.views = {each: other for each, other in viewed.views.items() if each is not view}
+            if not viewed.views and place.read() is viewed:
+                place.write(viewed.replaced)
+        with suppress(ValueError):  # a generator is closed from another context
+            view.reset(token)

@@ -1,0 +1,315 @@
+"""Follows calls into the user's own functions, methods and classes."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import time
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from functools import lru_cache, partial
+from types import CellType, CodeType, FunctionType, GeneratorType, SimpleNamespace
+
+from spar import sources
+from spar.deferred import Deferred
+from spar.kernel import unwrapping
+from spar.loader import is_project_file
+from spar.runtime import launch
+from spar.runtime.hazards import library
+from spar.runtime.hazards.evaluator import NO_KEYWORDS, Evaluator
+from spar.runtime.hazards.memory import CACHED_FUNCTION, Memory
+from spar.runtime.hazards.values import Closure, Fixed, Frame, Value, own_attribute
+from spar.runtime.history import History
+from spar.runtime.inspection import MISSING
+
+_DEEPEST_CALL = 16
+_MOST_CALLS = 1000  # for one item in one stage
+_CALLS_ITS_ARGUMENT = {"map", "filter", "starmap", "submit", "apply", "apply_along_axis", "reduce"}
+_CALLS_ITS_ARGUMENT |= {"source", "serial", "farm"}  # of a nested stream
+_SHOWS = {"print", "str", "repr", "format", "pprint", "pformat"}
+_READS_FIELDS = {"asdict": False, "astuple": False, "replace": False}  # and whether past the class
+_READS_FIELDS |= dict.fromkeys(("vars", "copy", "deepcopy", "dumps", "dump"), True)
+
+
+class Caller(Evaluator):
+    def __init__(self, memory: Memory, frame: Frame, last_stage: int) -> None:
+        super().__init__(memory, frame)
+        self._last_stage = last_stage
+        self.calls: list[tuple[ast.AST, Hashable]] = []
+        self._calls_left = _MOST_CALLS
+        self.guards: set[Hashable] = set()  # generators that yield under a lock
+
+    def start(self, stage: int) -> None:
+        self.memory.stage, self._calls_left = stage, _MOST_CALLS
+        self.memory.locks, self.memory.reads_raw = 0, False
+
+    def run(self, frame: Frame, body: Sequence[ast.stmt]) -> None:
+        raise NotImplementedError
+
+    def visit_Call(self, node: ast.Call) -> Value:
+        memory, callee, since = self.memory, node.func, len(self.memory.log)
+        receiver = self.value(callee.value) if isinstance(callee, ast.Attribute) else None
+        if receiver and receiver.kind is History:
+            if not self.calls and receiver.live is not MISSING:  # else it is a nested stream's
+                memory.history = receiver.live
+                memory.stages_with_history.add(memory.stage)
+            return Value()
+        function = (
+            self.attribute(receiver, self.stored_name(callee.attr), callee)
+            if receiver and isinstance(callee, ast.Attribute)
+            else self.value(callee)
+        )
+        if function.live is launch.Launch:
+            self.unread.update(node.args[1:2])
+        elif function.live is launch.over and node in self.unread:
+            self.unread.update(node.args)
+        elif library.takes_a_layout(function):
+            self.unread.update(node.args[:1])
+        arguments, values, keywords = self._arguments(node)
+        if function.live is time.sleep:
+            memory.excuse_draws(since)
+        if result := self._call_special(function, values, node):
+            return result
+        if result := self.call(function, values, {name: value for name, (value, _) in keywords.items()}):
+            return result
+        name = callee.attr if isinstance(callee, ast.Attribute) else getattr(callee, "id", "")
+        subject = callee.value if isinstance(callee, ast.Attribute) else callee
+        if function.call and not isinstance(function.call, Closure) and function.live is not MISSING:
+            # A method may be bound long before it is called, as `random.random` is.
+            name, receiver = library.method_name(function) or name, function.call[1]
+        if receiver:
+            if receiver.is_lock or (values and name == "enter_context" and values[0].is_lock):
+                memory.locks = max(0, memory.locks + library.LOCKING.get(name, 0))
+            result = library.call_method(memory, (receiver, subject), name, arguments)
+        self._pass_on(name, arguments, keywords)
+        fallback = library.call_function(memory, function, name, arguments, keywords)
+        return result or fallback
+
+    def _arguments(
+        self, node: ast.Call
+    ) -> tuple[list[library.Argument], list[Value], dict[str, library.Argument]]:
+        """All the arguments, those whose places are known, and the keywords."""
+        arguments: list[library.Argument] = []
+        known = None
+        for each in node.args:
+            if not isinstance(each, ast.Starred):
+                arguments.append((self.value(each), each))
+            elif (row := self.used(each.value, depth=0)).kind is tuple and row.parts:
+                arguments += [(part, each.value) for part in row.parts.values()]
+            else:
+                known = len(arguments) if known is None else known
+                arguments.append((row, each.value))
+        keywords: dict[str, library.Argument] = {}
+        for keyword in node.keywords:
+            value = self.value(keyword.value)
+            keywords[keyword.arg or ""] = value, keyword.value
+            if not keyword.arg:
+                keywords |= {k: (part, keyword.value) for k, part in value.parts.items() if type(k) is str}
+        return arguments, [value for value, _ in arguments[:known]], keywords
+
+    def _pass_on(
+        self, name: str, arguments: list[library.Argument], keywords: dict[str, library.Argument]
+    ) -> None:
+        """What a library does with the user's functions and objects."""
+        if callback := arguments[0] if arguments and name in _CALLS_ITS_ARGUMENT else keywords.get("key"):
+            given = [value for value, _ in arguments[1:]] if name in ("submit", "map", "filter") else []
+            given = given if name == "submit" else [self.elements(each)[0] for each in given]
+            if not callback[0].is_a(type):
+                self.call(callback[0], given or [Value().derived(self.origins)])
+        if name in _SHOWS:
+            for argument in arguments:
+                self.show(*argument)
+        elif name in _READS_FIELDS and arguments:
+            self.read_fields(*arguments[0], raw=_READS_FIELDS[name])
+
+    @contextlib.contextmanager
+    def _launching(self, batched: bool) -> Iterator[None]:
+        before = self.memory.in_launch
+        self.memory.in_launch |= batched
+        yield
+        self.memory.in_launch = before
+
+    def _call_special(self, function: Value, values: list[Value], node: ast.Call) -> Value | None:
+        live, memory = function.live, self.memory
+        if live is super:
+            owner = values[0] if values else memory.lift(memory.variable(self.frame, "__class__")[1])
+            return Value(
+                super, parts={0: values[1] if len(values) > 1 else self.frame.first or Value(), 1: owner}
+            )
+        if values and any(live is each for each in (launch.map, launch.map_reduce, launch.Launch)):
+            before, memory.reads_raw = memory.reads_raw, True
+            with self._launching(live is launch.Launch):
+                self.call(values[0], values[1:2])
+            memory.reads_raw = before or live is launch.Launch  # other items run before this one goes on
+            return Value()
+        if values and live is launch.over:
+            live, values = values[0].live, values[1:]
+        if values and (live is enumerate or live is zip):
+            with self._launching(node in self.unread):
+                for value in values:
+                    memory.use(value, node)
+            parts = [self.elements(value)[0] for value in values]
+            parts = [Value(int, index=None), parts[0]] if live is enumerate else parts
+            return Value(GeneratorType, parts={0: Value(tuple, parts=dict(enumerate(parts)))})
+        if live is Deferred:
+            return Value(Deferred)
+        if function.kind is Deferred and values:  # the update runs on the calling thread
+            stage, memory.stage = memory.stage, self._last_stage
+            self.call(values[0], [])
+            memory.stage = stage
+            return Value()
+        if not values:
+            return None
+        if live is type and len(values) == 1 and values[0].kind:
+            return memory.lift(values[0].kind)
+        if live is len or live is next:
+            return self.call_method(values[0], "__len__" if live is len else "__next__", [])
+        match values:
+            case [base, Value(index=Fixed(str(name))), *_] if live is getattr or live is hasattr:
+                found = self.attribute(base, name, node.args[0])
+                return found.derived(found.origins) if live is getattr else Value()
+            case [base, Value(index=Fixed(str(name))), value] if live is setattr:
+                self.set_attribute(base, name, value.derived(value.origins), node.args[0])
+                return Value()
+        return None
+
+    def call(
+        self,
+        function: Value,
+        values: list[Value],
+        keywords: Mapping[str, Value] = NO_KEYWORDS,
+        feeds: bool = False,
+    ) -> Value | None:
+        live, memory = function.live, self.memory
+        if isinstance(function.call, Closure):
+            node, outer = function.call
+            return self._enter(node, Frame(outer.function, outer.owner, outer), values, keywords)
+        if function.call:
+            return self.call(function.call[0], [function.call[1], *values], keywords, feeds)
+        if live is MISSING:
+            return self.call_method(function, "__call__", values, keywords)
+        if type(live) is partial:
+            given = {name: self.constant(value) for name, value in live.keywords.items()}
+            return self.call(
+                memory.lift(live.func), [*map(self.constant, live.args), *values], {**given, **keywords}
+            )
+        if type(live) is FunctionType and (found := own_definition(live.__code__)):
+            frame = Frame(live, found.owner)
+            frame.feeds_stream = feeds
+            names = [each.arg for each in (*found.node.args.posonlyargs, *found.node.args.args)]
+            defaults = dict(zip(names[::-1], (live.__defaults__ or ())[::-1], strict=False))
+            lift = memory.lift if "" in keywords else self.constant  # `**options` may hold anything
+            lifted = {name: lift(value) for name, value in (defaults | (live.__kwdefaults__ or {})).items()}
+            return self._enter(found.node, frame, values, keywords, lifted)
+        if function.is_a(type):
+            return self._construct(Value(live), values, keywords)
+        return self.call_method(function, "__call__", values, keywords) or self._call_wrapped(
+            function, values, keywords, feeds
+        )
+
+    def _call_wrapped(
+        self, wrapper: Value, values: list[Value], keywords: Mapping[str, Value], feeds: bool
+    ) -> Value | None:
+        """Follows a library's decorator to the user's function."""
+        if type(inner := own_attribute(wrapper.live, "__wrapped__")) is not FunctionType:
+            return None
+        if not own_definition(inner.__code__):
+            return None
+        function = self.memory.lift(inner)
+        if wrapper.kind is CACHED_FUNCTION:
+            values = [*values, *keywords.values()]
+            if any(each.origins for each in values):
+                return Value()
+            keys = [each.index if isinstance(each.index, Fixed) else id(each.identity) for each in values]
+            return self.call_once(function, values, wrapper, f"({keys})")
+        result = self.call(function, values, keywords, feeds)
+        if result and wrapper.kind is FunctionType and wrapper.live.__globals__ is vars(contextlib):
+            return Value(contextlib.ExitStack, identity=result.identity, parts=result.parts)
+        return result
+
+    def call_once(self, function: Value, values: list[Value], holder: Value, name: str) -> Value:
+        """Of a cached function or property, which gives every item the same object."""
+        if not (result := self.memory.remembered(holder, name)):
+            since = len(self.memory.log)
+            self.memory.remember(holder, name, result := self.call(function, values) or Value())
+            if not holder.origins:
+                self.memory.note_set_up(since)
+        return result
+
+    def _construct(self, instance: Value, values: list[Value], keywords: Mapping[str, Value]) -> Value | None:
+        if self.call_method(instance, "__init__", values, keywords):
+            return instance
+        names = instance.declared("__match_args__")  # of a data class or a named tuple
+        if instance.kind is not SimpleNamespace and (type(names) is not tuple or not names):
+            return None
+        given = dict(zip(() if names is MISSING else names, values, strict=False)) | dict(keywords)
+        for name, value in given.items():
+            self.memory.remember(instance, name, value.derived(value.origins))
+            self.memory.lose(value)
+        if instance.is_a(tuple):
+            instance.parts = {place: given.get(name) or Value() for place, name in enumerate(names)}
+        self.call_method(instance, "__post_init__", [])
+        return instance
+
+    def call_method(
+        self,
+        instance: Value,
+        name: str,
+        values: list[Value],
+        keywords: Mapping[str, Value] = NO_KEYWORDS,
+        feeds: bool = False,
+    ) -> Value | None:
+        if type(method := instance.declared(name)) is not FunctionType:
+            return None
+        return self.call(self.memory.lift(method), [instance, *values], keywords, feeds)
+
+    def _enter(
+        self,
+        node: ast.FunctionDef | ast.Lambda,
+        frame: Frame,
+        values: list[Value],
+        keywords: Mapping[str, Value],
+        defaults: Mapping[str, Value] = NO_KEYWORDS,
+    ) -> Value:
+        # One function serves many objects, as a layer's `__call__` or a decorator's wrapper does.
+        call = node, (id(frame.function), id(values[0].live) if values else None)
+        if call in self.calls or len(self.calls) >= _DEEPEST_CALL or not self._calls_left:
+            self.memory.is_incomplete |= not self.memory.in_launch and call not in self.calls
+            for value in (*values, *keywords.values()):
+                self.memory.lose(value)
+            return Value()
+        args, names = node.args, sources.parameters(node)
+        positional = [each.arg for each in (*args.posonlyargs, *args.args)]
+        given = {**defaults, **keywords, **dict(zip(positional, values, strict=False))}
+        if args.vararg:
+            given[args.vararg.arg] = Value(tuple, parts=dict(enumerate(values[len(positional) :])))
+        if args.kwarg:
+            given[args.kwarg.arg] = Value(dict, parts={k: v for k, v in keywords.items() if k not in names})
+        for name in names:
+            frame.variables[sources.mangled(name, frame.owner)] = given.get(name) or Value()
+        frame.first = values[0] if values else None
+        self.calls.append(call)
+        self._calls_left -= 1
+        self.run(frame, [ast.Return(node.body)] if isinstance(node, ast.Lambda) else node.body)
+        self.calls.pop()
+        if not frame.yielded:
+            return frame.result or Value()
+        generator = Value(GeneratorType, parts=dict(enumerate(frame.yielded)))
+        self.guards |= {generator} if frame.yields_under_lock else set()
+        return generator
+
+
+def definition(function: FunctionType) -> sources.Definition | None:
+    code = function.__code__
+    return _definition(code, code.co_filename, sources.is_generated(code))
+
+
+def own_definition(code: CodeType) -> sources.Definition | None:
+    """None for a function that is not the user's."""
+    is_own = is_project_file(code.co_filename)
+    return _definition(code, code.co_filename, sources.is_generated(code)) if is_own else None
+
+
+@lru_cache(maxsize=1024)
+def _definition(code: CodeType, *_: object) -> sources.Definition | None:
+    cells = tuple(CellType() for _ in code.co_freevars)  # the cache must not keep the real ones alive
+    return unwrapping.definition(FunctionType(code, {}, closure=cells))

@@ -1,0 +1,143 @@
+"""The first two items of a stream's iterable, found without advancing it."""
+
+from __future__ import annotations
+
+import ast
+import gc
+import itertools
+import sys
+from collections import deque
+from collections.abc import Sequence
+from types import FunctionType, GeneratorType
+from typing import Any
+
+from spar.runtime.hazards.calls import Caller
+from spar.runtime.hazards.memory import CONTENTS
+from spar.runtime.hazards.values import Counted, Value, is_immutable, own_attribute
+from spar.runtime.inspection import MISSING
+
+_MOST_COMPARED = 10_000  # keys, to see that none repeats
+_KEYS, _VALUES, _ITEMS = map(type, ({}.keys(), {}.values(), {}.items()))
+_RANGE_ITERATOR: type = type(iter(range(0)))
+_CALLING_ITERATOR: type = type(iter(int, 0))
+_SEQUENCE_ITERATORS: tuple[type, ...] = (type(iter([])), type(iter(())))
+# They give some of the items of their last iterable.
+_FILTERS = (filter, itertools.islice, itertools.takewhile, itertools.dropwhile, itertools.filterfalse)
+
+
+def first_items(walk: Caller, live: Any, node: ast.expr, depth: int = 8) -> Sequence[Value]:
+    """They are their own, unless the iterable shows that they are not. `node` stands for it in messages."""
+    walk.memory.item = 0
+    items = _items(walk, walk.memory.lift(live), node, depth - 1) if depth else []
+    return [*items, Value(), Value()][:2]
+
+
+def _items(walk: Caller, value: Value, node: ast.expr, depth: int) -> Sequence[Value]:
+    memory, live, kind = walk.memory, value.live, value.kind
+
+    def inner(iterables: Sequence[Any]) -> list[Sequence[Value]]:
+        iterators = (each for each in iterables if Value(type(each)).declared("__next__") is not MISSING)
+        return [first_items(walk, each, node, depth) for each in iterators]
+
+    def is_one_of(*kinds: type) -> bool:
+        return any(kind is each for each in kinds)
+
+    if kind is _RANGE_ITERATOR or is_one_of(*_SEQUENCE_ITERATORS):  # `reversed(range(n))`, `enumerate(rows)`
+        _, (whole,), *start = live.__reduce__()
+        return [] if any(start) else first_items(walk, whole, node, depth)
+    if is_one_of(range, itertools.count, dict, set, _KEYS):
+        step = live.step if kind is range else 1
+        walk.extent = abs(live.stop - live.start) if kind is range else walk.extent
+        return [Value(index=Counted(n * step, step)) for n in (0, 1)]
+    if is_one_of(_VALUES, _ITEMS) and type(table := gc.get_referents(live)[0]) is dict:
+        values = [_lifted(walk, each) for each in itertools.islice(table.values(), 2)]
+        keys = [Value(index=Counted(n)) for n in (0, 1)]
+        return values if kind is _VALUES else _rows([keys, values])
+    if is_one_of(list, tuple, deque) or value.is_array:
+        for memory.item in (0, 1):  # a later stage may add to it, or change what is still to come
+            memory.note((value.identity, CONTENTS), False, Counted(memory.item), node)
+        if _are_distinct_keys(value):
+            return [Value(index=Counted()) for _ in (0, 1)]
+        if value.is_array:
+            return [Value(kind if value.rank > 1 else None) for _ in (0, 1)]
+        return [_lifted(walk, each) for each in itertools.islice(live, 2)]
+    if rank := _grid_rank(value):
+        axes = [{n: Value(axis=(n, rank)) for n in range(rank)} for _ in (0, 1)]
+        return [Value(tuple, parts=parts, index=Counted()) for parts in axes]
+    if kind is enumerate:
+        iterator, start = live.__reduce__()[1]
+        return _rows([[Value(index=Counted(start + n)) for n in (0, 1)], *inner([iterator])])
+    if kind is zip:
+        return _rows(inner(live.__reduce__()[1]))
+    if kind is map or kind is _CALLING_ITERATOR:
+        function, *iterators = live.__reduce__()[1]
+        columns, items = inner(iterators if kind is map else ()), []
+        for memory.item in (0, 1):
+            given = [column[memory.item].derived(frozenset({(n,)})) for n, column in enumerate(columns)]
+            items.append(walk.call(memory.lift(function), given) or Value())
+        return items
+    if is_one_of(*_FILTERS):
+        return next(iter(inner(gc.get_referents(live))), [])
+    if kind is itertools.chain:
+        rows = (each for part in gc.get_referents(live) for each in gc.get_referents(part))
+        parts = next((each for each in rows if type(each) is tuple), ())
+        return [first_items(walk, each, node, depth) for each in parts[:4]][0] if parts else []
+    if value.comes_from("tqdm", "tqdm"):
+        return first_items(walk, own_attribute(live, "iterable"), node, depth)
+    if kind is GeneratorType and (frame := live.gi_frame):
+        variables, code = frame.f_locals, live.gi_code
+        if ".0" in variables:  # a generator expression
+            return _from_expression(walk, live, variables, inner([variables[".0"]]))
+        cells = tuple(memory.cell_like(name, variables.get(name, MISSING)) for name in code.co_freevars)
+        function = memory.lift(FunctionType(code, frame.f_globals, closure=cells))
+        keywords = {name: memory.lift(each) for name, each in variables.items()}
+        return walk.elements(walk.call(function, [], keywords, feeds=True) or Value())
+    if (made := walk.call_method(value, "__iter__", [], feeds=True)) and made.kind is GeneratorType:
+        return walk.elements(made)
+    items = []
+    for memory.item in (0, 1):
+        given = [Value(index=Counted(memory.item))]
+        found = walk.call_method(made or value, "__next__", [])
+        items.append(found or (None if made else walk.call_method(value, "__getitem__", given)) or Value())
+    return items
+
+
+def _from_expression(
+    walk: Caller, generator: Any, variables: dict[str, Any], columns: list[Sequence[Value]]
+) -> Sequence[Value]:
+    """Its code has no definition to walk, but what it names shows whether it needs a database handle."""
+    for name in generator.gi_code.co_names:
+        walk.memory.lift(generator.gi_frame.f_globals.get(name))
+    for each in variables.values():
+        walk.memory.lift(each)
+    return []
+
+
+def _lifted(walk: Caller, item: object) -> Value:
+    return Value() if is_immutable(type(item)) else walk.memory.lift(item)
+
+
+def _rows(columns: Sequence[Sequence[Value]]) -> list[Value]:
+    return [Value(tuple, parts=dict(enumerate(row))) for row in zip(*columns, strict=False)]
+
+
+def _are_distinct_keys(value: Value) -> bool:
+    live = value.live
+    if value.kind is getattr(sys.modules.get("numpy"), "ndarray", MISSING) and live.ndim == 1:
+        live = live.tolist() if len(live) <= _MOST_COMPARED else None
+    if (type(live) is not list and type(live) is not tuple) or len(live) > _MOST_COMPARED:
+        return False
+    are_keys = all(type(each) is str or (type(each) is int and each >= 0) for each in live)
+    return are_keys and len(set(live)) == len(live)
+
+
+def _grid_rank(value: Value) -> int:
+    """How many coordinates each item of an `np.ndindex` or an `itertools.product` has; else 0."""
+    if value.comes_from("numpy", "ndindex"):  # it wraps a product, or in older NumPy an `nditer`
+        inner = next(iter(vars(value.live).values()), None)
+        return getattr(inner, "ndim", 0) or _grid_rank(Value(type(inner), live=inner))
+    if value.kind is itertools.product:
+        referents = [each for each in gc.get_referents(value.live) if type(each) is tuple]
+        pools = referents[0] if referents else ()
+        return len(pools) if all(_are_distinct_keys(Value(tuple, live=each)) for each in pools) else 0
+    return 0

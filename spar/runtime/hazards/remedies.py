@@ -1,0 +1,146 @@
+"""Arranges a stream so that sharing which is not refused gives the sequential answer."""
+
+from __future__ import annotations
+
+import ast
+import sys
+import threading
+import warnings
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from spar.errors import PerformanceWarning
+from spar.runtime import fields
+from spar.runtime.hazards.memory import CONTENTS, Access, Memory, Place
+from spar.runtime.hazards.values import Fixed, Key, Value
+from spar.runtime.history import State
+from spar.runtime.inspection import MISSING
+from spar.runtime.items import Failure
+from spar.runtime.steps import Step
+
+
+class Assigned(NamedTuple):
+    """A field that one serial stage assigns for every item."""
+
+    place: Place
+    field: fields.Entry
+    write: Access
+    later_reads: list[Access]
+
+
+def field_at(memory: Memory, place: Place, key: Key) -> fields.Entry | None:
+    """None unless a write there replaces one value, in an object that is at hand."""
+    holder, name = memory.live(place[0]), place[1]
+    if holder is MISSING:
+        return None
+    if name != CONTENTS:
+        return fields.field(holder, name)
+    is_plain = Value(type(holder)).declared("__setitem__") is dict.__setitem__
+    return fields.Entry(holder, key.value) if is_plain and isinstance(key, Fixed) else None
+
+
+def follow_state(memory: Memory, steps: Sequence[Step], every: Sequence[Assigned]) -> None:
+    history, unseen = memory.history, []
+    for each in every:
+        is_followed = (
+            each.write.stage in memory.stages_with_history and each.place not in memory.changed_otherwise
+        )
+        is_viewed = is_followed and each.later_reads and _can_view(memory, each, len(steps))
+        if history and is_followed:
+            holder, name = memory.live(each.place[0]), each.place[1]
+            view = history.enter_context(fields.viewing(holder, name)) if is_viewed else None
+            history.follow(each.write.stage, State(each.field, view, each.place in memory.augmented))
+        if each.later_reads and not is_viewed:
+            unseen.append(each)
+    if unseen:
+        _, _, write, (read, *_) = min(unseen, key=lambda each: each.write.stage)
+        for step in steps[write.stage :]:
+            _run_here(step)
+            step.batch = 1
+        _warn(
+            steps[write.stage],
+            f"from here on the stream takes one item at a time, since `{ast.unparse(write.node)}` changes at"
+            f" {write.file}:{write.node.lineno} and a later stage reads it at {read.file}:{read.node.lineno}."
+            " Put the value in a variable in the first stage, and read that in the other.",
+        )
+
+
+def _can_view(memory: Memory, assigned: Assigned, last_stage: int) -> bool:
+    holder, name = memory.live(assigned.place[0]), assigned.place[1]
+    return (
+        name != CONTENTS
+        and fields.can_view(holder, name)
+        and (id(type(holder)), name) not in memory.read_raw
+        and {each.stage for each in assigned.later_reads} <= {*memory.stages_with_history, last_stage}
+    )
+
+
+def keep_handles_at_home(memory: Memory, steps: Sequence[Step]) -> None:
+    """Moves the steps that use a database handle to the calling thread."""
+    for number, step in enumerate(steps):
+        uses = {
+            (item, handle.identity): handle for item, stage, handle in memory.databases if stage == number
+        }
+        if uses and not step.replicated:
+            step.main_thread = True
+        elif not step.is_remote and any(
+            _is_bound(handle.live) if handle.live is not MISSING else item and (0, identity) in uses
+            for (item, identity), handle in uses.items()
+        ):
+            _run_here(step)
+            _warn(
+                step,
+                "this stage runs on the calling thread alone, since its `sqlite3` handle works on no other."
+                " Open a connection for each item, or use the handle in a serial stage.",
+            )
+
+
+def _is_bound(handle: Any) -> bool:
+    """Whether a handle refuses other threads. Only trying shows it."""
+    sqlite3, errors = sys.modules["sqlite3"], []
+    is_cursor = issubclass(type(handle), sqlite3.Cursor)
+    connection = sqlite3.Cursor.connection.__get__(handle) if is_cursor else handle
+
+    def use() -> None:
+        try:
+            sqlite3.Connection.cursor(connection).close()
+        except sqlite3.ProgrammingError as error:
+            errors.append(error)
+
+    thread = threading.Thread(target=use)
+    thread.start()
+    thread.join()
+    return bool(errors)
+
+
+def let_one_item_go_first(step: Step) -> None:
+    """So that replicas do not set the same thing up together, or use it half made."""
+    function, lock, is_first = step.function, threading.Lock(), True
+
+    def gated(*values: Any) -> Any:
+        nonlocal is_first
+        try:
+            if is_first:
+                with lock:
+                    if is_first:
+                        try:
+                            return function(*values)
+                        finally:
+                            is_first = False
+            return function(*values)
+        except BaseException as error:
+            return Failure(error)
+
+    if step.replicas > 1 and not (step.launches or step.is_remote or step.guards):
+        step.function = gated  # type: ignore[assignment]
+
+
+def _run_here(step: Step) -> None:
+    step.main_thread, step.replicas, step.replicated = True, 1, False
+    step.executor, step.is_remote = "thread", False
+
+
+def _warn(step: Step, message: str) -> None:
+    names = step.function.__globals__
+    registry = names.setdefault("__warningregistry__", {})
+    warnings.warn_explicit(message, PerformanceWarning, *step.place, names.get("__name__"), registry)

@@ -1,0 +1,94 @@
+"""State that serial stages keep in objects, and the value that it had for each item.
+
+The object itself holds what the assigning stage last put there. Later stages are shown their own item's
+value instead, and a stream that ends early puts back that of the last item which counts.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from contextlib import ExitStack
+from contextvars import ContextVar
+from copy import copy
+from typing import Any, NamedTuple
+
+from spar.deferred import Deferred
+from spar.runtime.fields import CURRENT, Entry
+
+
+class State(NamedTuple):
+    field: Entry
+    view: ContextVar[Any] | None  # if later stages read it
+    is_augmented: bool  # `+=` may change the value itself, so each item needs a copy
+
+    def read(self) -> Any:
+        value = self.field.read()
+        return copy(value) if self.is_augmented and self.view and type(value).__hash__ is None else value
+
+
+class _Stage:
+    """The state of one stage."""
+
+    def __init__(self) -> None:
+        self.states: list[State] = []
+        self.views: list[tuple[int, ContextVar[Any]]] = []
+        self.latest = self.landed = _Moment(self, 0)
+
+    def read(self) -> list[Any]:
+        return [each.read() for each in self.states]
+
+
+class _Moment:
+    """A stage's state after one item. It is read when the stage takes the next, however this one ends."""
+
+    __slots__ = ("number", "stage", "values")
+
+    def __init__(self, stage: _Stage, number: int) -> None:
+        self.stage, self.number = stage, number
+        self.values: list[Any] | None = None
+
+    def show(self) -> None:
+        if self.stage.views:
+            current = self.values or self.stage.read()
+            values = self.values or current  # unless the stage has gone on meanwhile
+            for place, view in self.stage.views:
+                view.set(values[place])
+
+    def __call__(self) -> None:
+        """The item has reached the calling thread."""
+        if self.number > self.stage.landed.number:
+            self.stage.landed = self
+        self.show()
+
+
+class History(ExitStack):
+    """Stands around a stream. The hazard check tells it which state there is, if any."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._stages: defaultdict[int, _Stage] = defaultdict(_Stage)
+
+    def follow(self, number: int, state: State) -> None:
+        stage = self._stages[number]
+        if not stage.states:
+            self.callback(_rewind, stage)
+        if state.view:
+            stage.views.append((len(stage.states), state.view))
+        stage.states.append(state)
+
+    def enter(self, number: int, updates: Deferred) -> None:
+        """The source or a stage starts on an item."""
+        for update, _ in updates:
+            if type(update) is _Moment:
+                update.show()
+        if stage := self._stages.get(number):
+            for _, view in stage.views:
+                view.set(CURRENT)  # it may share the calling thread with the last stage
+            stage.latest.values = stage.read()
+            stage.latest = _Moment(stage, stage.latest.number + 1)
+            updates.append((stage.latest, ()))
+
+
+def _rewind(stage: _Stage) -> None:
+    for state, value in zip(stage.states, stage.landed.values or (), strict=False):
+        state.field.write(value)
