@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
+from weakref import WeakSet
 
 from spar.sources import parameters
 
@@ -12,6 +13,8 @@ Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 Loop = ast.For | ast.AsyncFor | ast.While
 Replacements = Mapping[ast.AST, Sequence[ast.AST]]
+
+may_swallow_errors: WeakSet[ast.With] = WeakSet()  # the `with` statements that do; `Program` finds them
 
 
 def walk_scope(nodes: Iterable[ast.AST]) -> Iterator[Any]:
@@ -185,7 +188,7 @@ class Flow(ast.NodeVisitor):
 
     def visit_With(self, node: ast.With) -> None:
         self._all(node.items)
-        if any("suppress" in ast.unparse(item.context_expr) for item in node.items):
+        if node in may_swallow_errors:
             self._either(node.body, [])
         else:
             self._all(node.body)

@@ -72,6 +72,8 @@ class Stage:
     creates_updates: bool
     sees: Names  # variables around it that only `eval` or `locals()` may read
     enters_history: bool = False  # it may assign state in an object, or read an earlier stage's
+    totals: Names = ()  # state that each item needs its own copy of
+    new_keys: tuple[tuple[int, str], ...] = ()  # targets whose dictionary must end up in item order, by line
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from functools import cached_property
 import spar
 from spar.errors import AnnotationError
 from spar.excerpts import refusal
-from spar.rules.flow import Flow, Function, Loop, iteration, walk_scope
+from spar.rules.flow import Flow, Function, Loop, iteration, may_swallow_errors, walk_scope
 from spar.rules.plan import Bindings
 from spar.sources import parameters
 
@@ -43,6 +43,23 @@ class Program:
         self._flows: dict[Scope, Flow] = {}
         self._runs: dict[tuple[ast.AST, ...], Flow] = {}
         self._aliases: dict[Scope, dict[str, str | ast.expr]] = {}
+        may_swallow_errors.update(self._swallowing())
+
+    def _swallowing(self) -> Iterator[ast.With]:
+        """Context managers are matched by name."""
+        names = {"suppress", "raises", "assertRaises"}
+        for node in self.parents:
+            if isinstance(node, ast.FunctionDef) and node.name == "__exit__":
+                results = (each.value for each in walk_scope(node.body) if isinstance(each, ast.Return))
+                if any(each and getattr(each, "value", True) for each in results):
+                    names.add(getattr(self.parents[node], "name", ""))
+            elif isinstance(node, ast.Try) and node.handlers:
+                if any(isinstance(each, ast.Yield) for each in walk_scope(node.body)):
+                    names.add(getattr(self.scope(node), "name", ""))
+        for node in (each for each in self.parents if isinstance(each, ast.With)):
+            managers = (getattr(item.context_expr, "func", item.context_expr) for item in node.items)
+            if (names - {""}).intersection(map(last_name, managers)):
+                yield node
 
     def refuse(self, line: int, problem: str, fix: str, *others: tuple[int, str]) -> AnnotationError:
         return refusal(self.file, line, problem, fix, *((self.file, *other) for other in others))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import bisect
 import itertools
 from collections.abc import Iterable, Mapping
@@ -48,6 +49,9 @@ class _Rewriter(Editor):
         self.loops = {loop.line: loop for loop in plan.loops}
         self.streams = {stream.line: stream for stream in plan.streams}
         self.reductions = {(r.marker_line, r.place): r for stream in plan.streams for r in stream.reductions}
+        self.new_keys = {
+            key: stream for stream in plan.streams for each in stream.stages for key in each.new_keys
+        }
         self.hoisted: dict[int, Block] = {}
 
     def leave_Module(self, original_node: cst.Module, updated_node: cst.Module) -> cst.Module:
@@ -64,6 +68,16 @@ class _Rewriter(Editor):
         if instance and updated_node.func.deep_equals(cst.Name("super")) and not updated_node.args:
             return cst.parse_expression(f"super(__class__, {instance})")
         return updated_node
+
+    def leave_AssignTarget(self, original_node: cst.AssignTarget, updated_node: cst.AssignTarget) -> Any:
+        if not self.new_keys or not isinstance(original_node.target, cst.Subscript):
+            return updated_node
+        target: Any = ast.parse(f"({cst.Module([]).code_for_node(original_node.target)})", mode="eval").body
+        if not (stream := self.new_keys.get((self._line(original_node.target), ast.unparse(target)))):
+            return updated_node
+        table, key = ast.unparse(target.value), ast.unparse(target.slice)
+        text = f"{table}[{stream.history}.key({stream.updates}, {table}, {key})]"
+        return updated_node.with_changes(target=cst.parse_expression(text))
 
     def leave_Break(self, original_node: Any, updated_node: Any) -> Any:
         kind = type(original_node).__name__

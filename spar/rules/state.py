@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable, Mapping, Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from spar.rules.flow import Replacements
+from spar.rules.flow import Replacements, walk_scope
+from spar.rules.marks import Marks
 from spar.rules.program import Program, last_name
-from spar.rules.reductions import root_name
+from spar.rules.reductions import root_name, spine
 from spar.rules.segments import Segment
 
-_CALLED_WITHOUT_A_NAME = ("__call__", "__iter__", "__next__", "__enter__", "__exit__", "__setitem__")
+_SHOWS = ("__format__", "__repr__", "__str__")
+_DICTIONARIES = {"dict", "defaultdict", "OrderedDict", "Counter"}
 
 
 class Reach:
@@ -26,19 +29,36 @@ class Reach:
         self.called: list[ast.AST] = []
         self.names: set[str] = set()
         self._program, self._items = program, items
-        found = {*_CALLED_WITHOUT_A_NAME, *map(name_of, self.own)}
+        found = self._mentioned(self.own)
         while found := found - self.names:
             self.names |= found
             functions = (function for name in found for function in program.functions.get(name, ()))
             more = [inner for function in functions for inner in ast.walk(function)]
             self.called += more
-            found = set(map(name_of, more))
+            found = self._mentioned(more)
+
+    def _mentioned(self, nodes: list[ast.AST]) -> set[str]:
+        """With the special methods that the nodes may call."""
+        program, names = self._program, set(map(name_of, nodes))
+        for node in nodes:
+            match node:
+                case ast.FormattedValue() | ast.Name("print" | "str" | "repr" | "format"):
+                    names.update(_SHOWS)
+                case ast.Name("next"):
+                    names.add("__next__")
+                case ast.Call(function) if name_of(function) not in program.functions:
+                    names.update(() if program.library_name(function) else ["__call__"])
+            if getattr(program.parents.get(node), "iter", None) is node and node is self.own[0]:
+                names.update(("__iter__", "__next__"))  # a stream's own iterable
+        return names
 
     def assigned(self) -> set[str]:
         """The attributes, string keys and outer variables that it assigns."""
         own = [each for each in self.own if isinstance(each, ast.expr) and root_name(each) not in self._items]
         stored = (each for each in (*own, *self.called) if isinstance(each, ast.Attribute | ast.Subscript))
         names = {name_of(each) for each in stored if not isinstance(each.ctx, ast.Load)}
+        calls = (each for each in (*self.own, *self.called) if isinstance(each, ast.Call))
+        names |= {name_of(each) for each in calls if name_of(each.func) == "setattr"}
         declared = (each for each in self.called if isinstance(each, ast.Global | ast.Nonlocal))
         return names.union(*(each.names for each in declared)) - {""}
 
@@ -58,7 +78,54 @@ def name_of(node: ast.AST) -> str:
     match node:
         case ast.Name(name) | ast.Attribute(attr=name) | ast.Subscript(slice=ast.Constant(str(name))):
             return name
+        case ast.Call(ast.Name("getattr" | "setattr" | "hasattr"), [_, ast.Constant(str(name)), *_]):
+            return name
     return ""
+
+
+def new_keys(marks: Marks, stage: Segment, items: set[str]) -> list[ast.Subscript]:
+    """The targets of a stage's `table[key] = value`, where the file shows that `table` is a dictionary."""
+    program, found = marks.program, []
+    for node in walk_scope(stage.body):
+        match node:
+            case ast.Subscript(ast.Name() | ast.Attribute() as table, key, ast.Store()):
+                around = itertools.takewhile(lambda each: each is not stage.body[0], program.ancestors(node))
+                if (
+                    root_name(table) not in {"", *items}
+                    and not isinstance(key, ast.Constant | ast.Slice)
+                    and all(isinstance(each, ast.Name | ast.Attribute) for each in spine(table))
+                    and isinstance(program.parents[node], ast.Assign)
+                    and not any(marks.on(each) for each in around)
+                    and "pure" not in stage.marks
+                    and any(map(_is_a_dictionary, _values_of(program.tree, name_of(table))))
+                ):
+                    found.append(node)
+    return found
+
+
+def _is_a_dictionary(node: ast.expr) -> bool:
+    match node:
+        case ast.Call(ast.Name("field"), keywords=[ast.keyword("default_factory", factory)]):
+            return name_of(factory) in _DICTIONARIES
+        case ast.Call(function):
+            return name_of(function) in _DICTIONARIES
+    return isinstance(node, ast.Dict | ast.DictComp)
+
+
+def starts_as_a_number(scope: ast.AST, loop: ast.AST, name: str) -> bool:
+    """Or as None. Then no other name can hold what the loop makes of it."""
+    inside = set(ast.walk(loop))
+    values = [each for each in _values_of(scope, name) if each not in inside]
+    return bool(values) and all(isinstance(each, ast.Constant) for each in values)
+
+
+def _values_of(root: ast.AST, name: str) -> Iterator[ast.expr]:
+    """What is assigned to variables and attributes of that name."""
+    for node in ast.walk(root):
+        if isinstance(node, ast.Assign | ast.AnnAssign) and node.value:
+            for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
+                pairs = zip(getattr(target, "elts", ()), getattr(node.value, "elts", ()), strict=False)
+                yield from (value for each, value in ((target, node.value), *pairs) if name_of(each) == name)
 
 
 def stages_with_history(reaches: Mapping[Segment, Reach], writers: Sequence[Segment]) -> set[Segment]:

@@ -13,9 +13,17 @@ from spar.rules.marks import Marks
 from spar.rules.plan import Names, Stage, Stream
 from spar.rules.program import looks_up_names
 from spar.rules.pure import is_steady
-from spar.rules.reductions import Site, check_whole, find_sites, other_use, plan_reduction, without_targets
+from spar.rules.reductions import (
+    Site,
+    check_whole,
+    find_sites,
+    other_use,
+    plan_reduction,
+    root_name,
+    without_targets,
+)
 from spar.rules.segments import Segment, cut, sole_pure_loop
-from spar.rules.state import Reach, name_of, stages_with_history
+from spar.rules.state import Reach, name_of, new_keys, stages_with_history, starts_as_a_number
 
 _HARMLESS_AFTER_BREAK = {"close", "closed", "name", "release"}
 
@@ -58,37 +66,35 @@ class StreamFlow:
                 self.batched.add(stage)
         self.last = None if self.stages[-1] in self.batched else self.stages[-1]
         self.moved = [segment for segment in self.segments if segment is not self.last]
-        serial = [
-            site for segment in self.moved if segment not in self.batched for site in outliving[segment]
-        ]
-        waiting = {site.path for site in serial} - _with_partners(self._cannot_wait(serial), every)
+        serial = [site for each in self.moved if each not in self.batched for site in outliving[each]]
+        needed |= {site.path for site in serial} - _with_partners(self._cannot_wait(serial), every)
         self.deferred = {
-            segment: [
-                site
-                for site in outliving[segment]
-                if segment in self.batched
-                or site.path in (waiting if segment is self.source else needed | waiting)
-            ]
+            segment: [site for site in outliving[segment] if segment in self.batched or site.path in needed]
             for segment in self.moved
         }
+        if self._source_drops():
+            self.deferred[self.source] = []
         self.sites = [site for sites in self.deferred.values() for site in sites]
         check_whole(self.program, self.sites)
         for site in self.sites:
             self._check_deferred(site)
+
+    def _source_drops(self) -> bool:
+        """Then it cannot defer updates: those of dropped items would pile up."""
+        return any(isinstance(jump, ast.Continue) for jump in jumps_out(self.source.body))
 
     def _cannot_wait(self, sites: list[Site]) -> set[str]:
         """The targets that serial stages must update at once, though a later stage may yet end the stream."""
         program, paths = self.program, set()
         moved = [node for segment in self.moved for node in self.nodes(segment)]
         mentioned = set(map(name_of, Reach(program, moved, set(), {}).called)) if sites else set()
-        drops = any(isinstance(jump, ast.Continue) for jump in jumps_out(self.source.body))
         for site in sites:
             around = list(
                 itertools.takewhile(lambda each: each is not self.loop, program.ancestors(site.marker))
             )
             if (
                 (site.variables and not site.update.in_place)  # each item carries the variable's value
-                or (drops and [site.marker, *around][-1] in self.source.body)  # they would pile up
+                or ([site.marker, *around][-1] in self.source.body and self._source_drops())
                 or any(isinstance(each, ast.Try | ast.TryStar) for each in around)
                 or any("to_stream" in self.marks.on(each) for each in around)
                 or name_of(site.holder) in mentioned
@@ -112,6 +118,15 @@ class StreamFlow:
         here = [segment for segment in self.moved if not segment.may_leave_the_process]
         writers = [segment for segment in here if segment not in self.batched]
         self.with_history = stages_with_history(reaches, writers).intersection(here)
+        self.new_keys = {each: new_keys(self.marks, each, self.variables) for each in here if each.replicated}
+
+    def _totals(self, segment: Segment) -> Names:
+        """State that later stages read, and that `+=` may come to change in place."""
+        later = set().union(*(self.needs[each] for each in self.segments[self.segments.index(segment) + 1 :]))
+        updates = (node for node in walk_scope(segment.body) if isinstance(node, ast.AugAssign))
+        names = {ast.unparse(each.target) for each in updates if not isinstance(each.value, ast.Constant)}
+        names &= self.state[segment] & later & self.bound_before
+        return tuple(sorted(name for name in names if starts_as_a_number(self.scope, self.loop, name)))
 
     def _can_batch(self, stage: Segment, outliving: dict[Segment, list[Site]]) -> bool:
         """Whether a serial stage is allocations and one pure loop, which need not wait for the last item."""
@@ -239,6 +254,14 @@ class StreamFlow:
             for closure, free in flow.closures.items():
                 names = closures.holders(self.program, closure, segment.body)
                 used = [each for each in later if names & each.exposed.keys()]
+                inner = (node for node in ast.walk(closure) if isinstance(node, ast.Nonlocal))
+                for node in (each for each in inner if used and self.variables & free & {*each.names}):
+                    raise self.program.refuse(
+                        node.lineno,
+                        f"`{node.names[0]}` is changed by a function that a later stage calls",
+                        "Return the new value and assign it there, or define the function in that stage.",
+                        (used[0].exposed[min(names & used[0].exposed.keys())], "the function is used here"),
+                    )
                 changers = later[: later.index(used[-1]) + 1] if used else []
                 for each in [flow] if names & self.state[segment] & flow.carried.keys() else changers:
                     for name in sorted(free & each.assigned.keys() - names):
@@ -253,22 +276,35 @@ class StreamFlow:
         return set().union(*self.state.values())
 
     def _reread(self) -> set[str]:
-        """Names that the source uses and that are used again after a later stage has stopped the stream."""
-        if not any(isinstance(jump, ast.Break) for stage in self.stages for jump in jumps_out(stage.body)):
-            return set()
+        """Names and attributes that the source uses, and that are used again after a later stage's stop."""
+        program, jumps = self.program, {type(jump) for stage in self.stages for jump in jumps_out(stage.body)}
+        runs = [*program.continuations(self.node)] if ast.Break in jumps else []
+        if ast.Return in jumps:
+            runs += (getattr(each, "finalbody", []) for each in program.enclosing(self.node))
         header = [self.loop.iter] if isinstance(self.loop, ast.For) else []
-        used = Flow([*header, *self.nodes(self.source)]).reads.keys() - self.variables
+        nodes = [*header, *self.nodes(self.source)]
+        used = Flow(nodes).reads.keys() - self.variables
+        paths = _paths(walk_scope(nodes), used) if runs else set()
         reread = set()
-        for run in self.program.continuations(self.node):
-            attributes = [node for node in walk_scope(run) if isinstance(node, ast.Attribute)]
-            harmless = ignoring(node for node in attributes if node.attr in _HARMLESS_AFTER_BREAK)
+        for run in runs:
+            code = [*walk_scope(run), *Reach(program, run, set(), {}).called]
+            attributes = [node for node in code if isinstance(node, ast.Attribute)]
+            harmless = {node.value for node in attributes if node.attr in _HARMLESS_AFTER_BREAK}
             rewound = {ast.unparse(node.value) for node in attributes if node.attr == "seek"}
-            reread |= (Flow(run, harmless).exposed.keys() & used) - rewound
-        return reread & self.program.variables(self.scope)
+            renewed = {ast.unparse(node) for node in attributes if isinstance(node.ctx, ast.Store)}
+            functions = [
+                each for each in code if isinstance(each, ast.FunctionDef) and each is not self.scope
+            ]
+            names = {*Flow(run).exposed, *Flow(functions).exposed} & used
+            reread |= (
+                _paths((each for each in code if each not in harmless), names) & paths - rewound - renewed
+            )
+        return reread
 
     def describe(self, rule: str, pattern: str) -> Stream:
         program, scope = self.program, self.scope
-        self.updates = program.fresh("defer", scope) if self.sites or self.with_history else ""
+        has_history = self.with_history or any(self.new_keys.values())
+        self.updates = program.fresh("defer", scope) if self.sites or has_history else ""
         stages: list[Stage] = []
         for segment in self.moved:
             stages.append(self._describe_stage(segment, stages[-1].outputs if stages else ()))
@@ -315,7 +351,7 @@ class StreamFlow:
             returns=any(isinstance(jump, ast.Return) for jump in jumps),
             in_stage=self.own is not None,
             owner=program.owner(self.node),
-            history=program.fresh("history", scope) if self.with_history else "",
+            history=program.fresh("history", scope) if has_history else "",
         )
 
     def _describe_stage(self, segment: Segment, inputs: Names) -> Stage:
@@ -323,7 +359,8 @@ class StreamFlow:
         wanted = self.live.union(state, *(self.needs[each] for each in self.segments[place + 1 :]))
         available = [*inputs, *flow.assigned]
         enters_history = segment in self.with_history
-        creates_updates = bool(self.deferred[segment] or enters_history) and self.updates not in inputs
+        has_updates = self.deferred[segment] or enters_history or self.new_keys.get(segment)
+        creates_updates = bool(has_updates) and self.updates not in inputs
         outputs = _ordered(name for name in available if name in wanted or name == self.updates)
         outputs += (self.updates,) * creates_updates
         doubtful = {*inputs, *state} & self.needs[segment] - self.bound_on_entry[segment]
@@ -350,7 +387,18 @@ class StreamFlow:
             creates_updates=creates_updates,
             sees=tuple(sorted(sees)) if looks else (),
             enters_history=enters_history,
+            totals=self._totals(segment),
+            new_keys=tuple((each.lineno, ast.unparse(each)) for each in self.new_keys.get(segment, ())),
         )
+
+
+def _paths(nodes: Iterable[ast.AST], roots: set[str]) -> set[str]:
+    """Each `a` and `a.b.c` that is read among the nodes, and that starts at one of the roots."""
+    read = (
+        each for each in nodes if isinstance(each, ast.Name | ast.Attribute) and type(each.ctx) is ast.Load
+    )
+    texts = (ast.unparse(each) for each in read if root_name(each) in roots)
+    return {each for each in texts if "[" not in each}
 
 
 def _unbinds(segment: Segment) -> set[str]:

@@ -1,7 +1,7 @@
 """What generated code calls: streams of stages on threads, and launches of pure loops."""
 
 from spar.deferred import Deferred, selecting
-from spar.runtime.history import History
+from spar.runtime.history import History, detached
 from spar.runtime.items import UNBOUND, Break, Continue, End, Return, variables
 from spar.runtime.launch import Launch, Series, map, map_reduce, over, run_batch
 from spar.runtime.residency.copies import expose
@@ -20,6 +20,7 @@ __all__ = [
     "Residence",
     "Return",
     "Series",
+    "detached",
     "expose",
     "farm",
     "join_residence",

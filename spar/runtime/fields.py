@@ -6,15 +6,17 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from types import CellType, MemberDescriptorType
+from types import CellType, GetSetDescriptorType, MemberDescriptorType
 from typing import Any
 
-from spar.runtime.inspection import MISSING, class_attribute
+from spar.runtime.inspection import MISSING
 
 CURRENT: Any = object()  # in the place of an item's value: whatever the object holds now
 
+# None of these asks the metaclass.
 classes_of: Callable[[type], tuple[type, ...]] = vars(type)["__mro__"].__get__
-_attributes_of = vars(type)["__dict__"].__get__  # neither asks the metaclass
+_attributes_of = vars(type)["__dict__"].__get__
+_flags_of = vars(type)["__flags__"].__get__
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 _classes_lock = threading.RLock()  # the collector may close an abandoned generator at any time
 
@@ -53,7 +55,7 @@ class Slot(Entry):
 
 class ClassAttribute(Entry):
     def read(self) -> Any:
-        return class_attribute((self.holder,), self.name)
+        return _attributes_of(self.holder).get(self.name, MISSING)
 
     def write(self, value: Any) -> None:
         if value is not MISSING:
@@ -71,11 +73,18 @@ def field(holder: Any, name: str) -> Entry | None:
         return Slot(holder, vars(CellType)["cell_contents"])
     if issubclass(kind, type):
         return ClassAttribute(holder, name)
-    if type(declared := declaration(kind.__mro__, name)) is MemberDescriptorType:
+    if type(declared := declaration(classes_of(kind), name)) is MemberDescriptorType:
         return Slot(holder, declared)
-    if hasattr(type(declared), "__set__") or not kind.__dictoffset__:
-        return None
-    return Entry(object.__getattribute__(holder, "__dict__"), name)
+    is_computed = declaration(classes_of(type(declared)), "__set__") is not MISSING
+    return None if is_computed or (entries := entries_of(holder)) is None else Entry(entries, name)
+
+
+def entries_of(instance: object) -> dict[str, Any] | None:
+    """Its `__dict__`, unless its class computes that, as a proxy does."""
+    found = declaration(classes_of(type(instance)), "__dict__")
+    is_plain = type(found) is GetSetDescriptorType or type(found) is MemberDescriptorType
+    entries: Any = found.__get__(instance) if is_plain else None
+    return entries if issubclass(type(entries), dict) else None
 
 
 def declaration(classes: tuple[type, ...], name: str) -> Any:
@@ -92,8 +101,8 @@ class _Viewed:
     """Stands in a class while a stream runs, and lets each thread see a value of its own."""
 
     def __init__(self, kind: type, name: str) -> None:
-        self.name, self.replaced = name, class_attribute((kind,), name)
-        self.default = declaration(kind.__mro__, name)
+        self.name, self.replaced = name, _attributes_of(kind).get(name, MISSING)
+        self.default = declaration(classes_of(kind), name)
         self.slot = self.default if type(self.default) is MemberDescriptorType else None
         self.views: dict[ContextVar[Any], object] = {}  # replaced, never changed: other threads read it
 
@@ -125,10 +134,10 @@ class _Viewed:
 def can_view(holder: object, name: str) -> bool:
     """Whether it is a plain attribute, of an instance of a class that Python code has made."""
     kind = type(holder)
-    declared = type(declaration(kind.__mro__, name))
-    is_open = kind.__flags__ & _HEAP_TYPE and not kind.__flags__ & _IMMUTABLE_TYPE
-    is_plain = declared is MemberDescriptorType or not hasattr(declared, "__get__")
-    is_stored = class_attribute(kind.__mro__, "__setattr__") is object.__setattr__ or (
+    declared = type(declaration(classes_of(kind), name))
+    is_open = _flags_of(kind) & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE
+    is_plain = declared is MemberDescriptorType or declaration(classes_of(declared), "__get__") is MISSING
+    is_stored = declaration(classes_of(kind), "__setattr__") is object.__setattr__ or (
         (found := field(holder, name)) is not None and found.read() is not MISSING
     )
     return bool(is_open and is_plain and is_stored and not issubclass(kind, type))

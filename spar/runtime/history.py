@@ -6,7 +6,7 @@ value instead, and a stream that ends early puts back that of the last item whic
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import OrderedDict, defaultdict
 from contextlib import ExitStack
 from contextvars import ContextVar
 from copy import copy
@@ -23,7 +23,7 @@ class State(NamedTuple):
 
     def read(self) -> Any:
         value = self.field.read()
-        return copy(value) if self.is_augmented and self.view and type(value).__hash__ is None else value
+        return detached(value) if self.is_augmented and self.view else value
 
 
 class _Stage:
@@ -67,6 +67,7 @@ class History(ExitStack):
     def __init__(self) -> None:
         super().__init__()
         self._stages: defaultdict[int, _Stage] = defaultdict(_Stage)
+        self._tables: dict[int, _NewKeys] = {}
 
     def follow(self, number: int, state: State) -> None:
         stage = self._stages[number]
@@ -87,6 +88,46 @@ class History(ExitStack):
             stage.latest.values = stage.read()
             stage.latest = _Moment(stage, stage.latest.number + 1)
             updates.append((stage.latest, ()))
+
+    def key(self, updates: Deferred, table: Any, key: Any) -> Any:
+        """Stands for `key` in a replicated stage's `table[key] = value`."""
+        if getattr(type(table), "__setitem__", None) is dict.__setitem__ or type(table) is OrderedDict:
+            if not (keys := self._tables.get(id(table))):
+                keys = self._tables.setdefault(id(table), made := _NewKeys(table))
+                if keys is made:
+                    self.callback(keys.put_in_order)
+            if key not in table:
+                keys.added.add(key)
+            updates.append((keys.land, (key,)))
+        return key
+
+
+class _NewKeys:
+    """Replicas add keys to a dictionary as they finish, but its order must be that of the items."""
+
+    def __init__(self, table: dict[Any, Any]) -> None:
+        self.table = table
+        self.added: set[Any] = set()  # for items that are still under way
+        self.landed: dict[Any, None] = {}
+
+    def land(self, key: Any) -> None:
+        if key in self.added:
+            self.added.discard(key)
+            self.landed[key] = None
+            if len(self.landed) > 2 * len(self.table) + 1024:  # a later stage takes them out again
+                self.landed = {each: None for each in self.landed if each in self.table}
+
+    def put_in_order(self) -> None:
+        for key in self.added.difference(self.landed):
+            self.table.pop(key, None)
+        for key in self.landed:
+            if key in self.table:
+                self.table[key] = self.table.pop(key)
+
+
+def detached(total: Any) -> Any:
+    """For a total that starts as a number. Once it is an array, `+=` would change an earlier item's too."""
+    return copy(total) if type(total).__hash__ is None else total
 
 
 def _rewind(stage: _Stage) -> None:

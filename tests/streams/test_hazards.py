@@ -146,18 +146,6 @@ with to_stream():
         with stage():
             print(bytes(data))  # !
             break
-== `calls` is changed by one stage
-def main():
-    calls = 0
-    def count():
-        nonlocal calls
-        calls += 1  # !
-    with to_stream():
-        for i in range(9):
-            count()
-            with stage():
-                print(calls)  # !
-main()
 == `lines` is read again
 lines = iter("abcdef")
 with to_stream():  # !

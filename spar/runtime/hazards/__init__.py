@@ -11,7 +11,7 @@ from __future__ import annotations
 import ast
 import functools
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from types import FrameType, FunctionType
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -26,7 +26,7 @@ from spar.runtime.hazards.first_items import first_items
 from spar.runtime.hazards.invariants import invariants
 from spar.runtime.hazards.memory import Access, Memory, Place
 from spar.runtime.hazards.rehearsal import MOST_TURNS, Rehearsal
-from spar.runtime.hazards.values import SOME, Counted, Frame, Key, Value, overlap, own_attribute
+from spar.runtime.hazards.values import SIZE, SOME, Counted, Frame, Key, Value, overlap, own_attribute
 from spar.runtime.inspection import MISSING
 from spar.runtime.items import Scope
 from spar.runtime.steps import Step
@@ -47,22 +47,23 @@ def check_hazards(
     if not found[0] or len(nodes) < len(steps) or not (last_loop := _last_loop(steps[0].function, nodes[0])):
         return {}  # the source has gone, or this is not generated code
     shared = list(shared)
+    owner, unsettled = found[0].owner, set[Hashable]()
+
+    def rehearse(memory: Memory) -> None:
+        memory.unsettled = unsettled
+        try:
+            _rehearse(memory, steps, nodes, last_loop, scope, caller, owner)
+        except RecursionError:  # what has been seen so far still counts
+            memory.is_incomplete = True
+
+    rehearse(memory := Memory(shared))
+    while memory.relied_on and memory.relied_on & (changed := memory.changed() - unsettled):
+        unsettled |= changed  # what decided a branch is no setting after all
+        rehearse(memory := Memory(shared))
     if any(step.is_remote for step in steps):
         from spar.runtime.hazards.remote import check_remote
 
-        owner = found[0].owner
-        check_remote(
-            steps, nodes, owner, lambda m: _rehearse(m, steps, nodes, last_loop, scope, caller, owner)
-        )
-    memory = Memory(shared)
-    while True:
-        try:
-            _rehearse(memory, steps, nodes, last_loop, scope, caller, found[0].owner)
-        except RecursionError:  # what has been seen so far still counts
-            memory.is_incomplete = True
-        if not memory.relied_on or memory.relied_on.isdisjoint(changed := memory.changed()):
-            break
-        memory = Memory(shared, memory.unsettled | changed)  # what decided a branch is no setting
+        check_remote(steps, nodes, owner, rehearse)
     variables = {(id(cell), name) for name, cell in scope.cells.items()}
     variables |= {(id(scope.globals), name) for name in scope.global_names}
     assigned = []
@@ -134,8 +135,10 @@ def _rehearse(
     rehearsal.run(frames[0], nodes[0].body[: nodes[0].body.index(loop)])
     items: list[Value] = []
     if steps[0].iterable:
-        header = ast.Name("the loop's iterable", lineno=loop.lineno)
-        items += (each.derived(_ITEM) for each in first_items(rehearsal, steps[0].iterable[0], header))
+        rehearsal.header.lineno = loop.lineno
+        items += (
+            each.derived(_ITEM) for each in first_items(rehearsal, steps[0].iterable[0], rehearsal.header)
+        )
     last: Frame | None = None
     before = [dict(frame.variables) for frame in frames]
     for turn in range(MOST_TURNS):
@@ -151,6 +154,8 @@ def _rehearse(
             rehearsal.start(stage)
             frames[stage].variables.update(_given(steps[stage - 1], frames[stage - 1]))
             rehearsal.run(frames[stage], nodes[stage].body)
+        if turn and not (rehearsal.rotates or rehearsal.has_launches):
+            break  # nothing can overtake the second item's last stage
         rehearsal.start(len(steps))
         last = last or _caller_frame(memory, frames[0], scope, caller)
         for name, value in _given(steps[-1], frames[-1]).items():
@@ -158,7 +163,7 @@ def _rehearse(
         rehearsal.run(last, last_loop.body)
         if not (turn or rehearsal.rotates or _carries_variables(memory, steps, before[0], frames[0], last)):
             lasting = [*items[1:], *(value for variables in before for value in variables.values())]
-            if memory.changes_only_its_own(lasting):
+            if memory.changes_only_its_own(lasting, None if rehearsal.has_launches else len(steps)):
                 break
 
 
@@ -185,7 +190,7 @@ def _given(step: Step, frame: Frame) -> dict[str, Value]:
 
 def _caller_frame(memory: Memory, source: Frame, scope: Scope, caller: FrameType) -> Frame:
     frame = Frame(source.function, source.owner)
-    frame.locals = frozenset()
+    frame.locals, frame.is_caller = frozenset(), True
     variables = {} if caller.f_locals is caller.f_globals else caller.f_locals
     frame.cells = {name: memory.cell_like(name, live) for name, live in variables.items()} | scope.cells
     return frame
@@ -210,16 +215,22 @@ def _check_variable(name: str, accesses: list[Access], steps: Sequence[Step], bo
 def _check_object(memory: Memory, place: Place, steps: Sequence[Step]) -> list[remedies.Assigned]:
     """Gives the fields there that a serial stage keeps its state in."""
     accesses = memory.accesses[place]
+    values = memory.assigned_values[place]
+    if len(values) == 1 and None not in values and all(each.writes for each in accesses):
+        if any(each.stage < len(steps) and steps[each.stage].replicated for each in accesses):
+            return []  # a flag that is raised for some items, and read after the loop
     # A running offset looks fixed for the first item, when it still has its value from before the stream.
     moving = {each.node for each in accesses if each.item and (each.key == SOME or each.key == Counted())}
     moving -= {each.node for each in accesses if each.item and each.key is None}
     accesses = [each._replace(key=SOME) if each.node in moving else each for each in accesses]
     distinct = {access[:4]: access for access in reversed(accesses)}.values()
     firsts, seconds = ([access for access in distinct if access.item == item] for item in (0, 1))
+    is_dict = issubclass(type(memory.live(place[0])), dict)
     pairs = [
         (first, second)
         for first, second in itertools.product(firsts, seconds)
-        if (first.writes or second.writes) and overlap(first.key, second.key)
+        if first.writes or second.writes
+        if overlap(first.key, second.key) or (is_dict and _grows(first.key, second.key))
     ]
     assigned: dict[Key, remedies.Assigned] = {}
     for write in seconds:
@@ -252,6 +263,11 @@ def _check_object(memory: Memory, place: Place, steps: Sequence[Step]) -> list[r
                 (file, line, "the stage starts here"),
             )
     return list(assigned.values())
+
+
+def _grows(*keys: Key) -> bool:
+    """Whether one access adds an item's key to a dictionary, and the other counts them."""
+    return SIZE in keys and any(key == SOME or isinstance(key, Counted) for key in keys)
 
 
 def _crossing(write: Access, other: Access) -> AnnotationError:

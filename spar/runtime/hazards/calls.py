@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import inspect
 import time
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from functools import lru_cache, partial
@@ -18,8 +19,9 @@ from spar.runtime.hazards import library
 from spar.runtime.hazards.evaluator import NO_KEYWORDS, Evaluator
 from spar.runtime.hazards.memory import CACHED_FUNCTION, Memory
 from spar.runtime.hazards.values import Closure, Fixed, Frame, Value, own_attribute
-from spar.runtime.history import History
+from spar.runtime.history import History, detached
 from spar.runtime.inspection import MISSING
+from spar.runtime.items import Return
 
 _DEEPEST_CALL = 16
 _MOST_CALLS = 1000  # for one item in one stage
@@ -45,14 +47,15 @@ class Caller(Evaluator):
     def run(self, frame: Frame, body: Sequence[ast.stmt]) -> None:
         raise NotImplementedError
 
+    def items_of(self, iterable: Value) -> Sequence[Value]:
+        """The first two of an iterable that the source draws on."""
+        raise NotImplementedError
+
     def visit_Call(self, node: ast.Call) -> Value:
         memory, callee, since = self.memory, node.func, len(self.memory.log)
         receiver = self.value(callee.value) if isinstance(callee, ast.Attribute) else None
         if receiver and receiver.kind is History:
-            if not self.calls and receiver.live is not MISSING:  # else it is a nested stream's
-                memory.history = receiver.live
-                memory.stages_with_history.add(memory.stage)
-            return Value()
+            return self._call_history(receiver, node)
         function = (
             self.attribute(receiver, self.stored_name(callee.attr), callee)
             if receiver and isinstance(callee, ast.Attribute)
@@ -83,6 +86,15 @@ class Caller(Evaluator):
         self._pass_on(name, arguments, keywords)
         fallback = library.call_function(memory, function, name, arguments, keywords)
         return result or fallback
+
+    def _call_history(self, history: Value, node: ast.Call) -> Value:
+        is_ours = not self.calls and history.live is not MISSING  # else it is a nested stream's
+        if getattr(node.func, "attr", "") == "key":
+            return self.value(node.args[-1])
+        if is_ours:
+            self.memory.history = history.live
+            self.memory.stages_with_history.add(self.memory.stage)
+        return Value()
 
     def _arguments(
         self, node: ast.Call
@@ -135,7 +147,7 @@ class Caller(Evaluator):
             return Value(
                 super, parts={0: values[1] if len(values) > 1 else self.frame.first or Value(), 1: owner}
             )
-        if values and any(live is each for each in (launch.map, launch.map_reduce, launch.Launch)):
+        if values and (live is launch.map or live is launch.map_reduce or live is launch.Launch):
             before, memory.reads_raw = memory.reads_raw, True
             with self._launching(live is launch.Launch):
                 self.call(values[0], values[1:2])
@@ -150,6 +162,8 @@ class Caller(Evaluator):
             parts = [self.elements(value)[0] for value in values]
             parts = [Value(int, index=None), parts[0]] if live is enumerate else parts
             return Value(GeneratorType, parts={0: Value(tuple, parts=dict(enumerate(parts)))})
+        if live is Return:  # what it holds is read only once the stream is over
+            return Value()
         if live is Deferred:
             return Value(Deferred)
         if function.kind is Deferred and values:  # the update runs on the calling thread
@@ -159,8 +173,18 @@ class Caller(Evaluator):
             return Value()
         if not values:
             return None
-        if live is type and len(values) == 1 and values[0].kind:
+        if live is type and len(values) == 1 and values[0].kind is not None:
             return memory.lift(values[0].kind)
+        if live is detached:
+            return values[0] if values[0].is_a(int, float, type(None)) else Value(values[0].kind)
+        if (
+            live is next
+            and values[0].kind is GeneratorType
+            and values[0].live is not MISSING
+            and not memory.stage
+        ):
+            memory.update(values[0], node.args[0])
+            return self.items_of(values[0])[memory.item]
         if live is len or live is next:
             return self.call_method(values[0], "__len__" if live is len else "__next__", [])
         match values:
@@ -185,6 +209,9 @@ class Caller(Evaluator):
             return self._enter(node, Frame(outer.function, outer.owner, outer), values, keywords)
         if function.call:
             return self.call(function.call[0], [function.call[1], *values], keywords, feeds)
+        if function.kind is FunctionType and live is MISSING:  # one of a table's
+            results = [self.call(each, values, keywords) for each in function.parts.values()]
+            return next(filter(None, results), None)
         if live is MISSING:
             return self.call_method(function, "__call__", values, keywords)
         if type(live) is partial:
@@ -194,12 +221,15 @@ class Caller(Evaluator):
             )
         if type(live) is FunctionType and (found := own_definition(live.__code__)):
             frame = Frame(live, found.owner)
-            frame.feeds_stream = feeds
+            is_generator = bool(live.__code__.co_flags & inspect.CO_GENERATOR)
+            frame.feeds_stream = feeds or (is_generator and self.frame.feeds_stream and not memory.item)
             names = [each.arg for each in (*found.node.args.posonlyargs, *found.node.args.args)]
             defaults = dict(zip(names[::-1], (live.__defaults__ or ())[::-1], strict=False))
             lift = memory.lift if "" in keywords else self.constant  # `**options` may hold anything
             lifted = {name: lift(value) for name, value in (defaults | (live.__kwdefaults__ or {})).items()}
-            return self._enter(found.node, frame, values, keywords, lifted)
+            item, result = memory.item, self._enter(found.node, frame, values, keywords, lifted)
+            memory.item = item  # a generator goes on to its second
+            return result
         if function.is_a(type):
             return self._construct(Value(live), values, keywords)
         return self.call_method(function, "__call__", values, keywords) or self._call_wrapped(
@@ -303,10 +333,29 @@ def definition(function: FunctionType) -> sources.Definition | None:
     return _definition(code, code.co_filename, sources.is_generated(code))
 
 
+@lru_cache(maxsize=256)
+def expression_of(code: CodeType, *_: object) -> ast.GeneratorExp | None:
+    """None unless it is the user's, and can be told from others on its line."""
+    cells = tuple(CellType() for _ in code.co_freevars)
+    tree = is_project_file(code.co_filename) and sources.module_tree(FunctionType(code, {}, closure=cells))
+    nodes = (each for each in ast.walk(tree) if isinstance(each, ast.GeneratorExp)) if tree else ()
+    found = [each for each in nodes if each.lineno == code.co_firstlineno]
+    found = [each for each in found if _targets(each) == {*code.co_varnames[1:], *code.co_cellvars}]
+    return found[0] if len(found) == 1 else None
+
+
+def _targets(node: ast.GeneratorExp) -> set[str]:
+    parts = (part for each in node.generators for part in ast.walk(each.target))
+    return {part.id for part in parts if isinstance(part, ast.Name)}
+
+
 def own_definition(code: CodeType) -> sources.Definition | None:
     """None for a function that is not the user's."""
-    is_own = is_project_file(code.co_filename)
+    is_own = _is_project_file(code.co_filename)
     return _definition(code, code.co_filename, sources.is_generated(code)) if is_own else None
+
+
+_is_project_file = lru_cache(maxsize=1024)(is_project_file)
 
 
 @lru_cache(maxsize=1024)

@@ -118,8 +118,13 @@ class Evaluator:
                     if self._rely_on(*values):
                         return bool(_COMPARISONS[type(comparison)](values[0].live, values[1].live))
                 return None
-        value = self.used(node, depth=0)
+        value = self.tested(node)
         return bool(value.live) if is_immutable(value.kind) and self._rely_on(value) else None
+
+    def tested(self, node: ast.expr) -> Value:
+        value = self.value(node)
+        self.memory.measure(value, node)
+        return value
 
     def _rely_on(self, *values: Value) -> bool:
         if any(each.setting is None or each.live is MISSING for each in values):
@@ -168,7 +173,7 @@ class Evaluator:
             return self.memory.bind(declaration(later, name), instance, owner)
         if name == "__dict__":
             self.read_fields(base, node, raw=True)
-        elif name == "__class__" and base.kind:
+        elif name == "__class__" and base.kind is not None:
             return self.memory.lift(base.kind)
         found = self.memory.attribute(base, name, node)
         if found.kind is property and found.call:
@@ -188,7 +193,7 @@ class Evaluator:
 
     def show(self, value: Value, node: ast.expr) -> None:
         """The object is turned into text."""
-        if value.kind and not is_immutable(value.kind):
+        if value.kind is not None and not is_immutable(value.kind):
             if not any(self.call_method(value, name, []) for name in ("__format__", "__str__", "__repr__")):
                 if value.kind is SimpleNamespace or value.declared("__dataclass_fields__") is not MISSING:
                     self.read_fields(value, node)
@@ -217,9 +222,11 @@ class Evaluator:
             match bounds:
                 case [Fixed(), Counted(int(end), step)] if end >= 0 and step > 0 and not node.step:
                     return Below(end)
+                case [Counted(int(start), step), Counted(int(end), other)] if step == other and not node.step:
+                    return Counted(start, step, end - start)
             if isinstance(bounds[0], Fixed):
                 return Fixed(tuple(bounds)) if isinstance(bounds[1], Fixed) and node.upper else None
-            return Counted() if isinstance(bounds[0], Counted) else bounds[0]
+            return Counted() if isinstance(bounds[0], Counted) or bounds[0] == SOME else bounds[0]
         if not isinstance(node, ast.Tuple):
             return None if getattr(node, "value", None) is ... else self.used(node).index
         keys = [self.key(each) for each in node.elts]
@@ -236,24 +243,37 @@ class Evaluator:
 
     def visit_BinOp(self, node: ast.BinOp) -> Value:
         left, right = self.used(node.left), self.used(node.right)
+        if SOME not in (left.index, right.index) or Counted in (type(left.index), type(right.index)):
+            if index := self._computed_index(left, node, right):
+                return index
+        arrays = [each.kind for each in (left, right) if each.is_array and type(node.op) is not ast.MatMult]
+        steady = all(each.index is None or isinstance(each.index, Fixed) for each in (left, right))
+        kind = arrays[0] if arrays else list if left.is_a(list) else None
+        return Value(kind, index=None if steady else SOME)
+
+    def _computed_index(self, left: Value, node: ast.BinOp, right: Value) -> Value | None:
         if isinstance(node.op, ast.Add | ast.Sub | ast.Mult):
             match left.index, node.op, right.index:
                 case Counted(int(value), step), ast.Add() | ast.Sub(), Fixed(int(shift)):
                     return Value(
                         index=Counted(value + (shift if isinstance(node.op, ast.Add) else -shift), step)
                     )
+                case (Counted(int(value), step), ast.Mult(), Fixed(int(scale))) | (
+                    Fixed(int(scale)),
+                    ast.Mult(),
+                    Counted(int(value), step),
+                ) if scale:
+                    return Value(index=Counted(value * scale, step * scale))
                 case (Counted(), _, _) | (_, _, Counted()):
                     return Value(index=Counted())
         match left.index, node.op, right.index:
             case Counted(start), ast.Mod(), Fixed(int(period)):
-                return Value(index=Counted() if start is not None and self.extent <= period else CYCLIC)
+                index = Counted() if start is not None and self.extent <= period else CYCLIC
+                return Value(index=index).derived(left.part_origins("%"))
             case (Fixed(1), ast.Sub(), Fixed(0 | 1 as side)) | (Fixed(0 | 1 as side), ast.BitXor(), Fixed(1)):
                 self.rotates = True  # `side = 1 - side`
                 return self.memory.lift(int(not side))
-        arrays = [each.kind for each in (left, right) if each.is_array and type(node.op) is not ast.MatMult]
-        steady = all(each.index is None or isinstance(each.index, Fixed) for each in (left, right))
-        kind = arrays[0] if arrays else list if left.is_a(list) else None
-        return Value(kind, index=None if steady else SOME)
+        return None
 
     def visit_Compare(self, node: ast.Compare) -> Value:
         match node:
@@ -275,7 +295,7 @@ class Evaluator:
         return _either([self.value(node.body), self.value(node.orelse)])
 
     def visit_BoolOp(self, node: ast.BoolOp) -> Value:
-        return _either([self.used(each, depth=0) for each in node.values])
+        return _either([self.tested(each) for each in node.values])
 
     def skip(self, body: Sequence[ast.stmt]) -> None:
         raise NotImplementedError
@@ -319,6 +339,7 @@ class Evaluator:
         value = self.value(node.value) if node.value else Value()
         self.frame.yielded += self.elements(value) if isinstance(node, ast.YieldFrom) else [value]
         self.frame.yields_under_lock |= self.memory.locks > 0
+        self.memory.yields |= self.frame.is_caller
         if self.frame.feeds_stream:
             self.memory.item = 1
         return Value()
@@ -337,7 +358,7 @@ class Evaluator:
         elif source.is_array:
             found = [source.view() if source.rank > 1 else Value()]
         elif source.is_a(list, tuple, set, deque):
-            found = [self.memory.element(source, None)]
+            found = self.memory.members(source)
         else:
             found = [self.call_method(source, "__next__", []) or Value()]
         return [_part(value, CONTENTS, each) for each in found]
@@ -370,11 +391,12 @@ class Evaluator:
                 memory.use(value, base)
                 if self.call_method(container, "__setitem__", [Value(index=key), value]):
                     return
-                memory.touch(container, base, True, key=key)
-                memory.hold(container, value, key)
                 is_probed = (container.identity, memory.item, memory.stage) in memory.probed
-                if key == SOME and is_probed and not _follows_from(value, key_origins):
-                    memory.update(container, base)  # the keys are expected to repeat, and this is no cache
+                is_cache = is_probed and _follows_from(value, key_origins, exactly=key == CYCLIC)
+                memory.touch(container, base, True, key=SOME if is_cache and key == CYCLIC else key)
+                memory.hold(container, value, key)
+                if key == SOME and is_probed and not is_cache:
+                    memory.update(container, base)  # the keys are expected to repeat
             case ast.Tuple(elts=targets) | ast.List(elts=targets):
                 is_known = len(value.parts) == len(targets) or value.live is not MISSING
                 for place, each in enumerate(targets):
@@ -403,8 +425,12 @@ def _either(values: Iterable[Value]) -> Value:
     return Value() if is_immutable(value.kind) else value.derived(value.origins)
 
 
-def _follows_from(value: Value, key: Origins) -> bool:
+def _follows_from(value: Value, key: Origins, exactly: bool) -> bool:
     """Whether a value is computed from the same part of the item as its key."""
     if not value.origins:
         return not is_immutable(value.kind)
-    return all(any(a[: len(b)] == b[: len(a)] for b in key) for a in value.origins)
+    return (
+        value.origins <= key
+        if exactly
+        else all(any(a[: len(b)] == b[: len(a)] for b in key) for a in value.origins)
+    )

@@ -8,12 +8,12 @@ import itertools
 import sys
 from collections import deque
 from collections.abc import Sequence
-from types import FunctionType, GeneratorType
+from types import FunctionType, GeneratorType, WrapperDescriptorType
 from typing import Any
 
-from spar.runtime.hazards.calls import Caller
+from spar.runtime.hazards.calls import Caller, expression_of
 from spar.runtime.hazards.memory import CONTENTS
-from spar.runtime.hazards.values import Counted, Value, is_immutable, own_attribute
+from spar.runtime.hazards.values import Counted, Frame, Value, is_immutable, own_attribute
 from spar.runtime.inspection import MISSING
 
 _MOST_COMPARED = 10_000  # keys, to see that none repeats
@@ -42,6 +42,11 @@ def _items(walk: Caller, value: Value, node: ast.expr, depth: int) -> Sequence[V
     def is_one_of(*kinds: type) -> bool:
         return any(kind is each for each in kinds)
 
+    if value.declared("__next__") is not MISSING:
+        for item in (0, 1):  # a later stage may draw on it too
+            memory.item = item
+            memory.note((value.identity, CONTENTS), False, None, node)
+        memory.item = 0
     if kind is _RANGE_ITERATOR or is_one_of(*_SEQUENCE_ITERATORS):  # `reversed(range(n))`, `enumerate(rows)`
         _, (whole,), *start = live.__reduce__()
         return [] if any(start) else first_items(walk, whole, node, depth)
@@ -78,20 +83,28 @@ def _items(walk: Caller, value: Value, node: ast.expr, depth: int) -> Sequence[V
         return items
     if is_one_of(*_FILTERS):
         return next(iter(inner(gc.get_referents(live))), [])
+    if kind is itertools.cycle:  # the first comes round again
+        return [row[0] for row in inner(gc.get_referents(live))[:1] if row[0].live is not MISSING] * 2
     if kind is itertools.chain:
         rows = (each for part in gc.get_referents(live) for each in gc.get_referents(part))
-        parts = next((each for each in rows if type(each) is tuple), ())
-        return [first_items(walk, each, node, depth) for each in parts[:4]][0] if parts else []
+        if parts := next((each for each in rows if type(each) is tuple), ()):
+            return [first_items(walk, each, node, depth) for each in parts[:4]][0]
     if value.comes_from("tqdm", "tqdm"):
         return first_items(walk, own_attribute(live, "iterable"), node, depth)
     if kind is GeneratorType and (frame := live.gi_frame):
         variables, code = frame.f_locals, live.gi_code
-        if ".0" in variables:  # a generator expression
-            return _from_expression(walk, live, variables, inner([variables[".0"]]))
         cells = tuple(memory.cell_like(name, variables.get(name, MISSING)) for name in code.co_freevars)
-        function = memory.lift(FunctionType(code, frame.f_globals, closure=cells))
+        function = FunctionType(code, frame.f_globals, closure=cells)
+        if ".0" in variables:
+            return _from_expression(walk, function, first_items(walk, variables[".0"], node, depth))
         keywords = {name: memory.lift(each) for name, each in variables.items()}
-        return walk.elements(walk.call(function, [], keywords, feeds=True) or Value())
+        if made := walk.call(memory.lift(function), [], keywords, feeds=True):
+            return walk.elements(made)
+        inner([*variables.values()])
+        return []
+    if type(value.declared("__next__")) is WrapperDescriptorType:  # what it wraps may need a database handle
+        inner(gc.get_referents(live)[:4])
+        return []
     if (made := walk.call_method(value, "__iter__", [], feeds=True)) and made.kind is GeneratorType:
         return walk.elements(made)
     items = []
@@ -102,15 +115,21 @@ def _items(walk: Caller, value: Value, node: ast.expr, depth: int) -> Sequence[V
     return items
 
 
-def _from_expression(
-    walk: Caller, generator: Any, variables: dict[str, Any], columns: list[Sequence[Value]]
-) -> Sequence[Value]:
-    """Its code has no definition to walk, but what it names shows whether it needs a database handle."""
-    for name in generator.gi_code.co_names:
-        walk.memory.lift(generator.gi_frame.f_globals.get(name))
-    for each in variables.values():
-        walk.memory.lift(each)
-    return []
+def _from_expression(walk: Caller, function: FunctionType, given: Sequence[Value]) -> Sequence[Value]:
+    """The items of a generator expression, from those of its first iterable."""
+    code, items = function.__code__, []
+    if not (node := expression_of(code, code.co_filename, id(code))):
+        return []
+    first, *others = node.generators
+    tests = [ast.Expr(test) for test in first.ifs]
+    steps = [ast.For(each.target, each.iter, [*map(ast.Expr, each.ifs), ast.Pass()], []) for each in others]
+    for walk.memory.item, item in enumerate(given):
+        frame = Frame(function, None)
+        frame.variables[".item"] = item.derived(frozenset({()}))
+        start = ast.Assign([first.target], ast.Name(".item"))
+        walk.run(frame, [start, *tests, *steps, ast.Return(node.elt)])
+        items.append(frame.result or Value())
+    return items
 
 
 def _lifted(walk: Caller, item: object) -> Value:

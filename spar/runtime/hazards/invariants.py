@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import array
 import gc
+import sys
 from collections.abc import Iterable, Iterator
 from types import FunctionType, ModuleType
 from typing import Any
 
 from spar.runtime.hazards.memory import Memory
+from spar.runtime.hazards.values import is_immutable
 from spar.runtime.inspection import imported
 
 _MOST_OBJECTS = 50_000  # to look through for arrays
@@ -46,10 +49,12 @@ def _arrays_in(roots: list[object], numpy: Any) -> Iterator[Any]:
             raise _TooMany
         if issubclass(kind, numpy.ndarray):
             yield numpy.asarray(value)
-        elif kind in (bytearray, memoryview) or kind.__module__ in ("array", "mmap"):
+        elif issubclass(
+            kind, (bytearray, memoryview, array.array, getattr(sys.modules.get("mmap"), "mmap", ()))
+        ):
             try:
                 yield numpy.asarray(memoryview(value))  # type: ignore[arg-type]
             except (TypeError, ValueError):  # closed or released
                 continue
         else:
-            roots += [each for each in gc.get_referents(value) if type(each) not in (int, float, str)]
+            roots += [each for each in gc.get_referents(value) if not is_immutable(type(each))]

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from types import BuiltinMethodType, FunctionType, GeneratorType, MethodDescriptorType, MethodType
 
 from spar.runtime.hazards.memory import Memory
-from spar.runtime.hazards.values import CONTAINERS, Counted, Fixed, Mutable, Value
+from spar.runtime.hazards.values import CONTAINERS, Counted, Fixed, Mutable, Value, made_by
 from spar.runtime.inspection import MISSING, imported
 
 Argument = tuple[Value, ast.expr]
@@ -26,10 +26,13 @@ _CERTAIN_MUTATORS = {"append", "extend", "fill"}  # even of an object whose clas
 _ADDERS = {"append", "appendleft", "add", "insert", "setdefault"}  # of their last argument
 _MOVES_IN_A_FILE = {"read", "read1", "readline", "readlines", "readinto", "readinto1", "seek"}
 _WRITES = {"write", "writelines", "truncate"}
+_BUFFERED = (io.StringIO, io.BytesIO, io.BufferedWriter, io.BufferedRandom)
 _HASHES = {"_hashlib": ("HASH", "HMAC"), "hmac": ("HMAC",), "_blake2": ("blake2b", "blake2s")}
 _SAME_ELEMENTS = (list, tuple, sorted, reversed, set, deque, iter)
 _KEYED = {"get", "pop", "setdefault"}
 _VIEWS = {"reshape", "ravel", "view", "transpose", "squeeze", "swapaxes", "asarray", "frombuffer", "cast"}
+_VIEWS |= {"expand_dims", "atleast_1d", "atleast_2d", "atleast_3d", "moveaxis", "broadcast_to", "diagonal"}
+_VIEWS |= {"asanyarray", "flip", "flipud", "fliplr", "rot90"}
 _FILLS = {"readinto", "readinto1", "recv_into", "recvfrom_into", "shuffle", "copyto", "putmask", "at"}
 _FILLS |= {"insort_left", "insort_right", "put_along_axis", "place"}
 _FILLS |= {"fill_diagonal", "heappush", "heappop", "heapify", "heapreplace", "heappushpop", "insort"}
@@ -50,10 +53,10 @@ LAYOUT = {"shape", "size", "ndim", "dtype"}
 
 
 def takes_a_layout(function: Value) -> bool:
-    numpy = vars(sys.modules["numpy"]) if "numpy" in sys.modules else {}
-    return any(
-        function.live is each for each in (len, *map(numpy.get, ("zeros_like", "ones_like", "empty_like")))
-    )
+    if function.live is len:
+        return True
+    numpy = vars(sys.modules["numpy"]) if "numpy" in sys.modules and function.live is not MISSING else {}
+    return id(function.live) in map(id, map(numpy.get, ("zeros_like", "ones_like", "empty_like")))
 
 
 def method_name(method: Value) -> str:
@@ -113,8 +116,11 @@ def _advances(value: Value, name: str) -> bool:
     """Whether a method of the standard library changes what its next call gives."""
     if name in _MOVES_IN_A_FILE:
         return value.is_a(io.IOBase.__base__)  # type: ignore[arg-type]
-    if name in _WRITES:
-        return value.is_a(io.StringIO, io.BytesIO)  # what goes to a real file is I/O
+    if name in _WRITES:  # text that goes to a real file is I/O, as a log is
+        is_console = any(value.live is each for each in (sys.stdout, sys.stderr))
+        return value.is_a(*_BUFFERED) and not is_console
+    if name in ("writerow", "writerows"):
+        return value.comes_from("_csv", "writer") or value.comes_from("csv", "DictWriter")
     if name == "update":
         return any(value.comes_from(package, *names) for package, names in _HASHES.items())
     if name in ("compress", "decompress", "flush"):
@@ -138,11 +144,13 @@ def call_function(
     if function.live is len:
         memory.measure(first, node)
         return Value().derived(first.part_origins("size"))
-    if function.live is memoryview or (from_numpy and name in _VIEWS and first.is_container):
+    converts = name.startswith("as") and len(arguments) + len(keywords) > 1  # to another type, by copying
+    is_view = name in _VIEWS or (name == "ascontiguousarray" and first.live is not MISSING)
+    if function.live is memoryview or (from_numpy and is_view and first.is_container and not converts):
         return first.view(kind=memoryview) if first.is_array or first.is_a(bytearray) else Value()
     if function.live is range:
         return Value(range, parts={0: _range_element(arguments)})
-    if any(function.live is each for each in _SAME_ELEMENTS) and first.is_a(list, tuple, deque):
+    if first.is_a(list, tuple, deque) and any(function.live is each for each in _SAME_ELEMENTS):
         memory.use(first, node, depth=0)
         kind = function.live if function.live in CONTAINERS else list
         return holding(memory, kind, memory.element(first, None))
@@ -179,7 +187,7 @@ def call_function(
         return Value(numpy.random.Generator)
     if function.live is dict and not arguments:
         return Value(dict, parts={keyword: value for keyword, (value, _) in keywords.items()})
-    return Value(function.live if function.is_a(type) and function.live is not MISSING else None)
+    return Value(made_by(function.live))
 
 
 def _can_be_filled(value: Value) -> bool:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import ast
 import builtins
+import itertools
 import sys
 import threading
 from collections import defaultdict, deque
 from collections.abc import Hashable, Iterable, Set
+from contextlib import suppress
 from functools import cache, cached_property
 from types import (
     BuiltinMethodType,
@@ -20,10 +22,9 @@ from types import (
 )
 from typing import Any, NamedTuple
 
-from spar.runtime.fields import classes_of, declaration
+from spar.runtime.fields import classes_of, declaration, entries_of
 from spar.runtime.hazards.values import (
     CYCLIC,
-    IMMUTABLE,
     SIZE,
     SOME,
     Closure,
@@ -33,14 +34,15 @@ from spar.runtime.hazards.values import (
     Key,
     Value,
     is_immutable,
+    made_by,
     own_attribute,
-    own_attributes,
     within,
 )
 from spar.runtime.history import History
 from spar.runtime.inspection import MISSING
 
 _MOST_FIELDS = 100  # of an object that is copied or shown whole
+_MOST_MEMBERS, _MOST_CLASSES = 64, 12  # of a sequence that a loop goes over
 _MOST_HELD = 4  # of the values put into one container
 CACHED_FUNCTION: type = type(cache(len))
 CONTENTS = "[]"
@@ -63,8 +65,7 @@ def _root(identity: Hashable) -> Hashable:
 
 
 class Memory:
-    def __init__(self, shared: Iterable[object], unsettled: Set[Hashable] = frozenset()) -> None:
-        """`unsettled` are the places that the stream is known to change."""
+    def __init__(self, shared: Iterable[object]) -> None:
         self.item = self.stage = 0
         self.file = ""
         self.locks = 0  # that are held
@@ -72,9 +73,12 @@ class Memory:
         self.databases: list[tuple[int, int, Value]] = []  # each use of a handle, with its item and stage
         self.history: History | None = None
         self.stages_with_history: set[int] = set()
-        self.unsettled = unsettled
+        self.unsettled: Set[Hashable] = frozenset()  # places that the stream is known to change
         self.relied_on: set[Hashable] = set()  # places whose values have decided a branch
         self.changed_otherwise: set[Place] = set()  # under a lock, or as a generator is closed
+        self.assigned_values: defaultdict[Place, set[Key]] = defaultdict(
+            set
+        )  # None: one that is not constant
         self.augmented: set[Place] = set()
         self.set_up: dict[Place, Access] = {}  # on first use, to the same value whichever item does it
         self.stages_that_set_up: set[int] = set()
@@ -83,6 +87,7 @@ class Memory:
         self.probed: set[tuple[Hashable, int, int]] = (
             set()
         )  # dictionaries that an item's stage looks a key up in
+        self.yields = False  # the last stage does, so code that is not walked sees its item
         self.is_skipping = False  # walking a branch that is not taken
         self.is_closing = False  # walking what the source's generator does last
         self.reads_raw = False
@@ -92,6 +97,7 @@ class Memory:
         self.is_incomplete = False  # some of the user's host code has not been walked
         self._stored: dict[Place, Value] = {}
         self._entries: dict[tuple[Hashable, Key], Value] = {}
+        self._homes: dict[Hashable, tuple[Hashable, Key]] = {}  # what a named element is one of
         self._held: dict[Hashable, list[Value]] = {}
         self._cells: dict[tuple[str, int], CellType] = {}
         self._seen: dict[int, object] = {}  # kept alive, so that no id is used twice
@@ -106,6 +112,16 @@ class Memory:
         accesses: defaultdict[Place, list[Access]] = defaultdict(list)
         for place, access in self.log:
             accesses[place].append(access)
+        buffers: dict[int, Place] = {}
+        for place in [
+            each for each in accesses if type(each[0]) is int and (self._homes or each[1] == CONTENTS)
+        ]:
+            home, key = self._homes.get(place[0], (None, None))  # one object may be reached in two ways
+            if (home, place[1]) in accesses:
+                accesses[home, place[1]] += [each._replace(key=key) for each in accesses[place]]
+            if place[1] == CONTENTS and (whole := _whole_buffer(self.live(place[0]))) is not None:
+                if (first := buffers.setdefault(id(whole), place)) != place:
+                    accesses[first] += accesses[place]
         return accesses
 
     def lift(self, live: Any) -> Value:
@@ -141,6 +157,8 @@ class Memory:
     def touch(
         self, value: Value, node: ast.AST, writes: bool, field: str = CONTENTS, key: Key = None
     ) -> None:
+        if is_immutable(value.kind):
+            return
         if field != CONTENTS:
             if self.reads_raw:
                 self.read_raw.add((id(value.kind), field))
@@ -151,8 +169,9 @@ class Memory:
             return
         if writes and (self.locks or self.is_closing):
             self.changed_otherwise.add((value.identity, field))
-        if not self.locks and not value.is_a(*IMMUTABLE):
-            self.note((value.identity, field), writes, within(value.key, key), node)
+        if not self.locks:
+            key = key if value.key is None else within(value.key, key)
+            self.note((value.identity, field), writes, key, node)
 
     def note(self, place: Place, writes: bool, key: Key, node: ast.AST) -> None:
         self.log.append((place, Access(self.item, self.stage, writes, key, self.file, node)))
@@ -193,10 +212,19 @@ class Memory:
         roots = set(map(_root, identities))
         return [live for identity, live in self._seen.items() if identity in roots]
 
-    def changes_only_its_own(self, lasting: list[Value]) -> bool:
-        """Whether all that has been changed was made in the stream, and is out of reach of these values."""
-        written = [place for place, access in self.log if access.writes]
-        changed = {_root(identity) for identity, _ in (*written, *self._stored)}
+    def changes_only_its_own(self, lasting: list[Value], last_stage: int | None) -> bool:
+        """Whether all that has been changed was made in the stream, and is out of reach of these values.
+
+        What `last_stage` keeps to itself does not count.
+        """
+        written = {place for place, access in self.log if access.writes}
+        used = {_root(place[0]) for place, access in self.log if access.stage != last_stage}
+        private = {
+            (identity, name)
+            for identity, name in written
+            if not (self._homes or _root(identity) in used or _whole_buffer(self.live(identity)) is not None)
+        }
+        changed = {_root(identity) for identity, _ in written.union(self._stored) - private}
         for value in lasting:
             if _root(value.identity) in changed or isinstance(value.call, Closure):
                 return False
@@ -211,7 +239,9 @@ class Memory:
 
     def use(self, value: Value, node: ast.AST, depth: int = 2) -> None:
         self.touch(value, node, False)
-        if depth:
+        if depth and not is_immutable(value.kind):
+            if value.is_a(list, dict, deque, tuple) and value.may_outlive:
+                self.touch(Value(identity=(value.identity, CONTENTS), key=value.key), node, False)
             for part in (*value.parts.values(), *self.held(value)):
                 self.use(part, node, depth - 1)
 
@@ -281,7 +311,7 @@ class Memory:
         return Value(identity=self._identity(vars(base.live))) if is_module else base
 
     def field_names(self, value: Value) -> list[str]:
-        names = [*own_attributes(value.live)] if value.live is not MISSING else []
+        names = [*(entries_of(value.live) or ())] if value.live is not MISSING else []
         names += (name for identity, name in self._stored if identity == value.identity)
         for each in value.classes:
             names += slots if type(slots := declaration((each,), "__slots__")) is tuple else ()
@@ -307,7 +337,12 @@ class Memory:
         return Value() if instance and is_computed else self.lift(found)
 
     def store(self, base: Value, name: str, value: Value, node: ast.AST, augments: bool = False) -> None:
-        base = self._holder(base)
+        base, is_constant = self._holder(base), isinstance(value.index, Fixed)
+        place = base.identity, name
+        if is_constant and place not in self._stored and base.live is not MISSING:
+            if own_attribute(base.live, name) is value.live:
+                return  # as when `eval()` is called on a model for every item
+        self.assigned_values[place].add(value.index if is_constant else None)
         self.touch(base, node, True, name)
         if augments:
             self.update(base, node, name)
@@ -329,15 +364,18 @@ class Memory:
         sample = MISSING
         if base.live is not MISSING and base.is_a(dict):
             if isinstance(key, Fixed) and dict.__contains__(base.live, key.value):
-                value = self.lift(dict.get(base.live, key.value))
+                value = self._named_element(base, key, dict.get(base.live, key.value))
                 is_settled = base.setting and (place := (base.identity, CONTENTS)) not in self.unsettled
                 value.setting = (place,) if is_settled else None
                 return value
             sample = next(iter(dict.values(base.live)), MISSING)
         elif base.live is not MISSING and (plain := _sequence_class(base)) and plain.__len__(base.live):
-            is_named = isinstance(key, Fixed) and type(key.value) is int
-            if is_named and 0 <= key.value < plain.__len__(base.live):  # type: ignore[union-attr,operator]
-                return self.lift(plain.__getitem__(base.live, key.value))  # type: ignore[union-attr]
+            if (
+                isinstance(key, Fixed)
+                and type(key.value) is int
+                and 0 <= key.value < plain.__len__(base.live)
+            ):
+                return self._named_element(base, key, plain.__getitem__(base.live, key.value))
             sample = plain.__getitem__(base.live, 0)
         is_own = key == SOME or isinstance(key, Counted)
         if not is_own and (held := self.held(base)) and not (isinstance(key, Fixed) and base.is_a(dict)):
@@ -348,12 +386,32 @@ class Memory:
         if sample is not MISSING:
             self.note_database(Value(kind, live=sample))
         elif base.live is not MISSING and base.kind is defaultdict:
-            kind = factory if type(factory := base.live.default_factory) is type else None
+            kind = made_by(base.live.default_factory)
         if is_immutable(kind) or base.is_a(str, bytes, bytearray) or (key == SOME and self.stage == 0):
             return Value(kind)  # what the source picks for an item is the item's
-        if kind is FunctionType:  # one entry of a table of functions stands for the others
-            return self.lift(sample)
+        if kind is FunctionType or kind is MethodType:
+            table = dict.values(base.live) if base.is_a(dict) else plain.__iter__(base.live)
+            functions = map(self.lift, itertools.islice(table, _MOST_CLASSES))
+            return Value(FunctionType, parts=dict(enumerate(functions)))
         return Value(kind, identity=(base.identity, CONTENTS), key=within(base.key, key))
+
+    def _named_element(self, base: Value, key: Fixed, live: object) -> Value:
+        value = self.lift(live)
+        if value.may_outlive:
+            self._homes[value.identity] = (base.identity, CONTENTS), key
+        return value
+
+    def members(self, base: Value) -> list[Value]:
+        """What a loop over a sequence meets. One object of each class stands for the others."""
+        samples: dict[int, object] = {}
+        if base.live is not MISSING and not base.origins and (plain := _sequence_class(base)):
+            for each in itertools.islice(plain.__iter__(base.live), _MOST_MEMBERS):
+                samples.setdefault(id(each if callable(each) else type(each)), each)
+        values = [self.lift(each) for each in samples.values()]
+        values = [each for each in values if each.call or each.kind is FunctionType or _is_plain_object(each)]
+        for value in values:
+            value.identity = base.identity, CONTENTS
+        return values[:_MOST_CLASSES] or [self.element(base, None)]
 
     def variable(self, frame: Frame, name: str) -> tuple[Value, Any]:
         """What holds a variable that is not the frame's own, and its live value."""
@@ -365,9 +423,9 @@ class Memory:
                 live = MISSING
             self._cells[name, id(live)] = cell
             return Value(identity=self._identity(cell)), live
-        function = frame.function
-        live = function.__globals__.get(name, vars(builtins).get(name, MISSING))
-        return Value(identity=self._identity(function.__globals__)), live
+        names = frame.function.__globals__
+        live = names[name] if name in names else vars(builtins).get(name, MISSING)
+        return Value(identity=self._identity(names)), live
 
     def cell_like(self, name: str, live: object) -> CellType:
         """A running frame does not show its cells, so one is recognised by its name and contents."""
@@ -376,6 +434,28 @@ class Memory:
     def load(self, frame: Frame, name: str, node: ast.AST) -> Value:
         holder, live = self.variable(frame, name)
         return self._read(holder, name, live, node)
+
+
+def _whole_buffer(view: Any) -> object:
+    """What owns the bytes of an array or a memory view that shows all of them."""
+    array, owner = getattr(sys.modules.get("numpy"), "ndarray", MISSING), view
+    if not issubclass(type(view), (memoryview, bytearray, *([] if array is MISSING else [array]))):
+        return None
+    with suppress(ValueError):  # released
+        while type(owner) is memoryview or (type(owner) is array and owner.base is not None):
+            owner = owner.obj if type(owner) is memoryview else owner.base
+        if type(owner) is array or type(owner) is bytearray:
+            size = len(owner) if type(owner) is bytearray else owner.nbytes
+            return owner if owner is view or view.nbytes == size else None
+    return None
+
+
+def _is_plain_object(value: Value) -> bool:
+    return (
+        not value.is_container
+        and not value.is_a(tuple)
+        and bool(entries_of(value.live) or callable(value.live))
+    )
 
 
 def _sequence_class(value: Value) -> Any:

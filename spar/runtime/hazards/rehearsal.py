@@ -15,12 +15,15 @@ from typing import Any
 
 from spar.runtime.hazards import library
 from spar.runtime.hazards.calls import Caller
+from spar.runtime.hazards.first_items import first_items
 from spar.runtime.hazards.memory import Memory
 from spar.runtime.hazards.values import (
     NO_ORIGINS,
+    SOME,
     Counted,
     Frame,
     Mutable,
+    Origins,
     Value,
     is_immutable,
     own_attribute,
@@ -38,8 +41,10 @@ _IN_PLACE = {ast.Add: "__iadd__", ast.Sub: "__isub__", ast.Mult: "__imul__", ast
 class Rehearsal(Caller):
     def __init__(self, memory: Memory, frame: Frame, steps: Sequence[Step]) -> None:
         super().__init__(memory, frame, len(steps))
-        self._has_launches = any(step.launches for step in steps)
+        self.has_launches = any(step.launches for step in steps)
         self._farms = {number for number, step in enumerate(steps) if step.replicated}
+        self.header = ast.Name("the source", lineno=steps[0].place[1])  # stands for its iterable in messages
+        self._items: dict[Hashable, Sequence[Value]] = {}
         self._conditions = 0  # branches around the statement that some item may not take
         self._set_up: set[tuple[ast.AST, Hashable]] = set()  # tests for a first use that is over
 
@@ -48,6 +53,19 @@ class Rehearsal(Caller):
         frame.body, frame.since, frame.has_ended = body, len(self.memory.log), False
         self._block(body)
         self.frame, self.memory.file = caller, caller.file
+
+    def items_of(self, iterable: Value) -> Sequence[Value]:
+        if iterable.identity not in self._items:
+            item, self._items[iterable.identity] = self.memory.item, [Value(), Value()]
+            self._items[iterable.identity] = first_items(self, iterable.live, self.header)
+            self.memory.item = item
+        return self._items[iterable.identity]
+
+    def elements(self, value: Value) -> list[Value]:
+        is_iterator = value.live is not MISSING and value.declared("__next__") is not MISSING
+        if is_iterator and self.frame.feeds_stream and not self.memory.item:
+            return [*self.items_of(value)]
+        return super().elements(value)
 
     def _block(self, body: Sequence[ast.stmt]) -> None:
         for place, statement in enumerate(body):
@@ -59,8 +77,8 @@ class Rehearsal(Caller):
             self.visit(statement)
 
     def skip(self, body: Sequence[ast.stmt]) -> None:
-        """Code that the settings rule out. It still shows which arrays a device cannot take to be constant."""
-        if self._has_launches:
+        """Code that the settings rule out. It still shows which arrays may not be constant."""
+        if self.has_launches:
             frame, memory = self.frame, self.memory
             before = dict(frame.variables), frame.result, frame.has_ended, memory.is_skipping
             frame.has_ended, memory.is_skipping = False, True
@@ -68,6 +86,11 @@ class Rehearsal(Caller):
             frame.variables, frame.result, frame.has_ended, memory.is_skipping = before
 
     def visit_Assign(self, node: ast.Assign | ast.AnnAssign) -> None:
+        match node:
+            case ast.Assign([ast.Attribute() as lazy], ast.BoolOp(ast.Or(), [old, new])):
+                if ast.unparse(old) == ast.unparse(lazy):
+                    made = [ast.Assign([lazy], new, lineno=node.lineno)]
+                    return self._branch(node, ast.UnaryOp(ast.Not(), old), made, (), made)
         if node.value:
             memory, since = self.memory, len(self.memory.log)
             value = self.value(node.value)
@@ -94,7 +117,8 @@ class Rehearsal(Caller):
         else:
             counts = isinstance(node.op, ast.Add) and old.is_a(int) and not operand.is_a(float)
             new = Value(int, index=Counted()) if counts and self.memory.stage == 0 else Value()
-            new = Value(operand.kind) if operand.is_array else new  # which the next `+=` changes in place
+            if operand.is_array and isinstance(target, ast.Name):
+                new = Value(operand.kind)  # which the next `+=` changes in place
             self.assign(target, new.derived(old.origins | operand.origins), augments=True)
 
     def visit_Delete(self, node: ast.Delete) -> None:
@@ -123,7 +147,11 @@ class Rehearsal(Caller):
         memory, outer = self.memory, self.origins
         self.origins = NO_ORIGINS
         self._block([*node.body, *node.orelse])
-        is_steady, self.origins, self.frame.has_ended = not self.origins, outer | self.origins, False
+        is_steady, self.origins, self.frame.has_ended = (
+            _is_of_sizes(self.origins),
+            outer | self.origins,
+            False,
+        )
         for handler in node.handlers:
             if handler.name:
                 self.frame.variables[self.stored_name(handler.name)] = Value()
@@ -166,7 +194,7 @@ class Rehearsal(Caller):
                 tested = self.value(left)
                 is_data = tested.origins and (tested.live is not MISSING or is_immutable(tested.kind))
                 if (
-                    tested.kind and tested.kind is not type(None) and not is_data
+                    tested.kind is not None and not tested.is_a(type(None)) and not is_data
                 ):  # it has been set up already
                     return self._maybe(node.orelse)
         first_use = (
@@ -185,7 +213,11 @@ class Rehearsal(Caller):
         """`first_use` is the branch that may set something up."""
         outer, self.origins = self.origins, NO_ORIGINS
         outcome = self.truth(test)
-        is_steady, self.origins = not self.origins, outer | self.origins
+        match test:
+            case ast.Compare(key, [ast.In() | ast.NotIn()], [table]) if any(map(_drops, (*body, *otherwise))):
+                if self.value(key).index == SOME:  # items are dropped because their keys repeat
+                    self.used(table, depth=0)
+        is_steady, self.origins = _is_of_sizes(self.origins), outer | self.origins
         if outcome is None:
             for branch in filter(None, (body, otherwise)):
                 self._maybe(branch, node if is_steady and branch == first_use else None)
@@ -195,7 +227,7 @@ class Rehearsal(Caller):
             self.frame.has_ended |= bool(taken) and isinstance(taken[-1], _JUMPS)
 
     def _maybe(self, body: Sequence[ast.stmt], first_use: ast.AST | None = None) -> None:
-        """Walks code that need not run. `first_use` is the test, if it runs when something is not there yet."""
+        """Walks code that need not run. `first_use` is its test, if that asks for something missing."""
         frame, memory, since, outer = self.frame, self.memory, len(self.memory.log), self.origins
         guard = first_use or frame.body[0], frame.first and frame.first.identity
         if not body or (first_use and guard in self._set_up):
@@ -214,7 +246,7 @@ class Rehearsal(Caller):
         """Whether code just walked loads what its test had missed, the same whichever item comes first."""
         memory = self.memory
         written = {place for place, access in memory.log[since:] if access.writes}
-        if not written or any(library.LAYOUT.isdisjoint(path) for path in self.origins):
+        if not written or not _is_of_sizes(self.origins):
             return False
         if self._conditions and memory.stage not in self._farms:  # then it is that stage's state
             return False
@@ -229,16 +261,17 @@ class Rehearsal(Caller):
     def visit_For(self, node: ast.For | ast.While) -> None:
         elements = self.iterated(node.iter) if isinstance(node, ast.For) else []
         turns = MOST_TURNS if self.frame.feeds_stream else 2
-        for turn in range(turns):
+        for turn in range(max(turns, len(elements))):
             yielded = len(self.frame.yielded)
             if isinstance(node, ast.For):
                 self.assign(node.target, elements[turn] if turn < len(elements) else _like(elements[0]))
             else:
-                self.used(node.test, depth=0)
+                self.tested(node.test)
             self._block(node.body)
             self.frame.has_ended = False
-            if (yielded, len(self.frame.yielded)) != (turn, turn + 1):
-                break  # only a generator's items need more
+            is_next_item = (yielded, len(self.frame.yielded)) == (turn, turn + 1) and turn + 1 < turns
+            if not is_next_item and (self.frame.yielded or turn + 1 >= len(elements)):
+                break  # only a generator's items, and objects of other classes, need more
         self._maybe(node.orelse)
 
     visit_While = visit_For
@@ -261,6 +294,18 @@ class Rehearsal(Caller):
         for manager in reversed(entered):
             self.call_method(manager, "__exit__", [])
         memory.locks = locks
+
+
+def _is_of_sizes(origins: Origins) -> bool:
+    """Whether nothing of the item but its layout has been used."""
+    return not any(library.LAYOUT.isdisjoint(path) for path in origins)
+
+
+def _drops(statement: ast.stmt) -> bool:
+    match statement:
+        case ast.Continue() | ast.Return(ast.Call(ast.Attribute(attr="Continue"))):
+            return True
+    return False
 
 
 def _like(element: Value) -> Value:

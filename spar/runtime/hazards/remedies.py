@@ -5,11 +5,9 @@ from __future__ import annotations
 import ast
 import sys
 import threading
-import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from spar.errors import PerformanceWarning
 from spar.runtime import fields
 from spar.runtime.hazards.memory import CONTENTS, Access, Memory, Place
 from spar.runtime.hazards.values import Fixed, Key, Value
@@ -45,7 +43,9 @@ def follow_state(memory: Memory, steps: Sequence[Step], every: Sequence[Assigned
         is_followed = (
             each.write.stage in memory.stages_with_history and each.place not in memory.changed_otherwise
         )
-        is_viewed = is_followed and each.later_reads and _can_view(memory, each, len(steps))
+        is_viewed = (
+            is_followed and (each.later_reads or memory.yields) and _can_view(memory, each, len(steps))
+        )
         if history and is_followed:
             holder, name = memory.live(each.place[0]), each.place[1]
             view = history.enter_context(fields.viewing(holder, name)) if is_viewed else None
@@ -57,8 +57,7 @@ def follow_state(memory: Memory, steps: Sequence[Step], every: Sequence[Assigned
         for step in steps[write.stage :]:
             _run_here(step)
             step.batch = 1
-        _warn(
-            steps[write.stage],
+        steps[write.stage].warn(
             f"from here on the stream takes one item at a time, since `{ast.unparse(write.node)}` changes at"
             f" {write.file}:{write.node.lineno} and a later stage reads it at {read.file}:{read.node.lineno}."
             " Put the value in a variable in the first stage, and read that in the other.",
@@ -88,8 +87,7 @@ def keep_handles_at_home(memory: Memory, steps: Sequence[Step]) -> None:
             for (item, identity), handle in uses.items()
         ):
             _run_here(step)
-            _warn(
-                step,
+            step.warn(
                 "this stage runs on the calling thread alone, since its `sqlite3` handle works on no other."
                 " Open a connection for each item, or use the handle in a serial stage.",
             )
@@ -138,9 +136,3 @@ def let_one_item_go_first(step: Step) -> None:
 def _run_here(step: Step) -> None:
     step.main_thread, step.replicas, step.replicated = True, 1, False
     step.executor, step.is_remote = "thread", False
-
-
-def _warn(step: Step, message: str) -> None:
-    names = step.function.__globals__
-    registry = names.setdefault("__warningregistry__", {})
-    warnings.warn_explicit(message, PerformanceWarning, *step.place, names.get("__name__"), registry)

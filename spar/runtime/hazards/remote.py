@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import ast
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 from spar.excerpts import refusal
@@ -18,11 +18,16 @@ from spar.runtime.steps import Step
 
 
 class _Unguarded(Memory):
-    def __init__(self) -> None:
+    def __init__(self, remote: Container[int]) -> None:
         super().__init__(())
+        self._remote = remote
+
+    def note_set_up(self, since: int) -> None:
+        if self.stage in self._remote:  # each copy can be set up for itself
+            super().note_set_up(since)
 
     def touch(self, *arguments: Any, **keywords: Any) -> None:
-        self.locked = False
+        self.locks = 0
         super().touch(*arguments, **keywords)
 
 
@@ -32,11 +37,11 @@ def check_remote(
     owner: str | None,
     rehearse: Callable[[Memory], None],
 ) -> None:
-    rehearse(whole := _Unguarded())
+    rehearse(whole := _Unguarded([stage for stage, step in enumerate(steps) if step.is_remote]))
     for stage, (step, node) in enumerate(zip(steps, nodes, strict=True)):
         if not step.is_remote:
             continue
-        alone = _rehearse_alone(step, node, owner, stage)
+        alone = _rehearse_alone(steps, node, owner, stage)
         for place, accesses in alone.accesses.items():
             own = [each for each in accesses if each.stage == stage]  # a reduction's turn comes later
             if own and _is_from_before(place[0]):
@@ -48,11 +53,15 @@ def _is_from_before(identity: object) -> bool:
     return _is_from_before(identity[0]) if type(identity) is tuple else type(identity) is int
 
 
-def _rehearse_alone(step: Step, node: ast.FunctionDef, owner: str | None, stage: int) -> Memory:
+def _rehearse_alone(steps: Sequence[Step], node: ast.FunctionDef, owner: str | None, stage: int) -> Memory:
     """With nothing known of the item, all that is known is shared."""
-    memory, frame = _Unguarded(), Frame(step.function, owner)
-    memory.stage, frame.variables = stage, {name: Value() for name in step.takes}
-    Rehearsal(memory, frame, stage + 1).run(frame, node.body)
+    step = steps[stage]
+    memory, frame = _Unguarded([stage]), Frame(step.function, owner)
+    memory.stage, frame.variables = (
+        stage,
+        {name: Value().derived(frozenset({(name,)})) for name in step.takes},
+    )
+    Rehearsal(memory, frame, steps).run(frame, node.body)
     return memory
 
 

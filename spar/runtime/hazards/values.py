@@ -5,14 +5,15 @@ from __future__ import annotations
 import array
 import ast
 import sys
+import threading
 from collections import deque
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from types import FunctionType, GetSetDescriptorType, MemberDescriptorType
+from types import FunctionType, MemberDescriptorType
 from typing import Any, NamedTuple
 
-from spar.runtime.fields import Slot, classes_of, declaration
-from spar.runtime.inspection import MISSING, class_attribute
+from spar.runtime.fields import Slot, classes_of, declaration, entries_of
+from spar.runtime.inspection import MISSING
 
 IMMUTABLE = (int, float, complex, str, bytes, type(None), frozenset, range)
 CONTAINERS = (list, dict, set, deque, bytearray, memoryview, array.array)
@@ -37,6 +38,7 @@ class Counted(NamedTuple):
 
     value: int | None = None
     step: int = 1
+    width: int = 1  # of a slice that starts there
 
 
 class Fixed(NamedTuple):
@@ -61,8 +63,9 @@ def overlap(first: Key, second: Key) -> bool:
     match first, second:
         case (None, _) | (_, None):
             return True
-        case Counted(int(a), step), Counted(int(b), _):
-            return (a - b) % step == 0 and 0 <= (a - b) // step < 8  # `x[i - 2]` meets an item further back
+        case Counted(int(a), step, wide), Counted(int(b), other, broad) if step == other:
+            starts = (b + later * step for later in range(8))  # `x[i - 2]` meets an item further back
+            return any(a < start + broad and start < a + wide for start in starts)
         case Fixed(a), Fixed(b):
             return a == b
         case (Below(end), Counted(int(index), step)) | (Counted(int(index), step), Below(end)) if step > 0:
@@ -149,8 +152,9 @@ class Value:
 
     @property
     def is_array(self) -> bool:
-        kind, numpy = self.kind, sys.modules.get("numpy")
-        return kind is not None and (kind is memoryview or issubclass(kind, getattr(numpy, "ndarray", ())))
+        if (kind := self.kind) is None or id(kind) in _IMMUTABLE_IDS:
+            return False
+        return kind is memoryview or issubclass(kind, getattr(sys.modules.get("numpy"), "ndarray", ()))
 
     @property
     def rank(self) -> int:
@@ -176,7 +180,7 @@ class Value:
         return any(self.comes_from(each, "lock", "Lock", "RLock", "_RLock", "Condition") for each in packages)
 
     def view(self, key: Key = None, kind: type | None = None) -> Value:
-        return Value(kind or self.kind, identity=self.identity, key=within(self.key, key))
+        return Value(self.kind if kind is None else kind, identity=self.identity, key=within(self.key, key))
 
 
 class Frame:
@@ -193,6 +197,7 @@ class Frame:
         self.result: Value | None = None
         self.yielded: list[Value] = []
         self.feeds_stream = False  # its `yield` ends an item's turn in the source
+        self.is_caller = False  # it holds the stream, and its last stage
         self.yields_under_lock = False
         self.body: Sequence[ast.AST] = ()
         self.since = 0  # where in the log of accesses the call starts
@@ -204,16 +209,15 @@ class Closure(NamedTuple):
     frame: Frame
 
 
+def made_by(factory: object) -> type | None:
+    """The class of what a call gives, if that is evident."""
+    if factory is threading.Lock or factory is threading.RLock:  # functions, in some versions
+        return type(factory())
+    return factory if issubclass(type(factory), type) else None  # type: ignore[return-value]
+
+
 def own_attribute(instance: object, name: str) -> Any:
     slot = declaration(classes_of(type(instance)), name)
     if type(slot) is MemberDescriptorType:
         return Slot(instance, slot).read()
-    return dict.get(own_attributes(instance), name, MISSING)
-
-
-def own_attributes(instance: object) -> dict[str, Any]:
-    """Empty if the class computes its `__dict__`, as a proxy does."""
-    found = class_attribute(classes_of(type(instance)), "__dict__")
-    is_plain = type(found) is GetSetDescriptorType or type(found) is MemberDescriptorType
-    entries = found.__get__(instance) if is_plain else None
-    return entries if issubclass(type(entries), dict) else {}  # type: ignore[return-value]
+    return dict.get(entries_of(instance) or {}, name, MISSING)
