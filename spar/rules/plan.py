@@ -56,6 +56,15 @@ class Reduction:
 
 
 @dataclass(frozen=True)
+class EarlyRead:
+    """An earlier stage's attribute that pure loops read. They get the item's value through a variable."""
+
+    variable: str
+    path: str
+    lines: frozenset[int]
+
+
+@dataclass(frozen=True)
 class Stage:
     """The source, or a stage that becomes a function."""
 
@@ -72,6 +81,7 @@ class Stage:
     creates_updates: bool
     sees: Names  # variables around it that only `eval` or `locals()` may read
     enters_history: bool = False  # it may assign state in an object, or read an earlier stage's
+    read_early: tuple[EarlyRead, ...] = ()
     totals: Names = ()  # state that each item needs its own copy of
     new_keys: tuple[tuple[int, str], ...] = ()  # targets whose dictionary must end up in item order, by line
 

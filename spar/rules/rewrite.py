@@ -43,6 +43,10 @@ def _positions(module: cst.Module) -> Mapping[cst.CSTNode, CodeRange]:
     return MetadataWrapper(module, unsafe_skip_copy=True).resolve(PositionProvider)
 
 
+def _text(node: cst.CSTNode) -> str:
+    return cst.Module([]).code_for_node(node)
+
+
 class _Rewriter(Editor):
     def __init__(self, plan: Plan, positions: Mapping[cst.CSTNode, CodeRange], text: str) -> None:
         super().__init__(plan, positions, text)
@@ -52,6 +56,8 @@ class _Rewriter(Editor):
         self.new_keys = {
             key: stream for stream in plan.streams for each in stream.stages for key in each.new_keys
         }
+        reads = [read for stream in plan.streams for stage in stream.stages for read in stage.read_early]
+        self.read_early = {(line, read.path): read.variable for read in reads for line in read.lines}
         self.hoisted: dict[int, Block] = {}
 
     def leave_Module(self, original_node: cst.Module, updated_node: cst.Module) -> cst.Module:
@@ -69,10 +75,17 @@ class _Rewriter(Editor):
             return cst.parse_expression(f"super(__class__, {instance})")
         return updated_node
 
+    def leave_Attribute(self, original_node: cst.Attribute, updated_node: cst.Attribute) -> Any:
+        if not self.read_early:
+            return updated_node
+        path = _text(original_node.with_changes(lpar=(), rpar=()))
+        variable = self.read_early.get((self._line(original_node), path))
+        return cst.Name(variable, updated_node.lpar, updated_node.rpar) if variable else updated_node
+
     def leave_AssignTarget(self, original_node: cst.AssignTarget, updated_node: cst.AssignTarget) -> Any:
         if not self.new_keys or not isinstance(original_node.target, cst.Subscript):
             return updated_node
-        target: Any = ast.parse(f"({cst.Module([]).code_for_node(original_node.target)})", mode="eval").body
+        target: Any = ast.parse(f"({_text(original_node.target)})", mode="eval").body
         if not (stream := self.new_keys.get((self._line(original_node.target), ast.unparse(target)))):
             return updated_node
         table, key = ast.unparse(target.value), ast.unparse(target.slice)

@@ -52,6 +52,9 @@ class Reach:
                 names.update(("__iter__", "__next__"))  # a stream's own iterable
         return names
 
+    def outlives(self, node: ast.expr) -> bool:
+        return root_name(node) not in {"", *self._items}
+
     def assigned(self) -> set[str]:
         """The attributes, string keys and outer variables that it assigns."""
         own = [each for each in self.own if isinstance(each, ast.expr) and root_name(each) not in self._items]
@@ -70,7 +73,7 @@ class Reach:
             last_name(each.value)
             for each in calls
             if isinstance(each, ast.Attribute) and each.attr not in program.functions
-            if root_name(each) not in {"", *self._items} and not program.library_name(each)
+            if self.outlives(each) and not program.library_name(each)
         } - {""}
 
 
@@ -101,6 +104,41 @@ def new_keys(marks: Marks, stage: Segment, items: set[str]) -> list[ast.Subscrip
                 ):
                     found.append(node)
     return found
+
+
+def state_in_pure_loops(
+    marks: Marks, stage: Segment, writers: Sequence[Segment], reach: Reach
+) -> list[ast.Attribute]:
+    """Where a stage's pure loops read an attribute that an earlier stage assigns, and that surely exists."""
+    program = marks.program
+    nodes = (node for writer in writers for node in walk_scope(writer.body))
+    stores = (each for each in nodes if isinstance(each, ast.Attribute) and isinstance(each.ctx, ast.Store))
+    paths = set()
+    for store in stores:
+        statement = program.parents[store]
+        is_certain = "stage" in marks.on(program.parents[statement]) or any(
+            statement in each.body for each in writers
+        )
+        starts = any(
+            program.scope(each) is not program.scope(store) for each in _values_of(program.tree, store.attr)
+        )
+        is_plain = all(isinstance(each, ast.Name | ast.Attribute) for each in spine(store))
+        if (
+            (is_certain or starts)
+            and is_plain
+            and reach.outlives(store)
+            and store.attr not in program.functions
+        ):
+            paths.add(ast.unparse(store))
+    loops = [marked.body[0] for marked in marks.within(stage.body, "pure")] if paths else []
+    reads = (each for loop in loops for each in walk_scope(getattr(loop, "body", ())))
+    changed = reach.assigned()
+    return [
+        each
+        for each in reads
+        if isinstance(each, ast.Attribute) and ast.unparse(each) in paths
+        if changed.isdisjoint(map(name_of, spine(each)))
+    ]
 
 
 def _is_a_dictionary(node: ast.expr) -> bool:

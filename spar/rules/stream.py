@@ -10,7 +10,7 @@ from dataclasses import replace
 from spar.rules import closures, layout
 from spar.rules.flow import Flow, ignoring, iteration, jumps_out, walk_scope
 from spar.rules.marks import Marks
-from spar.rules.plan import Names, Stage, Stream
+from spar.rules.plan import EarlyRead, Names, Stage, Stream
 from spar.rules.program import looks_up_names
 from spar.rules.pure import is_steady
 from spar.rules.reductions import (
@@ -23,7 +23,14 @@ from spar.rules.reductions import (
     without_targets,
 )
 from spar.rules.segments import Segment, cut, sole_pure_loop
-from spar.rules.state import Reach, name_of, new_keys, stages_with_history, starts_as_a_number
+from spar.rules.state import (
+    Reach,
+    name_of,
+    new_keys,
+    stages_with_history,
+    starts_as_a_number,
+    state_in_pure_loops,
+)
 
 _HARMLESS_AFTER_BREAK = {"close", "closed", "name", "release"}
 
@@ -118,7 +125,22 @@ class StreamFlow:
         here = [segment for segment in self.moved if not segment.may_leave_the_process]
         writers = [segment for segment in here if segment not in self.batched]
         self.with_history = stages_with_history(reaches, writers).intersection(here)
+        self.read_early = {
+            each: state_in_pure_loops(
+                self.marks, each, [w for w in writers if w.line < each.line], reaches[each]
+            )
+            for each in self.with_history
+        }
         self.new_keys = {each: new_keys(self.marks, each, self.variables) for each in here if each.replicated}
+
+    def _early_reads(self, segment: Segment) -> tuple[EarlyRead, ...]:
+        lines: dict[str, set[int]] = {}
+        for read in self.read_early.get(segment, ()):
+            lines.setdefault(ast.unparse(read), set()).add(read.lineno)
+        return tuple(
+            EarlyRead(self.program.fresh(path.replace(".", "_"), self.scope), path, frozenset(where))
+            for path, where in lines.items()
+        )
 
     def _totals(self, segment: Segment) -> Names:
         """State that later stages read, and that `+=` may come to change in place."""
@@ -387,6 +409,7 @@ class StreamFlow:
             creates_updates=creates_updates,
             sees=tuple(sorted(sees)) if looks else (),
             enters_history=enters_history,
+            read_early=self._early_reads(segment),
             totals=self._totals(segment),
             new_keys=tuple((each.lineno, ast.unparse(each)) for each in self.new_keys.get(segment, ())),
         )

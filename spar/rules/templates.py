@@ -49,6 +49,7 @@ def item_prologue(runtime: str, stream: Stream, stage: Stage) -> list[str]:
     return [
         *([f"{stream.updates} = {runtime}.Deferred()"] if stage.creates_updates else []),
         *([f"{stream.history}.enter({number}, {stream.updates})"] if stage.enters_history else []),
+        *(f"{each.variable} = {each.path}" for each in stage.read_early),
         *(f"{name} = {runtime}.detached({name})" for name in stage.totals),
     ]
 

@@ -125,7 +125,7 @@ def _advances(value: Value, name: str) -> bool:
         return any(value.comes_from(package, *names) for package, names in _HASHES.items())
     if name in ("compress", "decompress", "flush"):
         return value.comes_from("zlib", "Compress", "Decompress")
-    return name in ("send", "__next__") and value.declared("__next__") is not MISSING
+    return name == "send" and value.kind is GeneratorType
 
 
 def holding(memory: Memory, kind: type | None, element: Value) -> Value:

@@ -193,8 +193,8 @@ class Memory:
         for place, access in self.log[since:]:
             if access.writes:
                 self.set_up.setdefault(place, access)
+                self.stages_that_set_up.add(self.stage)
         del self.log[since:]
-        self.stages_that_set_up.add(self.stage)
 
     def changed(self) -> set[Place]:
         written = {place for place, access in self.log if access.writes}

@@ -6,7 +6,8 @@ import ast
 import sys
 import threading
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from types import FunctionType
+from typing import Any, NamedTuple, cast
 
 from spar.runtime import fields
 from spar.runtime.hazards.memory import CONTENTS, Access, Memory, Place
@@ -130,7 +131,7 @@ def let_one_item_go_first(step: Step) -> None:
             return Failure(error)
 
     if step.replicas > 1 and not (step.launches or step.is_remote or step.guards):
-        step.function = gated  # type: ignore[assignment]
+        step.function, step.executor = cast(FunctionType, gated), "thread"  # so it is not compiled
 
 
 def _run_here(step: Step) -> None:

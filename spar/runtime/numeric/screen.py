@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from spar import randomness
 from spar.loader import is_project_file
-from spar.runtime.hazards.evaluator import definition
+from spar.runtime.hazards.calls import definition
 from spar.runtime.inspection import MISSING, class_attribute, contents
 
 MOST_FUNCTIONS = 64
