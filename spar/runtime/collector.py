@@ -1,7 +1,7 @@
 """Keeps Python's cycle collector from mistaking the items in flight for long-lived objects.
 
-Thousands of them wait for each launch. They would reach the oldest generation and set off full
-collections, during which the device stands idle. Young garbage is found as promptly as ever.
+Thousands of them wait at a time. They would reach the oldest generation and set off full
+collections, during which every stage stands still. Young garbage is found as promptly as ever.
 """
 
 from __future__ import annotations

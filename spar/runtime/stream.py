@@ -81,8 +81,8 @@ class Stream:
         try:
             for watch in watchers:
                 watch(self._workers)
+            collector.hold(self)
             if any(step.launches for step in steps):
-                collector.hold(self)
                 cancellation.streams[self._interrupt] = threading.get_ident()
                 _finish_queued_work()
             # The source goes last, or starting would wait on it for the GIL.

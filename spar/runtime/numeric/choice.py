@@ -29,6 +29,7 @@ class Choice:
         self.is_compiled = self.has_compiled = False
         self._uses_arrays = uses_arrays
         self._due = compile_seconds  # of interpreting, after which compiled code has its turn
+        self._trusted = compile_seconds  # and the reverse
         self._spent, self._period = 0.0, Cost()  # since the last switch, and since the last judgement
         self._latest: dict[bool, Cost] = {}
 
@@ -58,7 +59,11 @@ class Choice:
     def _doubts(self, compiled: Cost, replicas: int, cores: int) -> bool:
         """Compiled scalar code is always quicker, unless it is outweighed by converting its data."""
         interpreted = LEAST_SPEEDUP * (compiled.native - LAUNCH_SECONDS * compiled.batches)
-        if not self._uses_arrays and interpreted > compiled.cpu - compiled.native:
+        is_outweighed = interpreted < compiled.cpu - compiled.native
+        if is_outweighed and self._spent > self._trusted:  # a pause may have spoilt the interpreter's record
+            self._trusted *= PATIENCE
+            return True
+        if not (is_outweighed or self._uses_arrays):
             return False
         return False not in self._latest or self._is_clearly_quicker(False, replicas, cores)
 

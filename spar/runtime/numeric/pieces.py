@@ -217,14 +217,13 @@ class _Cutter:
             made.test = self._expression(statement.test, bound)
             made.body, made.orelse = (self.block(each, bound, later) for each in (made.body, made.orelse))
         elif isinstance(statement, ast.For | ast.While):
-            self.may_wait |= not self._screen.verdict(statement).is_numeric
+            self.may_wait |= self._screen.may_wait(statement)
             own = _assigned([statement.target]) if isinstance(statement, ast.For) else set()
             made.body = self.block(statement.body, bound | own, later | _names([statement]))
         elif isinstance(statement, ast.Assign | ast.AugAssign | ast.AnnAssign | ast.Expr) and statement.value:
             made.value = self._expression(statement.value, bound)
-        is_prologue = isinstance(statement, ast.Assign) and self._defer in _assigned(statement.targets)
-        if not (is_prologue or isinstance(statement, ast.If | ast.Return | ast.Delete)):
-            self.may_wait |= not self._screen.verdict(statement).is_numeric
+        if not isinstance(statement, ast.If):
+            self.may_wait |= self._screen.may_wait(statement)
         return made  # type: ignore[no-any-return]
 
     def _expression(self, node: Any, bound: set[str]) -> Any:
@@ -241,7 +240,7 @@ class _Cutter:
             made = node
         else:
             made = _changed(node, lambda part: self._expression(part, bound))
-        self.may_wait |= isinstance(node, (ast.Call, *_SCOPES)) and not self._screen.verdict(node).is_numeric
+        self.may_wait |= isinstance(node, (ast.Call, *_SCOPES)) and self._screen.may_wait(node)
         return made
 
     def _is_an_effect(self, call: ast.Call) -> bool:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import ast
 import builtins
+import sys
 from collections.abc import Iterable
 from functools import cached_property
 from types import FunctionType, MethodType, ModuleType
@@ -87,6 +88,20 @@ class Screen:
             return self._callable(passed)  # as in `map(is_prime, numbers)`
         uses_arrays = found.uses_arrays or isinstance(node, ast.Slice)
         return Verdict(True, found.depth + isinstance(node, _LOOPS), uses_arrays)
+
+    def may_wait(self, node: ast.AST) -> bool:
+        """Whether it may take a lock, or call code that is not numeric, other than spar's own."""
+        calls = [each.func for each in ast.walk(node) if isinstance(each, ast.Call)]
+        return any(isinstance(each, ast.With) for each in ast.walk(node)) or not all(
+            map(self._is_quick, calls)
+        )
+
+    def _is_quick(self, callee: ast.expr) -> bool:
+        if isinstance(callee, ast.Attribute) and self._value(callee.value) is sys.modules["spar.runtime"]:
+            return True
+        if isinstance(callee, ast.Name) and callee.id in self._locals:
+            return callee.id == self._defer
+        return self._callee(callee).is_numeric
 
     def _value(self, node: ast.expr) -> Any:
         match node:

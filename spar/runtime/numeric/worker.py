@@ -115,7 +115,7 @@ class NumericWorker(StageWorker):
         if (wanted := plan.cut if plan.choice.is_compiled else None) is not self._cut:
             self._cut = wanted
             self.sizes.restart(bool(wanted), not wanted or wanted.may_batch)
-        self._own.cut, self._own.cpu = self._cut, math.inf
+        self._own.cut, self._own.cpu, self._own.queued = self._cut, math.inf, 0.0
         return super().claim()
 
     def _holds_out(self, waiting: int) -> bool:
@@ -176,7 +176,9 @@ class NumericWorker(StageWorker):
                     break
                 if self.cancelled:
                     break
+            began, cpu = perf_counter(), thread_time()
             running = self._serve(own, asking, launches)
+            self._own.queued += perf_counter() - began - (thread_time() - cpu)
         native = sum(seconds for _, seconds in launches.values())
         if self.cancelled:
             return Break().settle(()), native
@@ -248,7 +250,7 @@ class NumericWorker(StageWorker):
     def _seconds_of(self, elapsed: float) -> float:
         """Waits for the GIL would shrink the batches, which would make more launches wait for it."""
         own = self._own.cut
-        return min(elapsed, self._own.cpu) if own and not own.may_wait else elapsed
+        return float(min(elapsed, self._own.cpu) if own and not own.may_wait else elapsed - self._own.queued)
 
     def _on_sample(self, sample: Sample) -> None:
         if not self._cut:
