@@ -8,6 +8,8 @@ from contextlib import suppress
 from types import FrameType
 from typing import Any
 
+from spar.runtime import ctrl_c
+
 UNBOUND: Any = type("Unbound", (), {"__repr__": lambda self: "UNBOUND"})()
 
 
@@ -52,6 +54,8 @@ class Failure(Exit):
     """`value` is an exception, just caught from a call of the source or of a stage."""
 
     def __init__(self, error: BaseException) -> None:
+        if ctrl_c.has_caused(error):
+            raise error  # now: an earlier item might be slow, or end the stream in its own way
         trace = error.__traceback__.tb_next if error.__traceback__ else None
         if trace is None and isinstance(error, RuntimeError) and isinstance(error.__cause__, StopIteration):
             error = error.__cause__  # the stage is a generator, which the user's code was not

@@ -38,6 +38,10 @@ class Load:
         self._own = threading.local()
         self._sample = Sample()
 
+    def close(self) -> None:
+        """Lets go of the listener, which holds this."""
+        self._on_sample = lambda sample: None
+
     def begin(self) -> None:
         """Leaves out what this thread has done so far."""
         self._own.cpu_seconds = time.thread_time()

@@ -9,7 +9,7 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import FrameType
 
 from spar.cancellation import Cancelled
@@ -24,25 +24,26 @@ AGAIN_SECONDS = 0.1
 _SPAR = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
-def join(stages: Sequence[threading.Thread], source: threading.Thread | None, is_interrupted: bool) -> None:
-    began = time.monotonic()
-    patience = INTERRUPTED_SECONDS if is_interrupted else STAGE_SECONDS
-    while alive := [*filter(_runs, stages)]:
-        if (left := began + patience - time.monotonic()) <= 0:
+def join(
+    stages: Sequence[threading.Thread], source: threading.Thread | None, presses: Callable[[], int]
+) -> None:
+    """`presses` are those of Ctrl-C so far. The second abandons whatever is still running."""
+    if threading.current_thread() in (*stages, source):
+        return  # the collector has closed the stream's generator here, and the others may be waiting for this
+    began, again = time.monotonic(), 0.0
+    while (alive := [*filter(threading.Thread.is_alive, stages)]) and presses() < 2:
+        waited = time.monotonic() - began
+        if (left := (again or (INTERRUPTED_SECONDS if presses() else STAGE_SECONDS)) - waited) <= 0:
             for thread in alive:
                 _break_into(thread)
-            patience += AGAIN_SECONDS + patience  # a `finally` needs time, and an `except` may swallow it
+            again = 2 * waited + AGAIN_SECONDS  # a `finally` needs time, and an `except` may swallow it
         else:
             alive[0].join(min(left, AGAIN_SECONDS))
-    if source and _runs(source):
-        source.join(min(INTERRUPTED_SECONDS, SOURCE_SECONDS) if is_interrupted else SOURCE_SECONDS)
+    if source and source.is_alive() and presses() < 2:
+        source.join(min(INTERRUPTED_SECONDS, SOURCE_SECONDS) if presses() else SOURCE_SECONDS)
         if source.is_alive():
             _break_into(source)
             source.join(max(began + SOURCE_SECONDS - time.monotonic(), AGAIN_SECONDS))
-
-
-def _runs(thread: threading.Thread) -> bool:
-    return thread.is_alive() and thread is not threading.current_thread()
 
 
 def _break_into(thread: threading.Thread) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextvars
 import itertools
+import os
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -12,7 +13,8 @@ from typing import Any
 
 from spar import cancellation
 from spar.arguments import check_arguments
-from spar.runtime import collector, stopping
+from spar.excerpts import refusal
+from spar.runtime import collector, ctrl_c, stopping
 from spar.runtime.batch_worker import BatchWorker
 from spar.runtime.batching import BatchSize, Window
 from spar.runtime.channel import Bell, Channel
@@ -25,6 +27,17 @@ LISTEN_SECONDS = 0.2  # for Ctrl-C, which does not end a wait for a lock on ever
 
 # Each is shown a stream's workers, the source's first, on the calling thread before any of them runs.
 watchers: list[Callable[[Sequence[Worker]], None]] = []
+
+_forks = 0  # between the first process and this one
+
+
+def _count_fork() -> None:
+    global _forks
+    _forks += 1
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_count_fork)
 
 
 class Stream:
@@ -65,6 +78,7 @@ class Stream:
         self._threads: list[tuple[threading.Thread, Worker]] = []
         self._failure: BaseException | None = None  # of the user's code
         self._crash: BaseException | None = None  # of anything else
+        self._forks, self._is_stopped = _forks, False
 
     def __enter__(self) -> Stream:
         steps = self._steps
@@ -86,9 +100,10 @@ class Stream:
                 cancellation.streams[self._interrupt] = threading.get_ident()
                 _finish_queued_work()
             # The source goes last, or starting would wait on it for the GIL.
-            for worker in reversed(self._workers):
-                for _ in range(0 if worker.step.main_thread else worker.threads):
-                    self._start(worker)
+            with ctrl_c.Held():
+                for worker in reversed(self._workers):
+                    for _ in range(0 if worker.step.main_thread else worker.threads):
+                        self._start(worker)
         except BaseException as error:
             self.__exit__(type(error))
             raise
@@ -108,6 +123,10 @@ class Stream:
             if plan := plan_for(step, self._last.applies):
                 return NumericWorker(*common, plan, self._last.applies)
         return StageWorker(*common)
+
+    @property
+    def _is_forked(self) -> bool:
+        return self._forks != _forks
 
     def _start(self, worker: Worker) -> None:
         context = contextvars.copy_context()
@@ -134,28 +153,41 @@ class Stream:
                 worker.cancel()
 
     def __exit__(self, kind: type[BaseException] | None = None, *_: object) -> None:
-        if sys.is_finalizing():
-            return  # the threads are gone, and one may have taken the lock with it
-        collector.release(self)
-        cancellation.streams.pop(self._interrupt, None)
-        with self._lock:
-            for worker in self._workers:
-                worker.cancel()
-        cancellation.stop_cancelled()
-        stages = [thread for thread, worker in self._threads if not isinstance(worker, SourceWorker)]
-        source = next((thread for thread, _ in self._threads if thread not in stages), None)
-        stopping.join(stages, source, is_interrupted=kind is KeyboardInterrupt)
-        with self._lock:
-            for worker in self._workers:
-                worker.output.clear()
-        while self._own_workers:
-            self._own_workers.pop().close()
-        self._workers, self._threads, self._steps, self._invariant = [], [], [], {}
+        try:
+            self._stop(presses=int(kind is KeyboardInterrupt))
+        except KeyboardInterrupt:  # perhaps before it could be held
+            self._stop(presses=1)
+            raise
+        finally:
+            while self._is_stopped and self._own_workers:
+                self._own_workers.pop().close()
         if self._failure is not None:  # raised here, since the caller's `for` would swallow a StopIteration
             try:
                 raise self._failure
             finally:
                 self._failure = None
+
+    def _stop(self, presses: int) -> None:
+        if self._is_stopped or sys.is_finalizing() or self._is_forked:
+            return  # the threads are gone, and one may have taken the lock with it
+        with ctrl_c.Held() as held:
+            self._is_stopped = True
+            collector.release(self)
+            cancellation.streams.pop(self._interrupt, None)
+            with self._lock:
+                for worker in self._workers:
+                    worker.cancel()
+            cancellation.stop_cancelled()
+            self._join(lambda: presses + held.presses)
+            with self._lock:
+                for worker in self._workers:
+                    worker.forget()
+            self._workers, self._threads, self._steps, self._invariant = [], [], [], {}
+
+    def _join(self, presses: Callable[[], int]) -> None:
+        stages = [thread for thread, worker in self._threads if not isinstance(worker, SourceWorker)]
+        source = next((thread for thread, _ in self._threads if thread not in stages), None)
+        stopping.join(stages, source, presses)
 
     def __iter__(self) -> Iterator[tuple[Any, ...]]:
         return itertools.chain.from_iterable(self._batches())
@@ -168,6 +200,9 @@ class Stream:
             items = self._next_items(len(items))
             yield items if is_plain and not channel.has_exits else self._landed(items)
         final = channel.final
+        if not self._ordered:  # the item that has arrived last need not be the last that a stage saw
+            for worker in self._workers:
+                self._scope.write(worker.state_at(final))
         self._land(final.values)
         self._failure = final.value if isinstance(final, Failure) else None
         self.exhausted, self.returned = isinstance(final, End), isinstance(final, Return)
@@ -199,6 +234,12 @@ class Stream:
     def _next_items(self, finished: int) -> list[Item]:
         """Waits for items, meanwhile running the steps that belong on this thread."""
         channel = self._workers[-1].output
+        if self._is_forked:
+            raise refusal(
+                *self._steps[0].place,
+                "a child process that was forked inside this stream has gone on with it, without its threads",
+                "End the child with `os._exit`, or start it with `multiprocessing`.",
+            )
         with self._lock:
             for worker in self._workers:
                 worker.deliver(finished)

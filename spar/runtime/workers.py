@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
@@ -37,6 +37,7 @@ class Worker:
         self.held_back = False
         self.exhausted = False  # it claims no more
         self.cancelled = False  # and leaves what it has claimed
+        self.failures: list[Failure] = []
 
     @property
     def most_ahead(self) -> int:
@@ -69,6 +70,16 @@ class Worker:
 
     def close(self) -> None:
         """Called on each thread that has worked for it, at the end."""
+
+    def forget(self) -> None:
+        """Breaks the cycles that keep items alive: a traceback leads to the frame with its `Failure`."""
+        self.output.clear()
+        for failure in self.failures:
+            failure.value = failure.frame = None
+
+    def state_at(self, final: Exit) -> dict[str, Any]:
+        """That of a serial stage which has seen every item up to the stream's end."""
+        return {}
 
     def run(self) -> None:
         is_cancelled.set(lambda: self.cancelled)
@@ -106,8 +117,8 @@ class SourceWorker(Worker):
         super().__init__(step, wakeup, output, window)
         self._pace = pace
         state = step.takes[len(step.iterable) :]
-        self._source = step.function(*step.iterable, *packed(state, scope.read(state)))
-        self._items = _with_its_end(self._source)
+        self._source = step.function(*map(_HandedOver, step.iterable), *packed(state, scope.read(state)))
+        self._items = _with_its_end(self._source, self.failures)
         step.iterable.clear()  # the generator alone decides how long the user's iterator lives
 
     @property
@@ -146,13 +157,23 @@ class SourceWorker(Worker):
         self._source.close()
 
 
-def _with_its_end(source: Generator[Any, None, Exit | None]) -> Iterator[Any]:
+class _HandedOver:
+    """Leaves the loop the only holder of its iterator, so that an error closes it, traceback or no."""
+
+    def __init__(self, iterable: Iterable[Any]) -> None:
+        self._held = [iterable]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._held.pop())
+
+
+def _with_its_end(source: Generator[Any, None, Exit | None], failures: list[Failure]) -> Iterator[Any]:
     try:
         end = (yield from source) or End().settle(())
     except GeneratorExit:
         raise
     except BaseException as error:
-        end = Failure(error)
+        failures.append(end := Failure(error))
     yield end
 
 
@@ -193,6 +214,14 @@ class StageWorker(Worker):
             self.input.hungry = False
             self.wakeup.ring()  # another replica, if one is idle
         return job
+
+    def forget(self) -> None:
+        super().forget()
+        if self._load:
+            self._load.close()
+
+    def state_at(self, final: Exit) -> dict[str, Any]:
+        return self._state if self._steps_state and self.input.final is final else {}
 
     def _holds_out(self, waiting: int) -> bool:
         """For more items than are waiting."""
@@ -273,6 +302,7 @@ class StageWorker(Worker):
 
     def _explained(self, failure: Failure) -> Failure:
         """Turns the read of a variable that only another item has assigned into a refusal."""
+        self.failures.append(failure)
         error = failure.value
         if isinstance(error, NameError) and failure.frame:
             for name in self.step.guards:

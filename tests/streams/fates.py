@@ -25,6 +25,10 @@ def meet(fates, place, item):
 
 
 def numbers(fates, count):
-    for item in range(count):
-        meet(fates, -1, item)
-        yield item
+    visits.put(("opened", 0, threading.get_ident()))
+    try:
+        for item in range(count):
+            meet(fates, -1, item)
+            yield item
+    finally:
+        visits.put(("closed", 0, threading.get_ident()))

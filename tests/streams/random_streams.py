@@ -187,6 +187,8 @@ def check_visits(program, case, got):
     """No step has seen an item twice, and each serial one has kept to its thread."""
     seen = collections.Counter(visit[:2] for visit in got.visits)
     same("repeated visits", [], [visit for visit, times in seen.items() if times > 1])
+    if not got.interrupted:
+        same("times that the source's generator was closed", seen["opened", 0], seen["closed", 0])
     for place, kind in program.places.items():
         threads = {thread for where, _, thread in got.visits if where == place}
         if kind in ("source", "serial", "last"):
@@ -213,7 +215,7 @@ def check_unordered(plain, program, case, want, got):
         same("the items", [item[:2] for item in want.arrived], arrived)
         same("the ending", want.ending, got.ending)
         for name, value in want.left.items():
-            if name.startswith(("ended",)):
+            if name.startswith(("made", "total", "ended", "passed")):
                 same(name, value, got.left[name])
         return
     rest = play(plain, program, only(None, case))
@@ -310,7 +312,7 @@ def main():
     parser.add_argument("--seed", type=int, default=0, help="each gives other streams")
     parser.add_argument("--jobs", type=int, default=1, help="processes that share them")
     parser.add_argument("--replay", type=int, help="run this one stream, --streams times")
-    parser.add_argument("--ctrl-c", type=float, default=0, help="the share of streams that are sent SIGINT")
+    parser.add_argument("--ctrl-c", type=float, default=0.1, help="the share of streams that are sent SIGINT")
     args = parser.parse_args()
     first, share = args.seed * STREAMS_A_SEED, -(-args.streams // args.jobs)
     seeds = range(first, first + args.streams) if args.replay is None else [args.replay] * args.streams

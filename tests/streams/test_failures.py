@@ -8,10 +8,12 @@ import subprocess
 import sys
 import textwrap
 import threading
+import weakref
 
 import pytest
 
 import spar
+from spar.runtime import stream
 
 PATIENCE = 30
 
@@ -59,6 +61,69 @@ def script(tmp_path):
     return run
 
 
+class Box:
+    """An item that shows whether it is still alive."""
+
+    alive = weakref.WeakSet()
+
+    def __init__(self, number):
+        self.number = number
+        Box.alive.add(self)
+
+
+def boxes(closed):
+    try:
+        yield from map(Box, range(40))
+    finally:
+        closed.set()
+
+
+def ends(box, here, place, how):
+    if (box.number, here) != (9, place):
+        return None
+    if isinstance(how, type):
+        raise how(place)
+    return how
+
+
+def ending(place, how, closed):
+    with spar.to_stream():
+        for box in boxes(closed):
+            if ends(box, "source", place, how) == "break":
+                break
+            with spar.stage():
+                if ends(box, "serial", place, how) == "break":
+                    break
+            with spar.stage(replicate=3):
+                if ends(box, "farm", place, how) == "break":
+                    break
+                other = Box(box.number)
+            with spar.stage(replicate=2), spar.batch(4):
+                with spar.pure():
+                    for _ in range(2):
+                        pass
+                if ends(box, "batch", place, how) == "break":
+                    break
+            if ends(other, "last", place, how) == "break":
+                break
+    return box.number
+
+
+@pytest.mark.parametrize("how", [None, "break", ValueError, SystemExit, StopIteration, KeyboardInterrupt])
+@pytest.mark.parametrize("place", ["source", "serial", "farm", "batch", "last"])
+def test_the_source_is_closed_and_items_are_freed_without_the_collector(place, how, no_collector):
+    def outcome(function):
+        closed = threading.Event()
+        try:
+            result = function(place, how, closed), closed.is_set()
+        except BaseException as error:
+            result = repr(error), closed.is_set()
+        return result, len(Box.alive)
+
+    parallel = spar.parallel(ending)
+    assert outcome(ending) == outcome(parallel)
+
+
 @pytest.mark.parametrize("started", range(4))
 def test_a_thread_that_cannot_start_is_an_error(started, monkeypatch):
     start, attempts = threading.Thread.start, itertools.count()
@@ -92,6 +157,8 @@ def test_a_generator_is_continued_and_dropped_on_other_threads(main_thread):
 
 @pytest.mark.parametrize("place", ["source", "farm"])
 def test_a_generator_is_collected_on_its_own_streams_thread(place, no_collector):
+    import numpy  # noqa: F401  With it loaded, replicas wait for each other to restore its thread pool.
+
     dropped, closed = threading.Event(), threading.Event()
 
     def collect(number, here):
@@ -120,6 +187,64 @@ def test_a_generator_is_collected_on_its_own_streams_thread(place, no_collector)
     assert closed.wait(PATIENCE)
     for thread in threads:
         thread.join(PATIENCE)
+
+
+@pytest.mark.parametrize("main_thread", [False, True])
+def test_ctrl_c_at_any_moment_ends_a_stream(main_thread, monkeypatch):
+    """Python hears a signal as a function starts, and as a built-in one returns."""
+
+    def count_down(frame, event, _):
+        is_too_early = frame.f_code is stream.Stream.__exit__.__code__ and event == "call"  # for its `try`
+        if event in ("call", "c_return") and not is_too_early and next(events) == moment:
+            heard.append(f"{frame.f_code.co_qualname}:{frame.f_lineno}")
+            signal.raise_signal(signal.SIGINT)
+
+    @spar.parallel
+    def run():
+        with spar.to_stream(main_thread=main_thread):
+            for number in range(3):
+                with spar.stage(replicate=2):
+                    square = number * number
+                if square == 1:
+                    break
+
+    monkeypatch.setattr(stream, "watchers", [lambda workers: sys.setprofile(count_down)])
+    before = set(threading.enumerate())
+    for moment in itertools.count():  # noqa: B007
+        events, heard, dropped, is_raised = itertools.count(), [], [], False
+        monkeypatch.setattr(sys, "unraisablehook", dropped.append)  # as Python does inside a finalizer
+        try:
+            run()
+            sys.setprofile(None)
+        except KeyboardInterrupt:
+            is_raised = True
+        finally:
+            sys.setprofile(None)
+        if not heard:
+            break
+        assert is_raised or dropped, heard
+        assert set(threading.enumerate()) == before, heard
+    monkeypatch.undo()
+    assert moment > 20
+
+
+def test_ctrl_c_in_a_step_on_the_calling_thread_is_not_lost():
+    """A later item has it, but unlike that item's errors it did happen."""
+    heard = threading.Event()
+
+    @spar.parallel
+    def run():
+        with spar.to_stream(main_thread=True):
+            for number in range(2):
+                if number == 1:
+                    heard.set()
+                    signal.raise_signal(signal.SIGINT)
+                with spar.stage(replicate=2):
+                    assert heard.wait(PATIENCE)
+                    break
+
+    with pytest.raises(KeyboardInterrupt):
+        run()
 
 
 @needs_posix
@@ -240,6 +365,25 @@ def test_a_child_forked_in_the_last_stage_may_leave_the_loop(script):
                 statuses.append(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
         print(statuses == list(range(20)))
     """) == (0, "True\n", "")
+
+
+@needs_posix
+def test_a_forked_child_that_goes_on_with_the_stream_gets_an_error(script):
+    assert script("""
+        import warnings
+        warnings.filterwarnings("ignore", ".*multi-threaded.*")
+        try:
+            with spar.to_stream():
+                for number in range(20_000):
+                    with spar.stage(replicate=2):
+                        double = 2 * number
+                    if number == 0 and (child := os.fork()) == 0:
+                        signal.alarm(10)
+        except spar.SparError as error:
+            print("fork" in str(error))
+        else:
+            print(os.waitpid(child, 0)[1])
+    """) == (0, "True\n0\n", "")
 
 
 def test_a_stream_starts_while_another_thread_imports_numpy(script):
