@@ -9,6 +9,7 @@ from typing import Any
 
 from spar.runtime.items import Exit, Item
 
+OPEN_ENDED = 1 << 60  # places of a slot, whose writer releases those that it has not used
 _ONLY_TUPLES = {tuple}
 
 
@@ -62,6 +63,12 @@ class Channel:
             (slot := self._slots[-1]).expected += count
         return slot
 
+    def release(self, slot: Slot, count: int) -> None:
+        """Gives back places of the last slot."""
+        slot.expected -= count
+        if not slot.expected:
+            self._slots.pop()
+
     def finish(self, final: Exit) -> None:
         """Ends the stream behind everything that has been reserved."""
         self._slots.append(Slot(1))
@@ -85,6 +92,10 @@ class Channel:
 
     def take(self, count: int) -> list[Item]:
         """Up to `count` waiting items, short of a final one."""
+        if count == 1 and (slot := self._slots[0]).expected > 1 and type(slot.items[0]) is tuple:
+            slot.expected -= 1  # the way of an item through an idle stream, where each step counts
+            self.has_exits = False
+            return [slot.items.pop(0)]
         taken: list[Any] = []
         while count:
             slot = self._slots[0]

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from spar.cancellation import is_cancelled
 from spar.excerpts import refusal
 from spar.runtime.batching import BatchSize, Window
-from spar.runtime.channel import Bell, Channel, Slot
+from spar.runtime.channel import OPEN_ENDED, Bell, Channel, Slot
 from spar.runtime.items import Break, End, Exit, Failure, Item, Scope, bound, packed
 from spar.runtime.load import Load, Sample, is_held_back_by_the_gil, spare_threads
 from spar.runtime.native_pools import NativePools
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from spar.runtime.pace import Pace
 
 BRIEF_SECONDS = 100e-6  # of an item that is alone in its stream, which measuring would only delay
+IDLE_PLACES = 8
 
 Job = tuple[list[Item], Slot]
 
@@ -83,7 +84,7 @@ class Worker:
 
     def run(self) -> None:
         is_cancelled.set(lambda: self.cancelled)
-        lock, wait, had_job = self.wakeup.lock, self.wakeup.wait, False
+        lock, had_job = self.wakeup.lock, False
         while True:
             with lock:
                 self.busy -= had_job
@@ -96,7 +97,11 @@ class Worker:
                 self.work(job)
                 del job  # or its items would live for as long as this thread waits
             else:
-                wait()
+                self._idle()
+
+    def _idle(self) -> None:
+        """Until there may be work."""
+        self.wakeup.wait()
 
     def _as_item(self, result: Any) -> Item:
         if isinstance(result, Exit):
@@ -126,7 +131,8 @@ class SourceWorker(Worker):
         return min(self.window.items, self._pace.items) if self._pace else self.window.items
 
     def claim(self) -> Job | None:
-        if count := min(self.room(), self.sizes.size):
+        is_idle = self.started - self.delivered <= 1  # then each claim would delay an item
+        if count := min(self.room(), max(self.sizes.size, IDLE_PLACES * is_idle)):
             self.started += count
             return [()] * count, self.output.reserve(count)
         return None
@@ -149,9 +155,8 @@ class SourceWorker(Worker):
                 output.wake()
             if self.cancelled:
                 return
-        if self.started - self.delivered > 1:
-            self.sizes.record(len(places), perf_counter() - start)
-            self.window.record(item)
+        self.sizes.record(len(places), perf_counter() - start)
+        self.window.record(item)
 
     def close(self) -> None:
         self._source.close()
@@ -234,16 +239,50 @@ class StageWorker(Worker):
         result = self._work_on(items, slot)
         seconds = perf_counter() - start
         if isinstance(result, Exit) and result.final:
-            with self.wakeup.lock:
-                self.exhausted = True
-                for worker in self._before:  # every earlier item has passed them
-                    worker.cancel()
+            self._end()
         elif self.started - self.delivered > 1 or seconds > BRIEF_SECONDS:
             self.sizes.record(len(items), self._seconds_of(seconds))
             self.window.record(result)
             if self._load:
                 self._load.record(len(items), seconds, (busy + self.busy) / 2)
                 self._pools.catch_up()
+
+    def _end(self) -> None:
+        with self.wakeup.lock:
+            self.exhausted = True
+            for worker in self._before:  # every earlier item has passed them
+                worker.cancel()
+
+    def _idle(self) -> None:
+        """A serial stage takes items as they come, with no claim for each, until two are under way."""
+        is_plain = type(self) is StageWorker  # the others need their batches whole
+        if self.threads > 1 or not is_plain or self.started - self.delivered > 1:
+            return super()._idle()
+        with self.wakeup.lock:
+            slot = self.output.reserve(OPEN_ENDED)
+        before = self.started
+        result = self._work_on(self._trickle(), slot)
+        if isinstance(result, Exit) and result.final:
+            return self._end()
+        with self.wakeup.lock:
+            self.output.release(slot, OPEN_ENDED - (self.started - before))
+            if self.input.final:
+                self.exhausted = True
+                self.output.finish(self.input.final)
+
+    def _trickle(self) -> Iterator[Item]:
+        channel, lock, wait = self.input, self.wakeup.lock, self.wakeup.wait
+        while not self.exhausted:
+            with lock:
+                waiting = channel.waiting(2)
+                if waiting:
+                    if waiting > 1 or self.started > self.delivered or not (items := channel.take(1)):
+                        return
+                    self.started += 1
+            if waiting:
+                yield items.pop()
+            else:
+                wait()
 
     def _seconds_of(self, elapsed: float) -> float:
         """That the latest batch of this thread is to be sized by."""
@@ -261,7 +300,8 @@ class StageWorker(Worker):
         """Why the stage is not compiled, if it nearly could be."""
         return ""
 
-    def _work_on(self, items: list[Any], slot: Slot) -> Item:
+    def _work_on(self, items: Any, slot: Slot) -> Item:
+        item: Any = ()
         function, output, publish, stateful = (
             self.step.function,
             self.output,
