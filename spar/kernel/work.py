@@ -79,6 +79,19 @@ def counter_of(loop: ir.Loop) -> tuple[Value, Value] | None:
     return (counter, end) if is_counted else None
 
 
+def seems_counted(loop: ir.Loop) -> bool:
+    """Whether it steps some integer by a constant, and compares that with another."""
+    made = {s.results[0]: s for s in ir.walk(loop.body) if isinstance(s, ir.Compute)}
+    stepped = {
+        variable
+        for s in made.values()
+        if s.op in ("exact_add", "exact_sub") and isinstance(s.args[1], Const)
+        for variable in s.args[:1]
+        if variable in loop.results
+    }
+    return any(s.op in ("lt", "le") and not stepped.isdisjoint(s.args) for s in made.values())
+
+
 def foreseen_loads(kernel: ir.Kernel) -> tuple[list[ir.Compute], list[ir.Load]]:
     """For each array, a load whose index follows from the iteration's alone; and what computes those.
 

@@ -109,7 +109,7 @@ class Iteration:
 
     def _may_never_end(self, s: ir.Loop) -> bool:
         """An innermost loop that counts ends soon enough, unless it is a stage's and walks no array."""
-        if not (work.counter_of(s) and work.is_bounded(s.body)):
+        if not (work.seems_counted(s) and work.is_bounded(s.body)):
             return True
         walks = ir.has(ir.Load, s.body) or ir.has(ir.Store, s.body)
         return self.kernel.exact and work.short_work(s) is None and not walks

@@ -144,6 +144,18 @@ def _used_first(nodes: Iterable[ast.AST]) -> set[str]:
     return used
 
 
+def _may_leave(node: ast.AST, in_loop: bool = False) -> bool:
+    if isinstance(node, ast.For | ast.While):
+        return any(_may_leave(each, True) for each in node.body) or any(
+            _may_leave(each, in_loop) for each in node.orelse
+        )
+    if isinstance(node, ast.Return) or isinstance(node, ast.Break | ast.Continue) and not in_loop:
+        return True
+    return not isinstance(node, _SCOPES) and any(
+        _may_leave(each, in_loop) for each in ast.iter_child_nodes(node)
+    )
+
+
 def _changed(node: Any, change: Callable[[Any], Any]) -> Any:
     node = copy.copy(node)
     for name, value in ast.iter_fields(node):
@@ -198,7 +210,7 @@ class _Cutter:
     def _may_join(self, statement: ast.stmt) -> bool:
         """A mere `results[i] = x` stays out, since the compiler would convert all of `results`."""
         verdict = self._screen.verdict(statement)
-        if not verdict.is_numeric or any(isinstance(each, ast.Return) for each in _own_nodes([statement])):
+        if not verdict.is_numeric or _may_leave(statement):
             return False
         if any(isinstance(each, ast.For | ast.While) for each in _own_nodes([statement])):
             return True
