@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 import threading
 from contextlib import suppress
 from pathlib import Path
@@ -17,7 +18,7 @@ class Replay:
     def __init__(self, spool: Path) -> None:
         spool.touch()
         self._spool, self._size, self._lock = spool, 0, threading.Lock()
-        self._has_ended = os.isatty(0)  # a prompt would not be seen
+        self._has_ended = not sys.stdin or sys.stdin.isatty()  # a prompt would not be seen
 
     def feed(self, pipe: IO[bytes]) -> None:
         threading.Thread(target=self._feed, args=(pipe,), daemon=True).start()

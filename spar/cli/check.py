@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 import tempfile
+import traceback
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -38,6 +39,9 @@ def check_script(script: str, *arguments: str) -> int:
                 return NOT_CHECKED
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
+    except Exception:  # Python's own exit status would say "different"
+        traceback.print_exc()
+        return NOT_CHECKED
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     print(*lines, sep="\n")
     return status
