@@ -13,7 +13,7 @@ from spar.checking.recorder import Recorder
 from spar.checking.sites import Probe, Watched, watch
 
 # Not a variable: the program would see it, and a function that is sent to another process would lack it.
-_PROBES = "__import__('spar.checking.probes', fromlist='_')"
+_PROBES = "__import__('spar.checking.probes').checking.probes"
 
 
 def instrument(

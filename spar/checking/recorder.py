@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 from time import perf_counter
 from types import FrameType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from spar.checking.isolation import Isolation, backwards
 from spar.checking.records import (
@@ -30,9 +30,7 @@ from spar.checking.shaking import Shaker
 from spar.checking.sites import Probe, Watched
 from spar.checking.snapshots import PLAIN, Camera, are_held
 from spar.runtime.items import UNBOUND
-
-if TYPE_CHECKING:
-    from spar.runtime.workers import Worker
+from spar.runtime.workers import Worker
 
 MOST_BYTES = 64 << 20  # of one site's snapshots
 FREE_SECONDS = 3.0  # for one site's snapshots; after that they get a share of the run's time
@@ -54,6 +52,7 @@ class Entry:
         """Unwraps the workers, whose cycles would put off the closing of the program's files."""
         for worker in self.workers:
             vars(worker).pop("work", None)
+            vars(worker).pop("_idle", None)
             vars(worker.output).pop("take", None)
         self.workers = ()
 
@@ -231,6 +230,7 @@ class Recorder:
             self.shaker.run(work, job, worker)
 
         vars(before.output)["take"], vars(worker)["work"] = numbering, recording
+        vars(worker)["_idle"] = partial(Worker._idle, worker)  # or it would take items outside any job
 
 
 def _is_main_thread() -> bool:

@@ -15,26 +15,34 @@ from spar.checking.records import Loop, Mode, Site
 from spar.loader import is_project_file
 
 if TYPE_CHECKING:
+    from spar.runtime.channel import Channel
     from spar.runtime.workers import Worker
 
 BUDGET_SECONDS = 1.0  # of short pauses, for all the runs of one stream
 PAUSE_SECONDS = 0.002
 HELD_ENTRIES = 3  # of one stream, in which each stage waits for the one before it to get ahead
-QUIET_SECONDS = 0.02  # in which a step that starts no job is taken to have gone as far as it can
+QUIET_SECONDS = 0.02  # in which a step that gives no item is taken to have gone as far as it can
+LONGEST_ITEM_SECONDS = 0.2  # that is waited for besides
 MOST_WAITS = 10
 LINGER_SECONDS, LINGERED_LOOPS = 1.1, 4  # enough to change a time in whole seconds
 MOST_EVENTS = 200  # that are traced in one job
 
 
 class _Progress:
-    def __init__(self) -> None:
-        self.jobs, self.longest = 0, 0.0
+    def __init__(self, output: Channel) -> None:
+        self.jobs, self.began, self._output = 0, 0.0, output
+
+    def _state(self) -> tuple[int, int]:
+        with self._output.readers.lock:
+            return self.jobs, self._output.waiting(sys.maxsize)
 
     def await_stall(self) -> None:
+        """Called as the step's first item arrives, which shows how long one takes."""
+        quiet = QUIET_SECONDS + min(2 * (perf_counter() - self.began), LONGEST_ITEM_SECONDS)
         for _ in range(MOST_WAITS):
-            jobs = self.jobs
-            sleep(QUIET_SECONDS + min(2 * self.longest, 0.2))
-            if self.jobs == jobs:
+            state = self._state()
+            sleep(quiet)
+            if self._state() == state:
                 return
 
 
@@ -77,7 +85,7 @@ class Shaker:
             self._awaited[entry] = before
 
     def _delay(self, worker: Worker, loop: Loop, before: _Progress | None, is_source: bool) -> _Progress:
-        work, progress, scatters = worker.work, _Progress(), self._mode.scatters
+        work, progress, scatters = worker.work, _Progress(worker.output), self._mode.scatters
 
         def delayed(job: Any) -> None:
             if before and not progress.jobs:
@@ -86,9 +94,8 @@ class Shaker:
                 # The first replica is the slowest, so that even two items come out in the wrong order.
                 self._pause(loop, 1 if progress.jobs or not scatters else 5)
             progress.jobs += 1
-            began = perf_counter()
+            progress.began = progress.began or perf_counter()
             work(job)
-            progress.longest = max(progress.longest, perf_counter() - began)
             if scatters and not worker.step.batch and self._has_time(loop):
                 worker.sizes.size = self._random.choice((1, 1, 2, 3))
 

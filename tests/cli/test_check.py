@@ -81,6 +81,7 @@ def test_a_file_that_is_never_closed_is_flushed_as_early_as_ever():
             file = open("out.txt", "w")
             with spar.to_stream():
                 for n in range(3):
+                    time.sleep(0.01)  # so that the stage is idle when an item comes
                     with spar.stage():
                         print(n, file=file)
                     print(n)
