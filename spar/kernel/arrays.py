@@ -171,7 +171,7 @@ def elementwise(cx: Context, function: Callable[..., Known], *operands: Known) -
 def element_kind(cx: Context, array: Array) -> type:
     if isinstance(array, View):
         return array.kind
-    (element,) = examples(cx, array)
+    (element,) = examples(cx, array) or cx.fail("an operation fails for every element of an array")
     return element_kind(cx, element) if isinstance(element, Array) else cx.type_of(element)
 
 

@@ -190,3 +190,15 @@ def test_an_unknown_device_is_named(monkeypatch):
 
     with pytest.raises(spar.DeviceError, match="unknown device 'gpu'"):
         run()
+
+
+def test_complex_rows_under_errstate_give_pythons_answer(oracle):
+    def run(out):
+        with np.errstate(all="raise"), spar.pure():
+            for i in range(len(out)):
+                waves = np.array(np.ones(2, complex) * 1j)
+                out[i] = waves[1].imag + i
+        return out.tolist()
+
+    (want, _), (got, _) = oracle.both(run, np.zeros(3))
+    assert got == want == [1, 2, 3]
