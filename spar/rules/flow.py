@@ -215,7 +215,11 @@ class Flow(ast.NodeVisitor):
         self._all([*node.args.defaults, *node.args.kw_defaults])
         inner = Flow([node.body] if isinstance(node, ast.Lambda) else node.body)
         own = {*inner.assigned, *parameters(node)} - inner.declared.keys()
-        self._capture(node, {*inner.reads, *inner.declared} - own)
+        self._capture(node, {*inner.reads, *inner.declared} - own - _type_parameters(node))
+
+    def visit_TypeAlias(self, node: Any) -> None:
+        self.visit(node.name)
+        self._capture(node, Flow([node.value]).reads.keys() - _type_parameters(node))
 
     def visit_FunctionDef(self, node: ast.FunctionDef | ast.AsyncFunctionDef) -> None:
         self._all(node.decorator_list)
@@ -228,7 +232,7 @@ class Flow(ast.NodeVisitor):
         self._all([*node.decorator_list, *node.bases, *node.keywords])
         self._assign(node.name, node.lineno)
         inner = Flow(node.body)
-        self._capture(node, set(inner.exposed).union(*inner.closures.values()))
+        self._capture(node, set(inner.exposed).union(*inner.closures.values()) - _type_parameters(node))
 
     def _capture(self, node: ast.expr | ast.stmt, free: set[str]) -> None:
         self.closures[node] = free
@@ -255,6 +259,10 @@ class Flow(ast.NodeVisitor):
             self.closures[node] = inner.reads.keys() - own
 
     visit_SetComp = visit_DictComp = visit_GeneratorExp = visit_ListComp
+
+
+def _type_parameters(node: ast.AST) -> set[str]:
+    return {each.name for each in getattr(node, "type_params", ())}
 
 
 def _updated_by(node: ast.Assign | ast.AugAssign) -> set[str]:

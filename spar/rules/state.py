@@ -65,6 +65,15 @@ class Reach:
         declared = (each for each in self.called if isinstance(each, ast.Global | ast.Nonlocal))
         return names.union(*(each.names for each in declared)) - {""}
 
+    def holders(self) -> set[str]:
+        """The objects from before the stream, of which it uses an attribute."""
+        attributes = (each for each in self.own if isinstance(each, ast.Attribute) and self.outlives(each))
+        return {name_of(each.value) for each in attributes if not self._program.library_name(each)} - {""}
+
+    def used_whole(self) -> set[str]:
+        parents = self._program.parents
+        return {name_of(each) for each in self.own if not isinstance(parents.get(each), ast.Attribute)}
+
     def strangers(self) -> set[str]:
         """The objects from before the stream, of which it calls a method that the file does not define."""
         program = self._program
@@ -173,6 +182,8 @@ def stages_with_history(reaches: Mapping[Segment, Reach], writers: Sequence[Segm
         assigned, strangers = reaches[writer].assigned(), reaches[writer].strangers()
         later = segments[segments.index(writer) + 1 :]
         readers = [each for each in later if reaches[each].names & (assigned | strangers)]
+        if assigned:
+            readers += (each for each in later if reaches[each].used_whole() & reaches[writer].holders())
         if assigned or readers:
             found |= {writer, *readers}
     return found

@@ -79,16 +79,21 @@ class StreamFlow:
             segment: [site for site in outliving[segment] if segment in self.batched or site.path in needed]
             for segment in self.moved
         }
-        if self._source_drops():
+        if self._source_updates_at_once():
             self.deferred[self.source] = []
         self.sites = [site for sites in self.deferred.values() for site in sites]
         check_whole(self.program, self.sites)
         for site in self.sites:
             self._check_deferred(site)
 
-    def _source_drops(self) -> bool:
-        """Then it cannot defer updates: those of dropped items would pile up."""
-        return any(isinstance(jump, ast.Continue) for jump in jumps_out(self.source.body))
+    def _source_updates_at_once(self) -> bool:
+        """The updates of items that it drops would pile up, which is worth it only before a foreseen stop."""
+        stops = (jump for stage in self.stages for jump in jumps_out(stage.body))
+        return (
+            any(isinstance(jump, ast.Continue) for jump in jumps_out(self.source.body))
+            and all(isinstance(jump, ast.Continue) for jump in stops)
+            and not any(isinstance(each, ast.Try) for each in self.program.enclosing(self.node))
+        )
 
     def _cannot_wait(self, sites: list[Site]) -> set[str]:
         """The targets that serial stages must update at once, though a later stage may yet end the stream."""
@@ -101,7 +106,7 @@ class StreamFlow:
             )
             if (
                 (site.variables and not site.update.in_place)  # each item carries the variable's value
-                or ([site.marker, *around][-1] in self.source.body and self._source_drops())
+                or ([site.marker, *around][-1] in self.source.body and self._source_updates_at_once())
                 or any(isinstance(each, ast.Try | ast.TryStar) for each in around)
                 or any("to_stream" in self.marks.on(each) for each in around)
                 or name_of(site.holder) in mentioned

@@ -225,12 +225,12 @@ def _check_object(memory: Memory, place: Place, steps: Sequence[Step]) -> list[r
     accesses = [each._replace(key=SOME) if each.node in moving else each for each in accesses]
     distinct = {access[:4]: access for access in reversed(accesses)}.values()
     firsts, seconds = ([access for access in distinct if access.item == item] for item in (0, 1))
-    is_dict = issubclass(type(memory.live(place[0])), dict)
+    starts_empty = issubclass(type(live := memory.live(place[0])), dict) and not dict.__len__(live)
     pairs = [
         (first, second)
         for first, second in itertools.product(firsts, seconds)
         if first.writes or second.writes
-        if overlap(first.key, second.key) or (is_dict and _grows(first.key, second.key))
+        if overlap(first.key, second.key) or (starts_empty and _grows(first.key, second.key))
     ]
     assigned: dict[Key, remedies.Assigned] = {}
     for write in seconds:
@@ -266,7 +266,7 @@ def _check_object(memory: Memory, place: Place, steps: Sequence[Step]) -> list[r
 
 
 def _grows(*keys: Key) -> bool:
-    """Whether one access adds an item's key to a dictionary, and the other counts them."""
+    """Whether one access adds an item's key to a dictionary that starts empty, and the other counts them."""
     return SIZE in keys and any(key == SOME or isinstance(key, Counted) for key in keys)
 
 

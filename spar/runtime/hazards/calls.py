@@ -24,7 +24,8 @@ from spar.runtime.inspection import MISSING
 from spar.runtime.items import Return
 
 _DEEPEST_CALL = 16
-_MOST_CALLS = 1000  # for one item in one stage
+_MOST_CALLS = 500  # for one item in one stage
+_MOST_REPEATS = 2  # of a call with the same shared arguments
 _CALLS_ITS_ARGUMENT = {"map", "filter", "starmap", "submit", "apply", "apply_along_axis", "reduce"}
 _CALLS_ITS_ARGUMENT |= {"source", "serial", "farm"}  # of a nested stream
 _SHOWS = {"print", "str", "repr", "format", "pprint", "pformat"}
@@ -38,11 +39,13 @@ class Caller(Evaluator):
         self._last_stage = last_stage
         self.calls: list[tuple[ast.AST, Hashable]] = []
         self._calls_left = _MOST_CALLS
+        self._results: dict[Hashable, list[Value]] = {}  # of calls that are alike
         self.guards: set[Hashable] = set()  # generators that yield under a lock
 
     def start(self, stage: int) -> None:
         self.memory.stage, self._calls_left = stage, _MOST_CALLS
         self.memory.locks, self.memory.reads_raw = 0, False
+        self._results.clear()
 
     def run(self, frame: Frame, body: Sequence[ast.stmt]) -> None:
         raise NotImplementedError
@@ -302,11 +305,16 @@ class Caller(Evaluator):
     ) -> Value:
         # One function serves many objects, as a layer's `__call__` or a decorator's wrapper does.
         call = node, (id(frame.function), id(values[0].live) if values else None)
-        if call in self.calls or len(self.calls) >= _DEEPEST_CALL or not self._calls_left:
-            self.memory.is_incomplete |= not self.memory.in_launch and call not in self.calls
-            for value in (*values, *keywords.values()):
-                self.memory.lose(value)
-            return Value()
+        memory, every = self.memory, [*values, *keywords.values()]
+        likeness = [each.identity if each.may_outlive else None for each in every]
+        state = memory.item, bool(memory.locks), memory.reads_raw, memory.in_launch, memory.is_skipping
+        results = self._results.setdefault((call, *state, *likeness), [])
+        is_known = call in self.calls or len(results) >= _MOST_REPEATS
+        if is_known or len(self.calls) >= _DEEPEST_CALL or not self._calls_left:
+            memory.is_incomplete |= not memory.in_launch and not is_known
+            for value in every:
+                memory.lose(value)
+            return results[-1] if results and results[-1].may_outlive else Value()
         args, names = node.args, sources.parameters(node)
         positional = [each.arg for each in (*args.posonlyargs, *args.args)]
         given = {**defaults, **keywords, **dict(zip(positional, values, strict=False))}
@@ -322,7 +330,8 @@ class Caller(Evaluator):
         self.run(frame, [ast.Return(node.body)] if isinstance(node, ast.Lambda) else node.body)
         self.calls.pop()
         if not frame.yielded:
-            return frame.result or Value()
+            results.append(frame.result or Value())
+            return results[-1]
         generator = Value(GeneratorType, parts=dict(enumerate(frame.yielded)))
         self.guards |= {generator} if frame.yields_under_lock else set()
         return generator

@@ -46,6 +46,11 @@ def _items(walk: Caller, value: Value, node: ast.expr, depth: int) -> Sequence[V
         for item in (0, 1):  # a later stage may draw on it too
             memory.item = item
             memory.note((value.identity, CONTENTS), False, None, node)
+            if value.comes_from("_csv", "reader") or value.comes_from("csv", "DictReader"):
+                memory.note(
+                    (value.identity, "line_num"), True, None, ast.Name("line_num", lineno=node.lineno)
+                )
+                memory.changed_otherwise.add((value.identity, "line_num"))
         memory.item = 0
     if kind is _RANGE_ITERATOR or is_one_of(*_SEQUENCE_ITERATORS):  # `reversed(range(n))`, `enumerate(rows)`
         _, (whole,), *start = live.__reduce__()
@@ -86,7 +91,8 @@ def _items(walk: Caller, value: Value, node: ast.expr, depth: int) -> Sequence[V
     if kind is itertools.cycle:  # the first comes round again
         return [row[0] for row in inner(gc.get_referents(live))[:1] if row[0].live is not MISSING] * 2
     if kind is itertools.chain:
-        rows = (each for part in gc.get_referents(live) for each in gc.get_referents(part))
+        iterators = (each for each in gc.get_referents(live) if type(each) is type(iter(())))
+        rows = (each for iterator in iterators for each in gc.get_referents(iterator))
         if parts := next((each for each in rows if type(each) is tuple), ()):
             return [first_items(walk, each, node, depth) for each in parts[:4]][0]
     if value.comes_from("tqdm", "tqdm"):

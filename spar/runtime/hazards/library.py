@@ -89,6 +89,8 @@ def call_method(memory: Memory, receiver: Argument, name: str, arguments: Sequen
         memory.use(value, node, depth=0 if value.is_container else 2)
     if name in _ADDERS and arguments and (value.is_container or not known) and not key:
         memory.hold(value, arguments[-1][0])
+    elif name in ("pop", "popleft") and not key:
+        memory.shifted.add(value.identity)
     elif name == "clear":
         memory.clear(value)
     if key and name != "pop":

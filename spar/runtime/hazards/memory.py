@@ -79,6 +79,7 @@ class Memory:
         self.assigned_values: defaultdict[Place, set[Key]] = defaultdict(
             set
         )  # None: one that is not constant
+        self.shifted: set[Hashable] = set()  # queues that have lost their first element
         self.augmented: set[Place] = set()
         self.set_up: dict[Place, Access] = {}  # on first use, to the same value whichever item does it
         self.stages_that_set_up: set[int] = set()
@@ -353,11 +354,20 @@ class Memory:
         if base.key is None and not self.is_skipping:
             self._stored[base.identity, name] = value
 
+    def stored_objects(self) -> dict[Place, Value]:
+        """The attributes and variables that the stream has put something mutable in."""
+        return {place: value for place, value in self._stored.items() if not is_immutable(value.kind)}
+
+    def restore(self, stored: dict[Place, Value]) -> None:
+        self._stored.update(stored)
+
     def remembered(self, base: Value, name: str) -> Value | None:
         return self._stored.get((base.identity, name))
 
     def element(self, base: Value, key: Key) -> Value:
         """A part of a list, tuple or dictionary. Unless it can be named, one value stands for all."""
+        if key == Fixed(0) and base.identity in self.shifted:
+            return Value()
         if isinstance(key, Fixed):
             if named := self._entries.get((base.identity, key)) or base.parts.get(key.value):
                 return named

@@ -9,7 +9,7 @@ from __future__ import annotations
 import ast
 import re
 import sys
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -42,6 +42,7 @@ class Rehearsal(Caller):
     def __init__(self, memory: Memory, frame: Frame, steps: Sequence[Step]) -> None:
         super().__init__(memory, frame, len(steps))
         self.has_launches = any(step.launches for step in steps)
+        self._steps = steps
         self._farms = {number for number, step in enumerate(steps) if step.replicated}
         self.header = ast.Name("the source", lineno=steps[0].place[1])  # stands for its iterable in messages
         self._items: dict[Hashable, Sequence[Value]] = {}
@@ -219,12 +220,30 @@ class Rehearsal(Caller):
                     self.used(table, depth=0)
         is_steady, self.origins = _is_of_sizes(self.origins), outer | self.origins
         if outcome is None:
+            restore = self._kept_state() if not otherwise and not isinstance(body[-1], _JUMPS) else None
             for branch in filter(None, (body, otherwise)):
                 self._maybe(branch, node if is_steady and branch == first_use else None)
+            if restore:
+                restore()
         else:
             self.skip(otherwise if outcome else body)
             self._block(taken := body if outcome else otherwise)
             self.frame.has_ended |= bool(taken) and isinstance(taken[-1], _JUMPS)
+
+    def _kept_state(self) -> Callable[[], None] | None:
+        """Gives what undoes a branch's resetting of state, which the second item need not repeat."""
+        memory, frame = self.memory, self.frame
+        if not memory.item or frame.feeds_stream or memory.stage == len(self._steps):
+            return None
+        step, stored = self._steps[memory.stage], memory.stored_objects()
+        names = () if self.calls else step.state if memory.stage else step.takes
+        variables = {name: frame.variables[name] for name in names if name in frame.variables}
+
+        def restore() -> None:
+            memory.restore(stored)
+            frame.variables |= {name: each for name, each in variables.items() if not is_immutable(each.kind)}
+
+        return restore
 
     def _maybe(self, body: Sequence[ast.stmt], first_use: ast.AST | None = None) -> None:
         """Walks code that need not run. `first_use` is its test, if that asks for something missing."""
@@ -233,10 +252,19 @@ class Rehearsal(Caller):
         if not body or (first_use and guard in self._set_up):
             return
         before = (dict(frame.variables), memory.locks) if isinstance(body[-1], _JUMPS) else None
+        given = (
+            {name for name, value in frame.variables.items() if value.live is not MISSING}
+            if first_use
+            else set()
+        )
         self.origins, self._conditions = NO_ORIGINS, self._conditions + 1
         self._block(body)
         self._conditions -= 1
-        if first_use and self._sets_up(body, since):
+        if (
+            first_use
+            and self._sets_up(body, since)
+            and given.isdisjoint(_assigned(body) - _tested(first_use))
+        ):
             memory.note_set_up(since)
             self._set_up.add(guard)
         frame.variables, memory.locks = before or (frame.variables, memory.locks)
@@ -260,6 +288,14 @@ class Rehearsal(Caller):
 
     def visit_For(self, node: ast.For | ast.While) -> None:
         elements = self.iterated(node.iter) if isinstance(node, ast.For) else []
+        if (
+            self.frame.feeds_stream and node in self.frame.body and elements and _yields(node)
+        ):  # each item has another index
+            first = elements[0]
+            if first.is_array and first.key is None and first.may_outlive:
+                elements = [first.view(Counted())] * MOST_TURNS
+            elif first.is_a(int) and first.index is None:
+                elements = [Value(int, index=Counted())] * MOST_TURNS
         turns = MOST_TURNS if self.frame.feeds_stream else 2
         for turn in range(max(turns, len(elements))):
             yielded = len(self.frame.yielded)
@@ -294,6 +330,21 @@ class Rehearsal(Caller):
         for manager in reversed(entered):
             self.call_method(manager, "__exit__", [])
         memory.locks = locks
+
+
+def _yields(node: ast.AST) -> bool:
+    return any(isinstance(each, ast.Yield | ast.YieldFrom) for each in ast.walk(node))
+
+
+def _assigned(body: Sequence[ast.stmt]) -> set[str]:
+    nodes = (node for statement in body for node in ast.walk(statement))
+    return {each.id for each in nodes if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store)}
+
+
+def _tested(node: ast.AST) -> set[str]:
+    """The variables that a first use is told by. A handler's may be any."""
+    test = node.test if isinstance(node, ast.If) else node
+    return {each.id for each in ast.walk(test) if isinstance(each, ast.Name)}
 
 
 def _is_of_sizes(origins: Origins) -> bool:
