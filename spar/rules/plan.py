@@ -103,7 +103,7 @@ class Stream:
     kept: Names  # variables around the stream that it reads or writes as it runs
     unbound: Names
     cleared: Names  # the source's, which later stages assign too
-    reread: Names  # the source may consume them, and code after a late `break` reads them
+    reread: tuple[tuple[str, int], ...]  # what the source may consume, and its line after a late `break`
     updates: str  # the variable that holds an item's deferred updates
     reductions: tuple[Reduction, ...]
     returns: bool  # from a generated function

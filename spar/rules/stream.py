@@ -302,7 +302,7 @@ class StreamFlow:
     def _all_state(self) -> set[str]:
         return set().union(*self.state.values())
 
-    def _reread(self) -> set[str]:
+    def _reread(self) -> dict[str, int]:
         """Names and attributes that the source uses, and that are used again after a later stage's stop."""
         program, jumps = self.program, {type(jump) for stage in self.stages for jump in jumps_out(stage.body)}
         runs = [*program.continuations(self.node)] if ast.Break in jumps else []
@@ -311,8 +311,8 @@ class StreamFlow:
         header = [self.loop.iter] if isinstance(self.loop, ast.For) else []
         nodes = [*header, *self.nodes(self.source)]
         used = Flow(nodes).reads.keys() - self.variables
-        paths = _paths(walk_scope(nodes), used) if runs else set()
-        reread = set()
+        paths = _paths(walk_scope(nodes), used) if runs else {}
+        reread: dict[str, int] = {}
         for run in runs:
             code = [*walk_scope(run), *Reach(program, run, set(), {}).called]
             attributes = [node for node in code if isinstance(node, ast.Attribute)]
@@ -323,9 +323,8 @@ class StreamFlow:
                 each for each in code if isinstance(each, ast.FunctionDef) and each is not self.scope
             ]
             names = {*Flow(run).exposed, *Flow(functions).exposed} & used
-            reread |= (
-                _paths((each for each in code if each not in harmless), names) & paths - rewound - renewed
-            )
+            found = _paths((each for each in code if each not in harmless), names)
+            reread = {path: found[path] for path in found.keys() & paths.keys() - rewound - renewed} | reread
         return reread
 
     def describe(self, rule: str, pattern: str) -> Stream:
@@ -372,7 +371,7 @@ class StreamFlow:
             kept=tuple(sorted(kept)),
             unbound=_ordered([*unbound, *(name for each in reductions for name in each.bindings.unbound)]),
             cleared=tuple(name for name in stages[0].outputs if name in later & stale),
-            reread=tuple(sorted(self._reread())),
+            reread=tuple(sorted(self._reread().items())),
             updates=self.updates,
             reductions=tuple(reductions),
             returns=any(isinstance(jump, ast.Return) for jump in jumps),
@@ -420,13 +419,13 @@ class StreamFlow:
         )
 
 
-def _paths(nodes: Iterable[ast.AST], roots: set[str]) -> set[str]:
-    """Each `a` and `a.b.c` that is read among the nodes, and that starts at one of the roots."""
+def _paths(nodes: Iterable[ast.AST], roots: set[str]) -> dict[str, int]:
+    """Each `a` and `a.b.c` that starts at one of the roots, with the first line that reads it."""
     read = (
         each for each in nodes if isinstance(each, ast.Name | ast.Attribute) and type(each.ctx) is ast.Load
     )
-    texts = (ast.unparse(each) for each in read if root_name(each) in roots)
-    return {each for each in texts if "[" not in each}
+    lines = {ast.unparse(each): each.lineno for each in reversed([*read]) if root_name(each) in roots}
+    return {path: line for path, line in lines.items() if "[" not in path}
 
 
 def _unbinds(segment: Segment) -> set[str]:

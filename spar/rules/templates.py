@@ -75,7 +75,11 @@ def pipe_header(runtime: str, stream: Stream, kept: str) -> str:
     updates = listed(applies=(stream.updates,) if stream.updates else ())
     parts.append(_call(f"{runtime}.last", [quoted(stream.last_inputs)], (*stream.last_arguments, *updates)))
     keeps = (("keeps", f"lambda: [{', '.join(stream.kept)}]"),) if stream.kept else ()
-    parts += [f"{name}={value}" for name, value in (*stream.arguments, *keeps, *listed(reread=stream.reread))]
+    paths = (
+        ([mangled(each, stream.owner) for each in path.split(".")], line) for path, line in stream.reread
+    )
+    reread = listed(reread=tuple(f"{'.'.join(names)}:{line}" for names, line in paths))
+    parts += [f"{name}={value}" for name, value in (*stream.arguments, *keeps, *reread)]
     lines = "".join(f"    {part},\n" for part in parts)
     residence = f"{runtime}.Residence(adopts=False) as {kept}, " if kept else ""
     history = f"{runtime}.History() as {stream.history}, " if stream.history else ""

@@ -54,6 +54,7 @@ class Step:
         self.main_thread, self.executor = main_thread, executor
         self.is_remote = executor not in ("auto", "thread")
         self.launches = bool(self.code.co_flags & _CO_GENERATOR)  # it yields at each pure loop
+        self.waits_for_last = False  # it takes an item only once the last stage is done with the one before
         self.iterable: list[Iterable[Any]] = []  # a `for` loop's, until the source takes it
 
     @property

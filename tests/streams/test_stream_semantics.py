@@ -1,5 +1,9 @@
 """Plain Python is the oracle for each program."""
 
+import sys
+
+import pytest
+
 from tests.streams.oracle import assert_same, cases
 
 SAME = """
@@ -295,9 +299,108 @@ def main():
             kept.append(lambda: (i, x))
     print([each() for each in kept])
 main()
+== jumps in every part of a try, and a return of what a later stage fills
+def f(how):
+    out = []
+    with to_stream():
+        for i in range(8):
+            try:
+                if i == 1:
+                    continue
+            finally:
+                a = i
+            with stage(replicate=3):
+                try:
+                    if i == 2:
+                        continue
+                    if i == 5 and how == 0:
+                        break
+                    if i == 5 and how == 1:
+                        return (out, a)
+                    if i == 3:
+                        raise KeyError
+                except KeyError:
+                    continue
+                else:
+                    b = i
+                finally:
+                    c = i
+                    if i == 6 and how == 2:
+                        break
+            with stage():
+                try:
+                    if i == 4:
+                        return_ = 1 / 0
+                finally:
+                    if i == 4:
+                        continue
+                out.append((a, b, c))
+        else:
+            out.append("else")
+    return (out, a, b, c, i)
+for h in range(4):
+    print(f(h))
+== yield from, send and throw
+def sub(n):
+    got = yield n
+    return got
+def g():
+    acc = 0
+    with to_stream():
+        for i in range(9):
+            with stage(replicate=2):
+                y = i * i
+            with stage():
+                try:
+                    r = yield from sub(y + acc)
+                except KeyError:
+                    r = 100
+                    yield "caught"
+                acc += r or 0
+                if i == 6:
+                    return acc
+        else:
+            yield "else"
+x = g()
+print(next(x), x.send(5), x.throw(KeyError()), next(x))
+try:
+    while True:
+        print(next(x))
+except StopIteration as e:
+    print(e.value)
+== a context manager that swallows an error
+class Quiet:
+    def __enter__(self):
+        return self
+    def __exit__(self, *e):
+        return True
+def f():
+    y = "none"
+    with to_stream():
+        for i in range(6):
+            with stage():
+                with Quiet():
+                    y = 6 // (i % 2)
+            print(y)
+f()
 """
 
 
 @cases("program", SAME)
 def test_stream_means_the_same(program):
     assert_same(program)
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="needs type parameters")
+def test_type_parameters_are_not_the_loops_variables():
+    assert_same("""
+    with to_stream():
+        for i in range(3):
+            with stage(replicate=2):
+                type Pair[T] = tuple[T, T]
+                class Box[T]:
+                    def name(self):
+                        return T.__name__
+            T = i
+            print(Pair.__value__, Box().name(), T)
+    """)

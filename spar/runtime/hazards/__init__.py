@@ -83,8 +83,9 @@ def check_hazards(
     return invariants(memory, shared)
 
 
-def check_reread(paths: Iterable[str], source: Step, caller: FrameType) -> None:
-    for path in paths:
+def check_reread(uses: Iterable[str], source: Step, caller: FrameType) -> None:
+    """Each use is `path:line`."""
+    for path, line in (each.split(":") for each in uses):
         name, *attributes = path.split(".")
         live = functools.reduce(
             own_attribute, attributes, caller.f_locals.get(name, caller.f_globals.get(name))
@@ -94,6 +95,7 @@ def check_reread(paths: Iterable[str], source: Step, caller: FrameType) -> None:
                 *source.place,
                 f"`{path}` is read again after a stage's `break`, by when the source has read ahead in it",
                 "Decide to `break` before the first stage, or make a list of the items first.",
+                (source.place[0], int(line), "it is read again here"),
             )
 
 

@@ -9,13 +9,15 @@ from collections.abc import Sequence
 from types import FunctionType
 from typing import Any, NamedTuple, cast
 
-from spar.runtime import fields
+from spar.runtime import fields, stream
+from spar.runtime.batching import Window
 from spar.runtime.hazards.memory import CONTENTS, Access, Memory, Place
 from spar.runtime.hazards.values import Fixed, Key, Value
 from spar.runtime.history import State
 from spar.runtime.inspection import MISSING
-from spar.runtime.items import Failure
+from spar.runtime.items import Failure, Item
 from spar.runtime.steps import Step
+from spar.runtime.workers import Worker
 
 
 class Assigned(NamedTuple):
@@ -57,12 +59,25 @@ def follow_state(memory: Memory, steps: Sequence[Step], every: Sequence[Assigned
         _, _, write, (read, *_) = min(unseen, key=lambda each: each.write.stage)
         for step in steps[write.stage :]:
             _run_here(step)
-            step.batch = 1
+            step.waits_for_last = True
+        if _narrow_windows not in stream.watchers:
+            stream.watchers.append(_narrow_windows)
         steps[write.stage].warn(
             f"from here on the stream takes one item at a time, since `{ast.unparse(write.node)}` changes at"
             f" {write.file}:{write.node.lineno} and a later stage reads it at {read.file}:{read.node.lineno}."
             " Put the value in a variable in the first stage, and read that in the other.",
         )
+
+
+class _OneItem(Window):
+    def record(self, item: Item) -> None:
+        pass
+
+
+def _narrow_windows(workers: Sequence[Worker]) -> None:
+    for worker in workers:
+        if worker.step.waits_for_last:
+            worker.window = _OneItem(1)
 
 
 def _can_view(memory: Memory, assigned: Assigned, last_stage: int) -> bool:
