@@ -5,10 +5,22 @@ from __future__ import annotations
 import signal
 import threading
 from collections.abc import Callable
-from contextvars import ContextVar
 from typing import Protocol
 
-is_cancelled: ContextVar[Callable[[], bool]] = ContextVar("is_cancelled", default=lambda: False)
+
+class _OfThread(threading.local):
+    """Not a context variable: a thread that a stage starts may inherit those, and outlive the stream."""
+
+    _check: Callable[[], bool] = bool
+
+    def get(self) -> Callable[[], bool]:
+        return self._check
+
+    def set(self, check: Callable[[], bool]) -> None:
+        self._check = check
+
+
+is_cancelled = _OfThread()
 
 
 class Cancelled(BaseException):

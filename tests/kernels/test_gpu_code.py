@@ -236,12 +236,13 @@ def test_the_signal_ends_a_launch_that_would_take_days(accelerator, monkeypatch,
         timers[-1].start()
 
     monkeypatch.setattr(build.Binary, "launch", launch_and_stop)
-    run, token = spar.parallel(function), cancellation.is_cancelled.set(lambda: bool(stopped))
+    run = spar.parallel(function)
+    cancellation.is_cancelled.set(lambda: bool(stopped))
     try:
         with pytest.raises(cancellation.Cancelled):
             run(np.ones(300), 2**42)
     finally:
-        cancellation.is_cancelled.reset(token)
+        cancellation.is_cancelled.set(bool)
         for timer in timers:
             timer.join()
 

@@ -1,5 +1,6 @@
 """However a stream ends, nothing hangs, nothing is left running, and the next stream works."""
 
+import contextvars
 import gc
 import itertools
 import os
@@ -245,6 +246,33 @@ def test_ctrl_c_in_a_step_on_the_calling_thread_is_not_lost():
 
     with pytest.raises(KeyboardInterrupt):
         run()
+
+
+def test_a_stages_context_still_serves_after_the_stream(monkeypatch):
+    """On free-threaded Python every thread that a stage starts, such as a pool's, inherits it."""
+    monkeypatch.setenv("SPAR_DEVICE", "cpu")
+
+    @spar.parallel
+    def context_of_a_stage():
+        with spar.to_stream():
+            for _ in range(1):
+                with spar.stage(replicate=2):
+                    context = contextvars.copy_context()
+        return context
+
+    @spar.parallel
+    def total(count):
+        result = 0
+        with spar.pure():
+            for start in range(count):
+                number = start
+                while number > 6:
+                    number -= 7
+                with spar.reduce():
+                    result += number
+        return result
+
+    assert context_of_a_stage().run(total, 70) == 210
 
 
 @needs_posix
