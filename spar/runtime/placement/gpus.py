@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import contextvars
 import os
 import sys
 import threading
@@ -89,7 +90,10 @@ class Gpus:
         preparation = Preparation()
         with self._lock:
             if not (self._thread or self._is_closed):
-                thread = threading.Thread(target=self._warm_up, name="spar-warm-up", daemon=True)
+                run = (
+                    contextvars.Context().run
+                )  # or it may inherit warning filters that `_quietly` cannot see
+                thread = threading.Thread(target=run, args=[self._warm_up], name="spar-warm-up", daemon=True)
                 with suppress(RuntimeError):  # no more threads are to be had
                     thread.start()
                     self._thread = thread
