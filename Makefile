@@ -13,7 +13,7 @@ CUDA := $(shell nvidia-smi --query-gpu=driver_version,compute_cap --format=csv,n
 DEMO_READY := .venv/demo-$(or $(CUDA),cpu).installed
 TEST_READY := .venv/test-$(or $(CUDA),cpu).installed
 
-.PHONY: demo test lint
+.PHONY: demo test test-free-threaded lint
 
 demo: $(DEMO_READY)
 	@device=cpu; \
@@ -28,6 +28,13 @@ demo: $(DEMO_READY)
 
 test: $(TEST_READY)
 	$(VENV_PYTHON) -m pytest
+
+# OpenCV has no free-threaded build, and importing PyOpenCL would turn the GIL back on.
+test-free-threaded: PYTHON = python3.14t
+test-free-threaded:
+	$(PYTHON) -m venv .venv/free-threaded
+	.venv/free-threaded/bin/python -m pip install --quiet --editable ".[dev]" pillow
+	PYTHON_GIL=0 .venv/free-threaded/bin/python -m pytest
 
 lint: $(TEST_READY)
 	$(VENV_PYTHON) -m ruff check

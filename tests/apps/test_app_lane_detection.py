@@ -1,8 +1,11 @@
 from unittest.mock import Mock
 
-import cv2
 import numpy as np
 import pytest
+
+pytest.importorskip("cv2")  # it has no free-threaded build
+
+import cv2
 
 from apps import lane_detection as lanes
 

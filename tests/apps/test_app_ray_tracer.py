@@ -1,9 +1,12 @@
 import hashlib
 import math
 
-import cv2
 import numpy as np
 import pytest
+
+pytest.importorskip("cv2")  # it has no free-threaded build
+
+import cv2
 
 from apps.ray_tracer import (
     CYCLE,

@@ -3,13 +3,17 @@
 import itertools
 import subprocess
 import sys
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from benchmarks import fill, first_call, first_compile, frames, harness, heat
-from benchmarks.peers import fill_cupy, heat_cupy, lanes_cupy, ray_tracer_cupy
+from benchmarks.peers import heat_cupy
+
+needs_opencv = pytest.mark.skipif(not find_spec("cv2"), reason="OpenCV has no free-threaded build")
 
 
 def rows_of(module, *arguments):
@@ -51,12 +55,14 @@ def test_spar_startup():
     assert "identical" in rows_of("startup")[-1]
 
 
+@needs_opencv
 def test_spar_lanes(app_device):
     rows = rows_of("lanes", "--devices", app_device, "--frames", "3", "--sizes", "160x90")
     assert agrees(rows[1], app_device)
     assert "6 of 6 lines in both" in rows[-1]
 
 
+@needs_opencv
 def test_spar_ray_stream(app_device):
     rows = rows_of("ray_stream", "--devices", app_device, "--frames", "5", "--sizes", "40x24")
     assert len(rows) == 4
@@ -130,17 +136,19 @@ def test_spar_kernels(app_device):
     assert len(rows_of("kernels", "--device", app_device, "--sizes", "300")) == 14
 
 
+@needs_opencv
 def test_spar_ray_tracer(app_device):
     rows = rows_of("ray_tracer", "--device", app_device, "--frames", "2", "--sizes", "40x24")
     assert "identical" in rows[-1]
 
 
-@pytest.mark.parametrize("peer", [ray_tracer_cupy, lanes_cupy, fill_cupy, heat_cupy])
+@needs_opencv
+@pytest.mark.parametrize("peer", ["ray_tracer_cupy", "lanes_cupy", "fill_cupy", "heat_cupy"])
 def test_the_hand_written_kernels_compile(peer):
     pytest.importorskip("cuda.bindings")
     from spar.devices.cuda import nvrtc
 
-    assert nvrtc.compile_source(peer.source(), 90).code
+    assert nvrtc.compile_source(import_module(f"benchmarks.peers.{peer}").source(), 90).code
 
 
 def test_a_contender_is_timed_by_its_own_clock():
