@@ -172,6 +172,9 @@ class Stream:
             return  # the threads are gone, and one may have taken the lock with it
         with ctrl_c.Held() as held:
             self._is_stopped = True
+            if presses:
+                with suppress(RuntimeError):  # on Python 3.14, Ctrl-C may leave a `with` holding it
+                    self._lock.release()
             collector.release(self)
             cancellation.streams.pop(self._interrupt, None)
             with self._lock:
