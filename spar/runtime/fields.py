@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from functools import partial
 from types import CellType, GetSetDescriptorType, MemberDescriptorType
 from typing import Any
 
@@ -29,6 +30,10 @@ class Entry:
 
     def read(self) -> Any:
         return dict.get(self.holder, self.name, MISSING)
+
+    def reader(self) -> Callable[[], Any]:
+        """The same as `read`, for every item."""
+        return partial(dict.get, self.holder, self.name, MISSING) if type(self) is Entry else self.read
 
     def write(self, value: Any) -> None:
         if value is MISSING:

@@ -7,9 +7,11 @@ value instead, and a stream that ends early puts back that of the last item whic
 from __future__ import annotations
 
 from collections import OrderedDict, defaultdict
+from collections.abc import Callable
 from contextlib import ExitStack
 from contextvars import ContextVar
 from copy import copy
+from operator import call
 from typing import Any, NamedTuple
 
 from spar.deferred import Deferred
@@ -21,9 +23,9 @@ class State(NamedTuple):
     view: ContextVar[Any] | None  # if later stages read it
     is_augmented: bool  # `+=` may change the value itself, so each item needs a copy
 
-    def read(self) -> Any:
-        value = self.field.read()
-        return detached(value) if self.is_augmented and self.view else value
+    def reader(self) -> Callable[[], Any]:
+        read = self.field.reader()
+        return (lambda: detached(read())) if self.is_augmented and self.view else read
 
 
 class _Stage:
@@ -31,11 +33,9 @@ class _Stage:
 
     def __init__(self) -> None:
         self.states: list[State] = []
+        self.readers: list[Callable[[], Any]] = []
         self.views: list[tuple[int, ContextVar[Any]]] = []
         self.latest = self.landed = _Moment(self, 0)
-
-    def read(self) -> list[Any]:
-        return [each.read() for each in self.states]
 
 
 class _Moment:
@@ -48,17 +48,18 @@ class _Moment:
         self.values: list[Any] | None = None
 
     def show(self) -> None:
-        if self.stage.views:
-            current = self.values or self.stage.read()
-            values = self.values or current  # unless the stage has gone on meanwhile
-            for place, view in self.stage.views:
-                view.set(values[place])
+        current = self.values or [*map(call, self.stage.readers)]
+        values = self.values or current  # unless the stage has gone on meanwhile
+        for place, view in self.stage.views:
+            view.set(values[place])
 
-    def __call__(self) -> None:
+    def land(self) -> None:
         """The item has reached the calling thread."""
-        if self.number > self.stage.landed.number:
-            self.stage.landed = self
-        self.show()
+        stage = self.stage
+        if self.number > stage.landed.number:
+            stage.landed = self
+        if stage.views:
+            self.show()
 
 
 class History(ExitStack):
@@ -76,18 +77,19 @@ class History(ExitStack):
         if state.view:
             stage.views.append((len(stage.states), state.view))
         stage.states.append(state)
+        stage.readers.append(state.reader())
 
     def enter(self, number: int, updates: Deferred) -> None:
         """The source or a stage starts on an item."""
-        for update, _ in updates:
-            if type(update) is _Moment:
-                update.show()
+        for update, operands in updates:
+            if update is _Moment.land and operands[0].stage.views:
+                operands[0].show()
         if stage := self._stages.get(number):
             for _, view in stage.views:
                 view.set(CURRENT)  # it may share the calling thread with the last stage
-            stage.latest.values = stage.read()
+            stage.latest.values = [*map(call, stage.readers)]
             stage.latest = _Moment(stage, stage.latest.number + 1)
-            updates.append((stage.latest, ()))
+            updates.append((_Moment.land, (stage.latest,)))
 
     def key(self, updates: Deferred, table: Any, key: Any) -> Any:
         """Stands for `key` in a replicated stage's `table[key] = value`."""

@@ -66,11 +66,14 @@ def check_hazards(
         check_remote(steps, nodes, owner, rehearse)
     variables = {(id(cell), name) for name, cell in scope.cells.items()}
     variables |= {(id(scope.globals), name) for name in scope.global_names}
-    assigned = []
+    assigned, written = (
+        [],
+        {place for place, every in memory.accesses.items() for each in every if each.writes},
+    )
     for place, accesses in memory.accesses.items():
         if place in variables:
             _check_variable(place[1], accesses, steps, [*nodes, last_loop])
-        elif any(access.writes for access in accesses):
+        elif place in written:
             assigned += _check_object(memory, place, steps)
     for place, write in memory.set_up.items():
         for access in memory.accesses.get(place, ()):
@@ -217,6 +220,8 @@ def _check_variable(name: str, accesses: list[Access], steps: Sequence[Step], bo
 def _check_object(memory: Memory, place: Place, steps: Sequence[Step]) -> list[remedies.Assigned]:
     """Gives the fields there that a serial stage keeps its state in."""
     accesses = memory.accesses[place]
+    if len({each.item for each in accesses}) == 1:
+        return []  # it is one item's own
     values = memory.assigned_values[place]
     if len(values) == 1 and None not in values and all(each.writes for each in accesses):
         if any(each.stage < len(steps) and steps[each.stage].replicated for each in accesses):

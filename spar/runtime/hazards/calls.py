@@ -83,8 +83,8 @@ class Caller(Evaluator):
             # A method may be bound long before it is called, as `random.random` is.
             name, receiver = library.method_name(function) or name, function.call[1]
         if receiver:
-            if receiver.is_lock or (values and name == "enter_context" and values[0].is_lock):
-                memory.locks = max(0, memory.locks + library.LOCKING.get(name, 0))
+            if name in library.LOCKING and any(each.is_lock for each in (receiver, *values[:1])):
+                memory.locks = max(0, memory.locks + library.LOCKING[name])
             result = library.call_method(memory, (receiver, subject), name, arguments)
         self._pass_on(name, arguments, keywords)
         fallback = library.call_function(memory, function, name, arguments, keywords)

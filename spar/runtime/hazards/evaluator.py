@@ -87,7 +87,7 @@ class Evaluator:
             result = result.derived(self.origins)
         self.origins = outer | result.origins if outer else result.origins
         # Aliases under a branch are lost track of, so to handle an array at all is to use it.
-        if result.is_array and node not in self.unread:
+        if result.kind is not None and result.is_array and node not in self.unread:
             self.memory.lose(result)
         return result
 
@@ -133,7 +133,7 @@ class Evaluator:
         return True
 
     def stored_name(self, name: str) -> str:
-        return sources.mangled(name, self.frame.owner)
+        return sources.mangled(name, self.frame.owner) if name[0] == "_" else name
 
     def _holder(self, name: str) -> Frame | None:
         frame: Frame | None = self.frame

@@ -40,7 +40,7 @@ def _items(walk: Caller, value: Value, node: ast.expr, depth: int) -> Sequence[V
         return [first_items(walk, each, node, depth) for each in iterators]
 
     def is_one_of(*kinds: type) -> bool:
-        return any(kind is each for each in kinds)
+        return id(kind) in map(id, kinds)
 
     if value.declared("__next__") is not MISSING:
         for item in (0, 1):  # a later stage may draw on it too

@@ -25,6 +25,7 @@ from typing import Any, NamedTuple
 from spar.runtime.fields import classes_of, declaration, entries_of
 from spar.runtime.hazards.values import (
     CYCLIC,
+    IMMUTABLE_IDS,
     SIZE,
     SOME,
     Closure,
@@ -158,7 +159,7 @@ class Memory:
     def touch(
         self, value: Value, node: ast.AST, writes: bool, field: str = CONTENTS, key: Key = None
     ) -> None:
-        if is_immutable(value.kind):
+        if id(value.kind) in IMMUTABLE_IDS:
             return
         if field != CONTENTS:
             if self.reads_raw:
@@ -175,7 +176,7 @@ class Memory:
             self.note((value.identity, field), writes, key, node)
 
     def note(self, place: Place, writes: bool, key: Key, node: ast.AST) -> None:
-        self.log.append((place, Access(self.item, self.stage, writes, key, self.file, node)))
+        self.log.append((place, tuple.__new__(Access, (self.item, self.stage, writes, key, self.file, node))))
 
     def draw(self, generator: Value, node: ast.AST) -> None:
         place = len(self.log)
@@ -239,11 +240,13 @@ class Memory:
         self.touch(Value(identity=value.identity), node, True, field, key)
 
     def use(self, value: Value, node: ast.AST, depth: int = 2) -> None:
+        if id(value.kind) in IMMUTABLE_IDS:
+            return
         self.touch(value, node, False)
-        if depth and not is_immutable(value.kind):
-            if value.is_a(list, dict, deque, tuple) and value.may_outlive:
+        if depth:
+            if value.kind is not None and value.is_a(list, dict, deque, tuple) and value.may_outlive:
                 self.touch(Value(identity=(value.identity, CONTENTS), key=value.key), node, False)
-            for part in (*value.parts.values(), *self.held(value)):
+            for part in (*value.parts.values(), *(self._held and self.held(value))):
                 self.use(part, node, depth - 1)
 
     def hold(self, container: Value, value: Value, key: Key = None) -> None:

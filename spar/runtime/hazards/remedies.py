@@ -92,7 +92,7 @@ def _can_view(memory: Memory, assigned: Assigned, last_stage: int) -> bool:
 
 def keep_handles_at_home(memory: Memory, steps: Sequence[Step]) -> None:
     """Moves the steps that use a database handle to the calling thread."""
-    for number, step in enumerate(steps):
+    for number, step in enumerate(steps if memory.databases else ()):
         uses = {
             (item, handle.identity): handle for item, stage, handle in memory.databases if stage == number
         }

@@ -41,7 +41,7 @@ def check_remote(
     for stage, (step, node) in enumerate(zip(steps, nodes, strict=True)):
         if not step.is_remote:
             continue
-        alone = _rehearse_alone(steps, node, owner, stage)
+        alone = _rehearse_alone(steps, node, owner, stage, whole)
         for place, accesses in alone.accesses.items():
             own = [each for each in accesses if each.stage == stage]  # a reduction's turn comes later
             if own and _is_from_before(place[0]):
@@ -53,7 +53,9 @@ def _is_from_before(identity: object) -> bool:
     return _is_from_before(identity[0]) if type(identity) is tuple else type(identity) is int
 
 
-def _rehearse_alone(steps: Sequence[Step], node: ast.FunctionDef, owner: str | None, stage: int) -> Memory:
+def _rehearse_alone(
+    steps: Sequence[Step], node: ast.FunctionDef, owner: str | None, stage: int, whole: Memory
+) -> Memory:
     """With nothing known of the item, all that is known is shared."""
     step = steps[stage]
     memory, frame = _Unguarded([stage]), Frame(step.function, owner)
@@ -61,6 +63,7 @@ def _rehearse_alone(steps: Sequence[Step], node: ast.FunctionDef, owner: str | N
         stage,
         {name: Value().derived(frozenset({(name,)})) for name in step.takes},
     )
+    memory.unsettled = whole.unsettled
     Rehearsal(memory, frame, steps).run(frame, node.body)
     return memory
 

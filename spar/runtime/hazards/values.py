@@ -17,7 +17,7 @@ from spar.runtime.inspection import MISSING
 
 IMMUTABLE = (int, float, complex, str, bytes, type(None), frozenset, range)
 CONTAINERS = (list, dict, set, deque, bytearray, memoryview, array.array)
-_IMMUTABLE_IDS = frozenset(map(id, (*IMMUTABLE, bool)))  # to compare classes would ask their metaclass
+IMMUTABLE_IDS = frozenset(map(id, (*IMMUTABLE, bool)))  # to compare classes would ask their metaclass
 
 # The parts of an item that a value is computed from. A part is a variable, then attributes and keys.
 Origins = frozenset[tuple[Hashable, ...]]
@@ -26,7 +26,7 @@ _NAME, _MODULE = (vars(type)[name].__get__ for name in ("__name__", "__module__"
 
 
 def is_immutable(kind: type | None) -> bool:
-    return id(kind) in _IMMUTABLE_IDS
+    return id(kind) in IMMUTABLE_IDS
 
 
 class Mutable:
@@ -152,7 +152,7 @@ class Value:
 
     @property
     def is_array(self) -> bool:
-        if (kind := self.kind) is None or id(kind) in _IMMUTABLE_IDS:
+        if (kind := self.kind) is None or id(kind) in IMMUTABLE_IDS:
             return False
         return kind is memoryview or issubclass(kind, getattr(sys.modules.get("numpy"), "ndarray", ()))
 
