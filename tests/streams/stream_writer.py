@@ -105,8 +105,6 @@ def _stage(rng, program, place):
     statements += rng.sample(STATELESS, rng.randint(1, 3)) + (
         _some(rng, STATEFUL) if kind == "serial" else []
     )
-    if kind == "serial" and {"serial", "nested"} & {*[*program.places.values()][:-1]}:
-        statements = [each for each in statements if "reduce" not in each or each is NESTED]
     rng.shuffle(statements)
     return _under(marker, "\n".join(statements))
 
