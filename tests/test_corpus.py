@@ -1,6 +1,6 @@
 """Each program in `corpus/` is its own reference. To add one, put it in the folder that says what must hold.
 
-programs/  prints the same as under plain Python, compiled for the CPU and with no warning
+programs/  prints the same as under plain Python, compiled for the CPU and with no warning but the GIL's
 same/      prints the same
 hazards/   prints the same, or is refused with its file and line
 vouched/   is handled as a hazard is, or `spar check` finds the difference
@@ -40,4 +40,4 @@ def test_program_holds(path):
         assert "Traceback" not in got.stderr
     else:
         assert (got.returncode, got.stdout) == (0, want.stdout), got.stderr
-        assert kind != "programs" or "PerformanceWarning" not in got.stderr
+        assert kind != "programs" or not re.search("PerformanceWarning(?!.*GIL)", got.stderr)

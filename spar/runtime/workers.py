@@ -256,7 +256,7 @@ class StageWorker(Worker):
     def _idle(self) -> None:
         """A serial stage takes items as they come, with no claim for each, until two are under way."""
         is_plain = type(self) is StageWorker  # the others need their batches whole
-        if self.threads > 1 or not is_plain or self.started - self.delivered > 1:
+        if self.threads > 1 or not is_plain or self.held_back or self.started - self.delivered > 1:
             return super()._idle()
         with self.wakeup.lock:
             slot = self.output.reserve(OPEN_ENDED)
