@@ -144,6 +144,9 @@ class Rehearsal(Caller):
 
     visit_AsyncFunctionDef = visit_MatchAs = visit_MatchStar = visit_ClassDef
 
+    def visit_TypeAlias(self, node: Any) -> None:
+        self.assign(node.name, Value())  # the value is lazy, and has a scope of its own
+
     def visit_Try(self, node: ast.Try | ast.TryStar) -> None:
         memory, outer = self.memory, self.origins
         self.origins = NO_ORIGINS
