@@ -11,6 +11,7 @@ import abc
 import dataclasses
 import enum
 import inspect
+import sys
 from dataclasses import dataclass
 from types import FunctionType, MemberDescriptorType
 from typing import Any
@@ -241,15 +242,23 @@ def dataclass_of(cx: Context, function: FunctionType, receiver: Known) -> type |
     return next((cls for cls in owners if "__dataclass_fields__" in vars(cls)), None)
 
 
+def _signature(function: Any) -> inspect.Signature:
+    if sys.version_info >= (3, 14):  # whose lazy annotations may name what only a type checker imports
+        from annotationlib import Format
+
+        return inspect.signature(function, annotation_format=Format.FORWARDREF)
+    return inspect.signature(function)
+
+
 def dataclass_init(cx: Context, cls: Any, args: list[Known], keywords: dict[str, Known]) -> Known:
     try:
-        given = inspect.signature(cls.__init__).bind(*args, **keywords).arguments
+        given = _signature(cls.__init__).bind(*args, **keywords).arguments
     except TypeError as error:
         cx.fail(str(error))
     real, extras = {field.name for field in dataclasses.fields(cls)}, []
     for name, field in cls.__dataclass_fields__.items():
         declared = cx.host.constant(field)
-        if name not in real and name not in inspect.signature(cls.__init__).parameters:
+        if name not in real and name not in _signature(cls.__init__).parameters:
             continue  # a ClassVar
         if name in given and field.init:
             value = given[name]

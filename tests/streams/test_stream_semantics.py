@@ -404,3 +404,33 @@ def test_type_parameters_are_not_the_loops_variables():
             T = i
             print(Pair.__value__, Box().name(), T)
     """)
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="needs lazy annotations and template strings")
+def test_the_syntax_of_python_3_14():
+    assert_same("""
+    import dataclasses
+    @dataclasses.dataclass
+    class Point:
+        x: int
+        following: Undefined | None = None
+    def shifted(point: Point, by: Undefined) -> Undefined:
+        return point.x + by
+    with to_stream():
+        for i in range(3):
+            with stage(replicate=2):
+                def twice(x: Undefined) -> Later:
+                    return 2 * x
+                try:
+                    share = 6 // i
+                except ZeroDivisionError, KeyError:
+                    share = None
+                row = [0, 0]
+                with pure(device="cpu"):
+                    for j in range(2):
+                        row[j] = shifted(Point(i), j)
+            with stage():
+                template = t"{twice(i):>{i}} {share!r}"
+            Later = row
+            print(template.values, template.interpolations[0].format_spec, Later)
+    """)
