@@ -54,7 +54,22 @@ def test_a_target_out_of_reach_warns_and_keeps_the_replicas_busy():
 
 def test_one_pause_is_soon_forgotten():
     on_time, use, _ = simulate(lambda n: 0.02 if n == 100 else 0.0001, 60_000, overhead=0.002)
-    assert on_time > 0.99 and use > 0.5  # the goal allows 0.57
+    assert on_time > 0.99 and use > 0.5  # the goal allows 0.6
+
+
+def test_a_pause_does_not_keep_the_limit_from_following_a_rising_rate():
+    now, in_flight, latencies = 0.0, [], []
+    pace = Pace(TARGET, 18, pytest.fail, lambda: now)
+    for n in range(9000):
+        due = n / 3000 if n < 3000 else 1 + (n - 3000) / 8000
+        while in_flight and (len(in_flight) >= pace.items or in_flight[0][1] < due):
+            began, done = in_flight.pop(0)
+            latencies.append((now := max(now, done)) - began)
+            pace.finish()
+        now = max(now, due)
+        pace.admit()
+        in_flight.append((due, now + 0.005 + 0.00005 * len(in_flight) + 0.012 * (n in (0, 2700))))
+    assert max(latencies[500:]) <= TARGET
 
 
 def test_a_slow_first_item_is_soon_forgotten():
