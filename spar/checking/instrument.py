@@ -61,7 +61,7 @@ class _Writer:
             f"if {_PROBES}.arrive({self._numbers[loop.name]}, {self._recorder.number(probe)}, {visible}):\n"
         )
         for name, _ in probe.site.names:
-            text += f" try: {_PROBES}.see({name!r}, [{name}])\n except NameError: pass\n"
+            text += f" try: {_PROBES}.see({name!r}, [{name}])\n except (NameError, AttributeError): pass\n"
         return _at(line, f"{text} {_PROBES}.leave()")
 
 

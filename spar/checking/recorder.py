@@ -159,7 +159,7 @@ class Recorder:
             values[name] = box[0]
             return
         is_held = are_held(box)[0]
-        values[name] = self._camera.snapshot(box[0], is_whole=probe.site.kind == "after")
+        values[name] = self._camera.snapshot(box[0], probe.site.kind == "after", name in probe.opened)
         is_object = probe.site.kind != "after" and self._camera.is_users(type(box[0]))
         if name in probe.loose or is_held and (is_object or name in probe.loose_if_held):
             loose.append(name)

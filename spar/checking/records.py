@@ -29,6 +29,7 @@ class Loop(NamedTuple):
     line: int
     is_stream: bool
     shared: tuple[str, ...] = ()  # the names in that argument
+    has_executor: bool = False
 
 
 class Site(NamedTuple):

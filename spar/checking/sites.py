@@ -13,7 +13,7 @@ from spar.rules.flow import Flow, iteration, walk_scope
 from spar.rules.marks import Marks
 from spar.rules.plan import PureLoop, Stream
 from spar.rules.program import Program
-from spar.rules.reductions import find_sites, root_name, without_targets
+from spar.rules.reductions import find_sites, root_name, spine, without_targets
 from spar.rules.segments import Segment, cut
 from spar.sources import first_line, mangled
 
@@ -22,6 +22,7 @@ class Probe(NamedTuple):
     site: Site
     loose: frozenset[str] = frozenset()  # a correct program may leave anything in these
     loose_if_held: frozenset[str] = frozenset()  # and in these, if something besides the item holds them
+    opened: frozenset[str] = frozenset()  # other libraries' objects in these are compared by their state
 
 
 class Watched(NamedTuple):
@@ -91,8 +92,9 @@ def _stream(marks: Marks, node: ast.With, plan: Stream, pure_loops: Sequence[Pur
     program, statement = marks.program, node.body[0]
     assert isinstance(statement, ast.For | ast.While)
     shared = marks.on(node)["to_stream"].arguments.get("shared")
-    loop = Loop(program.file, node.lineno, True, tuple(sorted(_names(shared))))
     source, segments = cut(marks, statement)
+    remote = [node for each in segments if each.may_leave_the_process for node in each.body]
+    loop = Loop(program.file, node.lineno, True, tuple(sorted(_names(shared))), bool(remote))
     whole = iteration(statement, statement.body)
     changed = frozenset(_written(whole, rebinds=False))
     lines = dict(Flow(iteration(statement, source.body)).assigned)
@@ -115,7 +117,7 @@ def _stream(marks: Marks, node: ast.With, plan: Stream, pure_loops: Sequence[Pur
         names = flow.bound - dropped
         site = _site(loop, last.line, "leaves", names, flow.assigned, names)
         leaves = Probe(site, loose_if_held=changed)
-    after = _after_stream(marks, loop, plan, statement, moved, _names(shared))
+    after = _after_stream(marks, loop, plan, statement, moved, remote, _names(shared))
     return Watched(
         loop,
         node,
@@ -135,6 +137,7 @@ def _after_stream(
     plan: Stream,
     statement: ast.For | ast.While,
     moved: list[ast.AST],
+    remote: list[ast.stmt],
     shared: set[str],
 ) -> Probe:
     """What outlives the items, and the loop changes."""
@@ -149,8 +152,21 @@ def _after_stream(
         each for each in walk_scope(moved) if isinstance(each, ast.With) and marks.has_other_items(each)
     ]
     firm = _written(whole, directly=True).keys() - _written([*calls, *locked], rebinds=False).keys() - shared
-    site = _site(loop, loop.line, "after", names, {**outliving, **written}, firm)
-    return Probe(site, frozenset(names - firm))
+    copied = _commanded(remote, outliving.keys() - Flow(whole).assigned.keys())
+    lines = {**outliving, **written, **copied}
+    site = _site(loop, loop.line, "after", names | copied.keys(), lines, firm)
+    return Probe(site, frozenset(names - firm - copied.keys()), opened=frozenset(copied))
+
+
+def _commanded(nodes: Sequence[ast.AST], roots: set[str]) -> dict[str, int]:
+    """The paths like `self.model` with a method that is called for its effect alone, with a line."""
+    found: dict[str, int] = {}
+    for node in walk_scope(nodes):
+        match node:
+            case ast.Expr(ast.Call(ast.Attribute(target))) if root_name(target) in roots:
+                if all(isinstance(each, ast.Name | ast.Attribute) for each in spine(target)):
+                    found.setdefault(ast.unparse(target), node.lineno)
+    return found
 
 
 def _site(

@@ -79,9 +79,12 @@ class Camera:
         self._file, self._lock = open(path, "ab", buffering=0), threading.RLock()
         self._users: dict[type, bool] = {}
 
-    def snapshot(self, value: Any, is_whole: bool) -> Any:
-        """Unless it `is_whole`, mutable parts with another holder are left out: they may be changing."""
-        return _Walk(self, is_whole).take(value, False, ())
+    def snapshot(self, value: Any, is_whole: bool, opens: bool = False) -> Any:
+        """Unless it `is_whole`, mutable parts with another holder are left out: they may be changing.
+
+        If it `opens` other libraries' objects, those are asked for the state that they would pickle.
+        """
+        return _Walk(self, is_whole, opens).take(value, False, ())
 
     def is_users(self, kind: type) -> bool:
         if (known := self._users.get(kind)) is None:
@@ -105,8 +108,8 @@ class Camera:
 
 
 class _Walk:
-    def __init__(self, camera: Camera, is_whole: bool) -> None:
-        self._camera, self._is_whole, self._left = camera, is_whole, MOST_PARTS
+    def __init__(self, camera: Camera, is_whole: bool, opens: bool) -> None:
+        self._camera, self._is_whole, self._opens, self._left = camera, is_whole, opens, MOST_PARTS
 
     def take(self, value: Any, is_held: bool, above: tuple[int, ...]) -> Any:
         kind = type(value)
@@ -165,7 +168,15 @@ class _Walk:
         for each in kind.__mro__:
             if read := _FOREIGN.get((each.__module__.partition(".")[0], each.__name__)):
                 return self.take(read(value), False, above)
+        if self._opens and not issubclass(kind, type):
+            return self._pickled_state(value, above)
         return Atom("object", f"<{name}>")
+
+    def _pickled_state(self, value: Any, above: tuple[int, ...]) -> Node:
+        arguments, state = [*value.__reduce_ex__(4), None][1:3]
+        fields = state if type(state) is dict else {"__getstate__()": state}
+        steps = [*(f".{name}" for name in fields), ".__reduce__()[1]"]
+        return self._node(type(value).__name__, len(steps), steps, [*fields.values(), arguments], above)
 
     def _array(self, value: Any, above: tuple[int, ...]) -> Any:
         leases = sys.modules.get("spar.runtime.residency.leases")

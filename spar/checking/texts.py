@@ -46,10 +46,12 @@ class Noise:
         self.places: set[Place] = set()
         self.words: defaultdict[tuple[Place, int], set[int]] = defaultdict(set)
         self.first: Discord | None = None
+        self.are_files_steady = True  # every run writes the same ones
 
     def learn(self, first: Run, repeat: Run) -> None:
         self.first = self.first or next(discords(first, repeat, self), None)
         self._learn_lines(*(itertools.chain(*_printed(run)) for run in (first, repeat)))
+        self.are_files_steady &= first.files.keys() == repeat.files.keys()
         for path, file in first.files.items():
             if not (other := repeat.files.get(path)) or other.digest != file.digest:
                 if other and (a := _lines_of(path, file)) and (b := _lines_of(path, other)):
@@ -102,6 +104,9 @@ def discords(first: Run, other: Run, noise: Noise) -> Iterator[Discord]:
             gap := _of_file(path, file, other.files.get(path), noise, may_add)
         ):
             yield Discord(gap, file=path)
+    if noise.are_files_steady and not may_add:
+        for path in sorted(other.files.keys() - first.files.keys()):
+            yield Discord(Gap((), "is not written", "is written"), file=path)
 
 
 def _decoded(data: bytes) -> str:

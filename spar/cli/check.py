@@ -164,6 +164,12 @@ def _advice(verdict: Verdict) -> str:
     run, first = verdict.differences.run, next(iter(verdict.differences.mismatches), None)
     loops = [first.site.loop] if first else list(verdict.oracle.first.entries)
     shared = next(("`, `".join(loop.shared) for loop in loops if loop.shared), "")
+    is_received = (  # from the source
+        first
+        and first.gap.path
+        and first.site.kind == "receives"
+        and first.gap.path[0] not in first.site.computed
+    )
     if run.status is None:
         return (
             "A stage probably waits for what another does for the same or an earlier item, or holds a lock."
@@ -178,17 +184,17 @@ def _advice(verdict: Verdict) -> str:
             "It goes away when pure loops are interpreted. Unless `shared=` is wrong, or a loop magnifies"
             " its own rounding, that is a fault of spar's: `--device python` avoids it."
         )
+    if any(loop.has_executor for loop in loops) and not is_received:
+        return (
+            "A stage with an `executor` probably changes a shared object from a library, and so only a copy."
+            " Change it in a stage without `executor`."
+        )
     if shared:
         return (
             f"`shared=` vouches for `{shared}`, but the result probably depends on when each stage uses that."
             " Give each item its own, or use it in one serial stage."
         )
-    if (
-        first
-        and first.gap.path
-        and first.site.kind == "receives"
-        and first.gap.path[0] not in first.site.computed
-    ):
+    if is_received:
         return (
             "The source probably reuses one object for every item, or reads a setting of the calling thread."
             " Copy the object before the first stage, or give the stream `main_thread=True`."

@@ -139,6 +139,37 @@ def test_replicas_that_share_scratch_are_found_with_no_output():
     assert "`shared=` vouches for `scratch`" in report
 
 
+def test_a_change_to_a_copy_of_a_librarys_object_is_found_with_no_output():
+    status, report = check(
+        """
+        import difflib, logging, types
+        parts, log = types.SimpleNamespace(matcher=difflib.SequenceMatcher()), logging.getLogger("app")
+        with spar.to_stream():
+            for word in ("one", "two"):
+                with spar.stage(replicate=1, executor="process"):
+                    log.debug(word)
+                    parts.matcher.set_seq1(word)
+        """
+    )
+    assert status == 1
+    assert "app.py:8: `parts.matcher.a` differs after the stream" in report
+    assert "only a copy" in report
+
+
+def test_a_file_that_only_the_parallel_run_writes_is_found():
+    status, report = check(
+        """
+        with spar.to_stream():
+            for n in range(2):
+                with spar.stage(replicate=2):
+                    if threading.current_thread() is not threading.main_thread():
+                        open("errors.txt", "w").close()
+        """
+    )
+    assert status == 1
+    assert "errors.txt differs\n  sequential: is not written" in report
+
+
 @pytest.mark.parametrize("update", ["out[slots[i] % 2] += 1", "out[i] = out[min(slots[i] + 1, 5)]"])
 def test_iterations_that_share_a_cell_are_found_in_the_smallest_loop(update):
     status, report = check(
