@@ -88,7 +88,6 @@ def test_any_executor_runs_the_stage_and_is_left_running(make):
 
 def test_own_processes_run_the_stage():
     assert_same(EVERYTHING, EXECUTOR="process")
-    assert all("Loky" not in type(each).__name__ for each in multiprocessing.active_children())
 
 
 @cases(
@@ -295,6 +294,37 @@ with to_stream():
             squares = (n * n for n in range(i + 3))
             total = sum(squares)
         print(repr(text), total)
+== a shared object with handles that the stage has no use for
+import os
+class Parts:
+    __slots__ = ("owner", "file", "offset")
+class Service:
+    creating = threading.Lock()
+    def __init__(self, file):
+        self.lock, self.factor, self.parts = threading.Lock(), 3, Parts()
+        self.parts.owner, self.parts.file, self.parts.offset = self, file, 1
+    def scaled(self, i):
+        return i * self.parts.owner.factor + self.parts.offset
+    def run(self):
+        with to_stream():
+            for i in range(3):
+                with stage(replicate=2, executor=EXECUTOR):
+                    x, me = self.scaled(i), self
+                with me.lock:
+                    print(x, me is self, self.parts.file.read())
+with open(os.devnull) as file:
+    Service(file).run()
+== a generic function
+import functools
+@functools.singledispatch
+def size(value):
+    return 1
+size.register(list, lambda value: sum(map(size, value)))
+with to_stream():
+    for value in (0, [0, [0, 0]]):
+        with stage(replicate=2, executor=EXECUTOR):
+            n = size(value)
+        print(n)
 == prints
 with to_stream():
     for i in range(3):
@@ -345,6 +375,24 @@ for n in range(9):
 """,
 )
 def test_same_as_plain_python(program, elsewhere):
+    assert_same(program, EXECUTOR=elsewhere)
+
+
+def test_tables_are_changed_as_in_plain_python(elsewhere):
+    pytest.importorskip("pandas", "3")
+    program = """
+    import pandas as pd
+    table = pd.DataFrame({"key": np.arange(6) % 2, "value": np.arange(6.0), "text": [*"abcdef"]})
+    with to_stream():
+        for i in (0, 3):
+            rows, column = table.iloc[i : i + 3], table.value.iloc[i : i + 3]
+            with stage(replicate=2, executor=EXECUTOR):
+                column.iloc[0] = -1
+                rows["twice"] = 2 * rows.value
+                del rows["text"]
+            print(rows, column)
+    print(table)
+    """
     assert_same(program, EXECUTOR=elsewhere)
 
 
@@ -423,6 +471,16 @@ with to_stream():
         with stage(replicate=2, executor=EXECUTOR):
             x = helper()
         pass
+== the attribute `lock` cannot be pickled to go to
+class Service:
+    pass
+service = Service()
+service.lock = threading.Lock()
+with to_stream():
+    for i in range(5):
+        with stage(replicate=2, executor=EXECUTOR), service.lock:
+            x = i
+        pass
 == `value` cannot be pickled to go to
 with to_stream():
     for i in range(50):
@@ -452,6 +510,12 @@ with to_stream():
 == changes an item's `list_iterator` in place
 with to_stream():
     for numbers in [iter([1, 2])]:
+        with stage(replicate=2, executor=EXECUTOR):
+            total = sum(numbers)
+        pass
+== changes an item's `tuple_iterator` in place
+with to_stream():
+    for numbers in [iter(())]:
         with stage(replicate=2, executor=EXECUTOR):
             total = sum(numbers)
         pass
@@ -506,6 +570,17 @@ def test_what_copies_cannot_do_is_a_clear_error(words, program, elsewhere):
     with pytest.raises(spar.SparError, match=rf"program\.py:\d+: .*{words}"):
         output(program, EXECUTOR=elsewhere, DONE=done)
     assert done == [*range(40 if "DONE" in program else 0)]
+
+
+def test_a_progress_bar_is_named(elsewhere):
+    program = """
+    with to_stream():
+        for i in range(3):
+            with stage(replicate=2, executor=EXECUTOR):
+                BAR.update()
+    """
+    with pytest.importorskip("tqdm").tqdm() as bar, pytest.raises(spar.SparError, match="`BAR` cannot be"):
+        output(program, EXECUTOR=elsewhere, BAR=bar)
 
 
 @pytest.mark.parametrize("how", ["shut down", "broken"])

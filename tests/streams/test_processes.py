@@ -252,6 +252,51 @@ def test_workers_do_not_outlive_their_parent(number, tmp_path):
         assert time.monotonic() < deadline
 
 
+TIDY = """
+import os, sys, spar
+@spar.parallel
+def work():
+    with spar.to_stream():
+        for i in range(3):
+            with spar.stage(replicate=2, executor="process"):
+                seen = sys.argv, sys.flags.utf8_mode
+    return seen
+files = os.listdir("/proc/self/fd")
+print(*work(), files == os.listdir("/proc/self/fd"))
+try:
+    os.waitpid(-1, os.WNOHANG)
+except ChildProcessError:
+    print("childless")
+"""
+
+
+def test_no_process_and_no_file_is_left(tmp_path):
+    (tmp_path / "app.py").write_text(TIDY)
+    assert printed(tmp_path, "-X", "utf8", "app.py", "-x") == "['app.py', '-x'] 1 True\nchildless\n"
+
+
+MULTIPROCESSING = """
+import multiprocessing, spar
+from multiprocessing.shared_memory import SharedMemory
+with multiprocessing.get_context("fork").Manager() as manager:
+    settings, blocks = manager.dict(factor=2), []
+    with spar.to_stream():
+        for i in range(3):
+            block = SharedMemory(create=True, size=1)
+            with spar.stage(replicate=1, executor="process"):
+                block.buf[0] = i * settings["factor"]
+            blocks.append(block)
+for block in blocks:
+    print(block.buf[0])
+    block.unlink()
+"""
+
+
+def test_the_users_manager_and_shared_memory_work_and_outlast_the_workers(tmp_path):
+    (tmp_path / "app.py").write_text(MULTIPROCESSING)
+    assert printed(tmp_path, "-m", "spar", "run", "app.py").split() == [*"024"]
+
+
 LIBRARY = """
 import threading, numpy as np, spar
 print("imported")

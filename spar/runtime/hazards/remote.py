@@ -75,8 +75,8 @@ def _check_place(own: list[Access], everyones: list[Access], step: Step) -> None
             write.file,
             write.node.lineno,
             f"`{ast.unparse(write.node)}` is shared, and a stage with an `executor` would change only a copy",
-            "Assign the value to a variable and store it in a later stage, use `spar.reduce()`,"
-            " make one for each item, or leave out `executor` to use threads.",
+            "Assign the value to a variable and store it in a later stage, use `spar.reduce()`"
+            " or `functools.cache`, make one for each item, or leave out `executor` to use threads.",
             start,
         )
     stage = own[0].stage

@@ -28,6 +28,7 @@ import cloudpickle
 
 from spar.runtime.inspection import class_attribute
 from spar.runtime.remote.packing import BATCH, Contents, Known
+from spar.runtime.remote.reducers import reduce_table
 
 Edit = tuple[Any, ...]  # a function, the object to change, and further arguments
 Watcher = Callable[[Any, Known], Callable[[], Edit | None]]  # notes an object's state, to compare it later
@@ -211,7 +212,8 @@ def _watch_pickled_state(value: Any, known: Known) -> Callable[[], Edit | None]:
             raise Irreproducible(type(value).__name__) from None
         if after[:2] == before[:2]:
             return None
-        if after[0] != before[0] or not (hasattr(value, "__setstate__") or type(after[2]) is dict):
+        can_be_set = type(after[2]) is dict or after[2] is not None and hasattr(value, "__setstate__")
+        if after[0] != before[0] or not can_be_set:
             raise Irreproducible(type(value).__name__)
         return _set_state, value, dict(after[2]) if type(after[2]) is dict else after[2]
 
@@ -231,6 +233,9 @@ class _Fingerprinter(cloudpickle.Pickler):  # type: ignore[misc]
     def persistent_id(self, part: Any) -> int | None:
         """Parts that are watched by themselves count only by their identity."""
         return id(part) if not isinstance(part, _IMMUTABLE) and self.known.key(part) else None
+
+    def reducer_override(self, part: Any) -> Any:
+        return reduce_table(part) or super().reducer_override(part)
 
 
 def _fingerprint(value: Any, known: Known) -> bytes | None:

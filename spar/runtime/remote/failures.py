@@ -34,7 +34,7 @@ def describe(error: BaseException) -> str:
 
 
 class LeftBehind:
-    """Stands for a value that could not come back, in a variable that no later stage uses."""
+    """Stands for a value that could not travel, and may never be used."""
 
     def __init__(self, error: SparError) -> None:
         object.__setattr__(self, "_message", str(error))

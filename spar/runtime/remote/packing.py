@@ -36,6 +36,8 @@ class Contents:
     @cached_property
     def objects(self) -> dict[Any, Any]:
         objects = {n: each for n, each in self._memo().items() if type(each) not in _SCALARS}
+        if "pandas" in sys.modules:
+            objects = {n: each for n, each in objects.items() if not reducers.is_inside_a_table(type(each))}
         for n, function in [*objects.items()]:
             if type(function) is FunctionType:  # a compiled reduction names its variable's holder
                 objects[n, -1] = function.__globals__

@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextvars
 import dis
 import os
+import re
 import sys
 import threading
 import uuid
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 running: WeakValueDictionary[tuple[int, str], Program] = WeakValueDictionary()  # by process and token
 known_here: contextvars.ContextVar[Known] = contextvars.ContextVar("known_here")  # while items are unpacked
 
+_METHOD = re.compile(r"\w\.\w+$")  # in a qualified name
 _HEAP = 1 << 9  # flags a class that Python code has made
 
 
@@ -53,9 +55,9 @@ class Program:
         return self.known.key(code)
 
     def _add(self, value: Any) -> None:
-        packer = _ParcelPacker(self)
-        packer.dump(value)
-        while assignments := packer.reach.assignments(self._can_travel):
+        if _obstacle(packer := _ParcelPacker(self), value):
+            (packer := _LenientPacker(self)).dump(value)
+        while assignments := packer.reach.assignments(self._can_travel_whole):
             packer.dump(assignments)
         packer.dump(None)
         packer.dump([(each, self.context[each]) for each in packer.variables if each in self.context])
@@ -63,22 +65,26 @@ class Program:
         self.parcels.append(frames)
         self.known.add(len(self.parcels) - 1, held)
 
-    def _can_travel(self, value: Any) -> bool:
-        try:
-            _ParcelPacker(self).dump(value)
-        except Exception:
-            return False
-        return True
+    def _can_travel_whole(self, value: Any) -> bool:
+        return not _obstacle(_Outbound(self), value)
 
     def _culprit(self) -> str:
         """The variable to blame, through the functions that the stage calls."""
         name, value, seen = "the stage", self.stage.function, set[int]()
         while type(value) is FunctionType and id(value) not in seen:
             seen.add(id(value))
-            blamed = [each for each in variables_of(value) if not self._can_travel(each[1])]
+            blamed = [each for each in variables_of(value) if _obstacle(_LenientPacker(self), each[1])]
             for variable, value in [each for each in blamed if id(each[1]) not in seen][:1]:  # noqa: B007
                 name = f"`{variable}`"
         return name
+
+
+def _obstacle(packer: Packer, value: Any) -> Exception | None:
+    try:
+        packer.dump(value)
+    except Exception as error:
+        return error
+    return None
 
 
 def variables_of(function: FunctionType) -> Iterator[tuple[str, Any]]:
@@ -122,6 +128,53 @@ class _ParcelPacker(_Outbound):
         if type(value) is contextvars.ContextVar:
             self.variables.append(value)
         return super().reducer_override(value)
+
+
+class _LenientPacker(_ParcelPacker):
+    """Leaves behind what a stage may have no use for: the lock in `self`, the file of another method."""
+
+    def reducer_override(self, value: Any) -> Any:
+        reduced = super().reducer_override(value)
+        if _is_the_users_object(value):
+            attributes = self._or_left("the attribute `{}`", changes.attributes_of(value))
+            return object.__new__, (type(value),), attributes, None, None, _fill
+        if reduced is NotImplemented or len(reduced) < 3 or type(reduced[2]) is not tuple:
+            return reduced
+        # Cloudpickle sends a class or a function by value, with a pair of dictionaries for its state.
+        if issubclass(type(value), type):
+            data = {name: each for name, each in reduced[2][0].items() if not hasattr(type(each), "__get__")}
+            reduced[2][0].update(self._or_left("the attribute `{}`", data))
+        elif type(value) is FunctionType and _METHOD.search(value.__qualname__):
+            reduced[2][1]["__globals__"] = self._or_left("`{}`", reduced[2][1]["__globals__"])
+        return reduced
+
+    def _or_left(self, subject: str, values: dict[str, Any]) -> dict[str, Any]:
+        place, left = self.program.stage.place, {}
+        for name, value in values.items():
+            if error := _obstacle(_TrialPacker(self.program), value):
+                left[name] = failures.LeftBehind(
+                    failures.cannot_travel(place, subject.format(name), "to", error)
+                )
+        return values | left
+
+
+class _TrialPacker(_Outbound):
+    """Stops at the objects and classes that can leave parts of their own behind."""
+
+    def refer(self, value: Any) -> Key | None:
+        return (
+            (0, 0) if issubclass(type(value), type) or _is_the_users_object(value) else super().refer(value)
+        )
+
+
+def _is_the_users_object(value: Any) -> bool:
+    """With nothing to it but its attributes."""
+    kind: Any = type(value)
+    return kind.__new__ is object.__new__ and changes.is_plain(kind) and _is_lasting_code(kind)
+
+
+def _fill(value: Any, attributes: dict[str, Any]) -> None:
+    changes.set_attributes(value, (), attributes.items())
 
 
 class _ItemPacker(_Outbound):

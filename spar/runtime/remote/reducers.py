@@ -18,31 +18,51 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from spar import sources
-from spar.runtime import items
+from spar.runtime import fields, inspection, items
 from spar.runtime.remote import failures
 
 _CACHED: type = type(functools.cache(len))
+_DISPATCHING = functools.singledispatch(len).__code__  # type: ignore[attr-defined]
+_SENTINELS = {
+    id(getattr(module, name)): (module, name)
+    for module, name in ((items, "UNBOUND"), (fields, "CURRENT"), (inspection, "MISSING"))
+}
 _pickled_trees: WeakKeyDictionary[ast.Module, bytes] = WeakKeyDictionary()
 
 
 def reduce(value: Any) -> tuple[Any, ...] | None:
     kind = type(value)
-    if value is items.UNBOUND:
-        return getattr, (items, "UNBOUND")
+    if id(value) in _SENTINELS:
+        return getattr, _SENTINELS[id(value)]
     if kind is CodeType:
         return _code, (marshal.dumps(value), _generated_tree(value), _lines_without_a_file(value))
     if kind is _CACHED and not is_importable(value.__wrapped__.__module__):
         return _cached, (value.__wrapped__, value.cache_parameters())
+    if kind is FunctionType and value.__code__ is _DISPATCHING and not is_importable(value.__module__):
+        return functools.singledispatch, (value.__wrapped__,), {**value.registry}, None, None, _register
     if kind is functools.cached_property:  # it holds a lock before Python 3.12
         return kind, (value.func,), {"attrname": value.attrname}
     if kind is contextvars.ContextVar:
         return _context_variable, (value.name, _default(value))
     if kind is io.TextIOWrapper and value is not sys.stdout and value is not sys.stderr:
         raise TypeError("cannot pickle a file")  # cloudpickle would give each replica its own position
+    if issubclass(kind, getattr(sys.modules.get("tqdm"), "tqdm", ())):
+        raise TypeError("cannot pickle a progress bar")  # it can, but cannot be unpickled
     if (numpy := sys.modules.get("numpy")) and issubclass(kind, numpy.void) and value.base is not None:
         return operator.getitem, (numpy.asarray(value), ())  # a record is a view of its array
     if issubclass(kind, BaseException):
         return failures.reduce(value)
+    return reduce_table(value)
+
+
+def is_inside_a_table(kind: type) -> bool:
+    return str(kind.__module__).startswith("pandas.core.internals")
+
+
+def reduce_table(value: Any) -> tuple[Any, ...] | None:
+    """Pandas' tables share memory until one is written to, so their columns travel only as copies."""
+    if is_inside_a_table(type(value)) and hasattr(value, "axes"):
+        return tuple(value.copy(deep=True).__reduce__())
     return None
 
 
@@ -92,6 +112,11 @@ def _tree(pickled: bytes) -> ast.Module:
 
 def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
     return functools.lru_cache(**parameters)(function)
+
+
+def _register(dispatcher: Any, functions: dict[type, Callable[..., Any]]) -> None:
+    for kind, function in functions.items():
+        dispatcher.register(kind, function)
 
 
 def _default(variable: contextvars.ContextVar[Any]) -> dict[str, Any]:

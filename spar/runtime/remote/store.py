@@ -20,6 +20,7 @@ from typing import Any
 from spar.runtime.remote.packing import Frames
 
 MOST_FILES = 33  # the system lets one thread at a time write to a file
+SHELF_OF_PARENT = 0  # what a new process must know first
 _SHELF_BYTES = 1 << 37
 
 
