@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import threading
 from collections import deque
-from queue import Empty, SimpleQueue
 from typing import Any
 
 from spar.runtime.items import Exit, Item
@@ -22,18 +21,19 @@ class Bell:
     def __init__(self, lock: threading.RLock) -> None:
         """`lock` is the stream's, under which a thread looks for work. It waits without it."""
         self.lock = lock
-        self._rings: SimpleQueue[None] = SimpleQueue()
-        self.wait = self._rings.get
+        self._silent = threading.Lock()  # held until it rings
+        self.wait = self._silent.acquire
+        self.wait()
 
     def ring(self) -> None:
-        if self._rings.empty():
-            self._rings.put(None)
+        if self._silent.locked():
+            try:
+                self._silent.release()
+            except RuntimeError:  # another thread has just rung
+                pass
 
     def wait_at_most(self, seconds: float) -> None:
-        try:
-            self.wait(True, seconds)
-        except Empty:
-            pass
+        self.wait(True, seconds)
 
 
 class Slot:
