@@ -325,6 +325,26 @@ with to_stream():
         with stage(replicate=2, executor=EXECUTOR):
             n = size(value)
         print(n)
+== a table that grows as it is read, and settings for text
+import sys
+weights, digits = collections.defaultdict(list, a=[1]), sys.get_int_max_str_digits()
+sys.set_int_max_str_digits(0)
+with np.printoptions(precision=2), to_stream():
+    for word in "bacb":
+        with stage(executor=EXECUTOR):
+            found = len(weights[word]), str(np.ones(1) / 3), len(str(7**9000))
+        print(found)
+sys.set_int_max_str_digits(digits)
+print(weights)
+== a variable that can come back only for some items
+import re
+with to_stream():
+    for line in ["1", "2", "x"]:
+        with stage(replicate=1, executor=EXECUTOR), batch(1):
+            match = re.match("[0-9]", line)
+            number = match and int(match[0])
+        print(number)
+print(match)
 == prints
 with to_stream():
     for i in range(3):
@@ -546,6 +566,14 @@ with to_stream():
     for i in range(4):
         with stage(executor=EXECUTOR):
             draw(i)
+        pass
+== `numbers` is shared, and this stage has changed only
+import os
+numbers = collections.defaultdict(os.getpid)
+with to_stream():
+    for word in "ab":
+        with stage(executor=EXECUTOR):
+            number = numbers[word]
         pass
 == `report` is shared, and this stage has changed only
 import io

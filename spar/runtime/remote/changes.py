@@ -185,9 +185,9 @@ def _watch_array(value: Any, known: Known) -> Callable[[], Edit | None]:
     shape = value.shape
     if type(value) in KINDS and not value.dtype.hasobject:
         return lambda: None if value.shape == shape else (setattr, value, "shape", value.shape)
-    before = _fingerprint(value.copy(), known)
+    before = fingerprint(value.copy(), known)
     return lambda: (
-        None if _fingerprint(after := value.copy(), known) == before else (setitem, value, ..., after)
+        None if fingerprint(after := value.copy(), known) == before else (setitem, value, ..., after)
     )
 
 
@@ -197,8 +197,8 @@ def _watch_pickled_state(value: Any, known: Known) -> Callable[[], Edit | None]:
     def read() -> tuple[bytes | None, bytes | None, Any]:
         reduced = value.__reduce_ex__(4)
         _, arguments, state, *elements = (None, (), None) if isinstance(reduced, str) else (*reduced, None)
-        made = _fingerprint((arguments, [[*each] for each in elements[:2] if each]), known)
-        return made, _fingerprint(dict(state) if type(state) is dict else state, known), state
+        made = fingerprint((arguments, [[*each] for each in elements[:2] if each]), known)
+        return made, fingerprint(dict(state) if type(state) is dict else state, known), state
 
     try:
         before = read()
@@ -238,7 +238,7 @@ class _Fingerprinter(cloudpickle.Pickler):  # type: ignore[misc]
         return reduce_table(part) or super().reducer_override(part)
 
 
-def _fingerprint(value: Any, known: Known) -> bytes | None:
+def fingerprint(value: Any, known: Known) -> bytes | None:
     pickler = _Fingerprinter(file := io.BytesIO(), protocol=4)
     pickler.known, pickler.fast = known, True  # no memo, which would tell equal strings apart
     try:

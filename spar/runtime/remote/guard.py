@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import io
+import itertools
 import sys
 import zlib
-from collections import Counter, OrderedDict, deque
+from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterator
 from time import perf_counter
 from types import FunctionType
 from typing import Any
 
+from spar.errors import SparError
 from spar.loader import is_project_file
-from spar.runtime.remote.changes import watchers_of
+from spar.runtime.remote import failures
+from spar.runtime.remote.changes import fingerprint, watchers_of
 from spar.runtime.remote.packing import Known
 from spar.runtime.remote.program import variables_of
+from spar.runtime.remote.surroundings import Event, Replay
 
 CHEAP_SECONDS = 200e-6  # a look that takes no longer follows every batch
 RARITY = 100  # any other waits for so many times its own length
@@ -24,18 +28,40 @@ _KINDS = (list, dict, set, deque, bytearray, Counter, OrderedDict)
 
 
 class Guard:
-    def __init__(self, function: FunctionType) -> None:
-        self._checks = [(name, check) for name, value in _shared(function, set()) for check in _checks(value)]
-        self._next = 0.0
+    def __init__(self, function: FunctionType, place: failures.Place) -> None:
+        shared = [*_shared(function, set())]
+        self._checks = [(name, check) for name, value in shared for check in _checks(value)]
+        self._tables = [(name, value, len(value)) for name, value in shared if type(value) is defaultdict]
+        self._place, self._next = place, 0.0
 
-    def changed(self) -> str | None:
-        """The name of a variable whose object has changed, if it is time to look."""
+    def growth(self) -> Iterator[Event]:
+        """The keys that reading has added to each `defaultdict`, for the caller to read too."""
+        for n, (name, table, size) in enumerate(self._tables):
+            if len(table) > size:
+                self._tables[n] = name, table, len(table)
+                entries = [*itertools.islice(reversed(table.items()), len(table) - size)][::-1]
+                yield _read_too, table, entries, _only_a_copy(self._place, name)
+
+    def objection(self) -> SparError | None:
+        """If an object has changed, and it is time to look."""
         if (began := perf_counter()) < self._next:
             return None
         name = next((name for name, check in self._checks if check()), None)
         seconds = perf_counter() - began
         self._next = began + seconds * RARITY * (seconds > CHEAP_SECONDS and not name)
-        return name
+        return _only_a_copy(self._place, name) if name else None
+
+
+def _only_a_copy(place: failures.Place, name: str) -> SparError:
+    problem = f"`{name}` is shared, and this stage has changed only its executor's copy"
+    fix = "Make one for each item, change it in a later stage, or leave out `executor` to use threads."
+    return failures.stage_error(place, problem, fix)
+
+
+def _read_too(_: Replay, table: dict[Any, Any], entries: list[tuple[Any, Any]], error: SparError) -> None:
+    for key, value in entries:
+        if fingerprint(table[key], Known()) != fingerprint(value, Known()):  # it numbers its keys, say
+            raise error
 
 
 def _shared(function: FunctionType, seen: set[int]) -> Iterator[tuple[str, Any]]:

@@ -60,6 +60,8 @@ def main() -> None:
             reply = server.serve(store.get(shelf), parcels, lambda n: store.get(shelf_of_parcel(n)))
             if is_stopped:
                 break
+            with suppress(AttributeError, OSError, ValueError):
+                sys.stdout.flush()  # what has gone to its `buffer`
             store.put(shelf, reply)
             del reply
             os.write(replies, ticket)

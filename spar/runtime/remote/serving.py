@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import contextvars
+import io
 import os
+import re
 import sys
 import threading
 from collections import OrderedDict
 from collections.abc import Callable
 from contextlib import ExitStack
 from time import perf_counter
+from types import GeneratorType
 from typing import Any, NamedTuple
 
 from spar.deferred import Deferred
@@ -48,6 +51,7 @@ class Server:
     def __init__(self, origin: Origin, has_callers_files: bool = False) -> None:
         self._origin, self._has_callers_files, self._lock = origin, has_callers_files, threading.Lock()
         self._guard: Guard | None = None
+        self._left: dict[tuple[int, type], failures.LeftBehind] = {}  # by variable, and its value's class
         self._own = program.running.get((os.getpid(), origin.token))  # under an executor of threads
         self._known, self._context, self._loaded = Known(), contextvars.Context(), 0
         if self._own:
@@ -75,7 +79,7 @@ class Server:
             self.stage, self._surroundings = value
         context = self._context.copy()
         context.run(self._surroundings.adopt, parcel.load())
-        self._guard = self._guard or Guard(self.stage.function)
+        self._guard = self._guard or Guard(self.stage.function, self.stage.place)
         self._known.add(self._loaded, parcel.contents())
         self._context, self._loaded = context, self._loaded + 1
 
@@ -92,7 +96,7 @@ class Server:
         fix = "That process must be able to import the same modules, and to rebuild each object."
         refusal = failures.stage_error(self._origin.place, problem, fix)
         refusal.__cause__ = error
-        return pack(([_failed(refusal)], ([], []), [], 0.0), Packer(Known()))[0]
+        return pack(([_failed(refusal)], ([], []), [], (0.0, 0.0)), Packer(Known()))[0]
 
     def _serve(self, frames: Frames) -> Frames:
         began, known = perf_counter(), Known(self._known)
@@ -108,10 +112,12 @@ class Server:
                 files = self._surroundings.files if self._has_callers_files else {}
                 stack.enter_context(surroundings.recording(events, files))
                 stack.enter_context(self._surroundings.filtering())
+            start = perf_counter()
             for item in items:
                 outcomes.append(outcome := self.stage.run(item))
-                if type(outcome) is list and outcome[1].final or perf_counter() - began > LONGEST_SECONDS:
+                if type(outcome) is list and outcome[1].final or perf_counter() - start > LONGEST_SECONDS:
                     break
+        working = perf_counter() - start
         if "spar.kernel.outcomes" in sys.modules:
             for values in (*items, *(each[0] if type(each) is list else each for each in outcomes)):
                 for updates in (each for each in values if type(each) is Deferred):
@@ -122,17 +128,23 @@ class Server:
             problem = f"this stage changes an item's `{error}` in place, which cannot be carried back to it"
             fix = "Change a copy and assign that, or leave out `executor` to use threads."
             outcomes, changes = [_failed(failures.stage_error(self.stage.place, problem, fix))], ([], [])
-        if self._guard and (name := self._guard.changed()):
-            problem = f"`{name}` is shared, and this stage has changed only its executor's copy"
-            fix = (
-                "Make one for each item, change it in a later stage, or leave out `executor` to use threads."
-            )
-            outcomes = [_failed(failures.stage_error(self.stage.place, problem, fix))]
-        reply = [outcomes, changes, events, perf_counter() - began]
+        if self._guard:
+            events += self._guard.growth()
+            if objection := self._guard.objection():
+                outcomes = [_failed(objection)]
+        if self._left:
+            outcomes = [*map(self._without_left, outcomes)]
+        reply = [outcomes, changes, events, (working, perf_counter() - began - working)]
         try:
             return pack(reply, Packer(known))[0]
         except Exception:
             return pack(self._without_obstacles(reply, known), Packer(known))[0]
+
+    def _without_left(self, outcome: Outcome) -> Outcome:
+        """Spares the search for an obstacle that is there for every item, such as a match or a file."""
+        if type(outcome) is list:
+            return [self._without_left(outcome[0]), *outcome[1:]]
+        return tuple([self._left.get((n, type(value)), value) for n, value in enumerate(outcome)])
 
     def _without_obstacles(self, reply: list[Any], known: Known) -> list[Any]:
         """The reply up to the first item with a value that is needed and cannot be pickled."""
@@ -150,18 +162,27 @@ class Server:
             return [[_failed(error)], ([], []), events, seconds]
         kept: list[Outcome] = []
         for outcome in outcomes:
+            outcome = self._without_left(outcome)
             values, *ending = outcome if type(outcome) is list else [outcome]
             values, error = [*values], obstacle("what the stage returns or raises", ending)
             for n, name in enumerate(self.stage.returns):
                 is_deferred = type(values[n]) is Deferred
                 if found := obstacle("a reduced value" if is_deferred else f"`{name}`", values[n]):
-                    values[n] = failures.LeftBehind(found)
+                    left = failures.LeftBehind(found)
+                    if name not in self.stage.needed and _never_pickles(values[n]):
+                        self._left[n, type(values[n])] = left
+                    values[n] = left
                     if is_deferred or name in self.stage.needed and not ending:
                         error = error or found
             if error:
                 return [[*kept, _failed(error)], changes, events, seconds]
             kept.append([tuple(values), *ending] if ending else tuple(values))
         return [kept, changes, events, seconds]
+
+
+def _never_pickles(value: Any) -> bool:
+    """Whatever it holds."""
+    return isinstance(value, re.Match | io.TextIOWrapper | io.BufferedReader | GeneratorType)
 
 
 def _failed(error: SparError) -> Outcome:

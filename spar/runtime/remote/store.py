@@ -10,7 +10,6 @@ import itertools
 import os
 import struct
 import sys
-import tempfile
 import weakref
 from collections import deque
 from collections.abc import Sequence
@@ -27,6 +26,8 @@ _SHELF_BYTES = 1 << 37
 def create_file() -> int:
     if hasattr(os, "memfd_create"):
         return os.memfd_create("spar")
+    import tempfile
+
     with tempfile.TemporaryFile() as file:
         return os.dup(file.fileno())
 

@@ -25,8 +25,11 @@ class Surroundings:
         errors = numpy.geterr() if numpy else None
         is_usual = errors == {"divide": "warn", "over": "warn", "under": "ignore", "invalid": "warn"}
         self._numpy_errors = None if is_usual else errors
+        printing = numpy.get_printoptions() if numpy else None
+        is_usual = not numpy or printing == contextvars.Context().run(numpy.get_printoptions)
+        self._numpy_printing = None if is_usual else printing
         self._decimal = decimal.getcontext().copy() if decimal else None
-        self._recursion = sys.getrecursionlimit()
+        self._recursion, self._digits = sys.getrecursionlimit(), sys.get_int_max_str_digits()
         # By name, since a filter for a library's own warning is no reason to import that library.
         self._filters = [(a, b, (c.__module__, c.__qualname__), d, e) for a, b, c, d, e in _filters()]
         loggers = [logging.root, *logging.root.manager.loggerDict.copy().values()]
@@ -42,13 +45,15 @@ class Surroundings:
         """In the context in which the stage will run."""
         for variable, value in variables:
             variable.set(value)
-        if self._numpy_errors:
+        if self._numpy_errors or self._numpy_printing:
             import numpy
 
-            numpy.seterr(**self._numpy_errors)
+            numpy.seterr(**self._numpy_errors or {})
+            numpy.set_printoptions(**self._numpy_printing or {})
         if self._decimal:
             sys.modules["decimal"].setcontext(self._decimal)
         sys.setrecursionlimit(max(self._recursion, sys.getrecursionlimit()))
+        sys.set_int_max_str_digits(self._digits)
         for name, level in self._levels.items():
             if level:
                 logging.getLogger(name).setLevel(level)

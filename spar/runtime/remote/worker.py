@@ -28,12 +28,15 @@ class _Sizes(BatchSize):
     """Goes by the time that a batch takes in its process, without its wait for one."""
 
     PLAIN_SECONDS = 0.02
+    _least_copying = float("inf")
 
     def record(self, count: int, seconds: float) -> None:
         pass
 
-    def record_remote(self, count: int, seconds: float) -> None:
-        super().record(count, seconds)
+    def record_remote(self, count: int, working: float, copying: float) -> None:
+        """What every batch costs, such as a model that all its items hold, is no reason for smaller ones."""
+        self._least_copying = min(self._least_copying, copying)
+        super().record(count, working + max(copying - 2 * self._least_copying, 0))
 
 
 class RemoteWorker(StageWorker):
@@ -171,7 +174,7 @@ class RemoteWorker(StageWorker):
             fix = "Give their class a `__reduce__` that works, or leave out `executor` to use threads."
             raise failures.stage_error(self.step.place, problem, fix) from error
         self._replay(events)
-        self._sizes.record_remote(len(outcomes), seconds)
+        self._sizes.record_remote(len(outcomes), *seconds)
         return [*outcomes]
 
     def _failed(self, items: list[Values], error: Exception) -> Trip:
