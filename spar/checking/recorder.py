@@ -160,8 +160,10 @@ class Recorder:
             return
         is_held = are_held(box)[0]
         values[name] = self._camera.snapshot(box[0], probe.site.kind == "after", name in probe.opened)
-        is_object = probe.site.kind != "after" and self._camera.is_users(type(box[0]))
-        if name in probe.loose or is_held and (is_object or name in probe.loose_if_held):
+        is_users = self._camera.is_users(type(box[0]))
+        may_be_changing = is_users and probe.site.kind != "after" or name in probe.loose_if_held
+        # Stages on threads may fill other parts of the user's own object in any order.
+        if name in probe.loose or is_held and may_be_changing or is_users and name in probe.opened:
             loose.append(name)
 
     def leave(self) -> None:

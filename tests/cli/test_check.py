@@ -156,6 +156,26 @@ def test_a_change_to_a_copy_of_a_librarys_object_is_found_with_no_output():
     assert "only a copy" in report
 
 
+def test_an_own_object_that_a_process_only_reads_may_be_filled_in_any_order():
+    status, report = check(
+        """
+        class Job:
+            def __init__(self):
+                self.lock, self.seen = threading.Lock(), []
+            def verify(self, n):
+                assert n >= 0
+        job = Job()
+        with spar.to_stream():
+            for n in range(20):
+                with spar.stage(replicate=3), job.lock:
+                    job.seen.append(n)
+                with spar.stage(replicate=1, executor="process"):
+                    job.verify(n)
+        """
+    )
+    assert (status, report) == (0, "Same: 20 items in 1 stream and the output.\n")
+
+
 def test_a_file_that_only_the_parallel_run_writes_is_found():
     status, report = check(
         """
