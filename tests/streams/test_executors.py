@@ -533,11 +533,18 @@ with to_stream():
         with stage(replicate=2, executor=EXECUTOR):
             total = sum(numbers)
         pass
-== changes an item's `tuple_iterator` in place
+== changes an item's `Box` in place
+class Box:
+    content = None
+    def __getstate__(self):
+        return self.content
+    def __setstate__(self, content):
+        self.content = content + 0
 with to_stream():
-    for numbers in [iter(())]:
+    for box in [Box()]:
+        box.content = 1
         with stage(replicate=2, executor=EXECUTOR):
-            total = sum(numbers)
+            box.content = None
         pass
 == an item could not be unpickled
 class Fragile:
