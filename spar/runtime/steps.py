@@ -55,6 +55,7 @@ class Step:
         self.is_remote = executor not in ("auto", "thread")
         self.launches = bool(self.code.co_flags & _CO_GENERATOR)  # it yields at each pure loop
         self.waits_for_last = False  # it takes an item only once the last stage is done with the one before
+        self.shown: list[tuple[Any, str]] = []  # attributes whose values go with each item to its executor
         self.iterable: list[Iterable[Any]] = []  # a `for` loop's, until the source takes it
 
     @property

@@ -398,6 +398,37 @@ def test_same_as_plain_python(program, elsewhere):
     assert_same(program, EXECUTOR=elsewhere)
 
 
+STATE = """
+class Tracker:
+    def __init__(self):
+        self.count, self.lock = 0, threading.Lock()
+    def shifted(self, x):
+        return x + self.count + getattr(self, "base", -1)
+    def run(self):
+        with to_stream():
+            for i in range(300):
+                self.count += 1
+                with stage():
+                    self.base = i * i
+                with stage(replicate=2, executor=EXECUTOR):
+                    y = self.shifted(i), self.base
+                    1 / (i - 250)
+                print(y)
+tracker = Tracker()
+try:
+    tracker.run()
+except ZeroDivisionError:
+    print(tracker.count, tracker.base)
+"""
+
+
+def test_a_stage_sees_its_items_state_in_objects(elsewhere):
+    with ThreadPoolExecutor(1) as threads, warnings.catch_warnings(action="error"):
+        threads.submit(int).result()
+        for executor in (elsewhere, threads, "process"):
+            assert_same(STATE, EXECUTOR=executor)
+
+
 def test_tables_are_changed_as_in_plain_python(elsewhere):
     pytest.importorskip("pandas", "3")
     program = """
@@ -685,6 +716,16 @@ with to_stream():
         inputs[i] = i  # !
         with stage(replicate=2, executor="process"):
             x = inputs[i]  # !
+== `state.level` changes during the stream
+class State:
+    level = 0
+state, lock = State(), threading.Lock()
+with to_stream():
+    for i in range(3):
+        with lock:
+            state.level = i  # !
+        with stage(replicate=2, executor="process"):
+            x = state.level  # !
 == `settings` changes during the stream
 settings = {"level": 0}
 with to_stream(shared=(settings,)):

@@ -60,10 +60,11 @@ def check_hazards(
     while memory.relied_on and memory.relied_on & (changed := memory.changed() - unsettled):
         unsettled |= changed  # what decided a branch is no setting after all
         rehearse(memory := Memory(shared))
+    stale = []
     if any(step.is_remote for step in steps):
         from spar.runtime.hazards.remote import check_remote
 
-        check_remote(steps, nodes, owner, rehearse)
+        stale = check_remote(steps, nodes, owner, rehearse)
     variables = {(id(cell), name) for name, cell in scope.cells.items()}
     variables |= {(id(scope.globals), name) for name in scope.global_names}
     assigned, written = (
@@ -80,6 +81,9 @@ def check_hazards(
             if access.stage < write.stage:
                 raise _crossing(write, access)
     remedies.follow_state(memory, steps, assigned)
+    for step, place, error in stale:
+        if place not in [(id(holder), name) for holder, name in step.shown]:
+            raise error
     remedies.keep_handles_at_home(memory, steps)
     for stage in memory.stages_that_set_up - {len(steps)}:
         remedies.let_one_item_go_first(steps[stage])

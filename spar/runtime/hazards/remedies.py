@@ -46,13 +46,13 @@ def follow_state(memory: Memory, steps: Sequence[Step], every: Sequence[Assigned
         is_followed = (
             each.write.stage in memory.stages_with_history and each.place not in memory.changed_otherwise
         )
-        is_viewed = (
-            is_followed and (each.later_reads or memory.yields) and _can_view(memory, each, len(steps))
-        )
+        is_viewed = is_followed and (each.later_reads or memory.yields) and _can_view(memory, each, steps)
         if history and is_followed:
             holder, name = memory.live(each.place[0]), each.place[1]
             view = history.enter_context(fields.viewing(holder, name)) if is_viewed else None
             history.follow(each.write.stage, State(each.field, view, each.place in memory.augmented))
+            for stage in {read.stage for read in each.later_reads} & _shown_stages(steps) if view else ():
+                steps[stage].shown.append((holder, name))
         if each.later_reads and not is_viewed:
             unseen.append(each)
     if unseen:
@@ -80,13 +80,18 @@ def _narrow_windows(workers: Sequence[Worker]) -> None:
             worker.window = _OneItem(1)
 
 
-def _can_view(memory: Memory, assigned: Assigned, last_stage: int) -> bool:
+def _shown_stages(steps: Sequence[Step]) -> set[int]:
+    return {stage for stage, step in enumerate(steps) if step.is_remote and not step.launches}
+
+
+def _can_view(memory: Memory, assigned: Assigned, steps: Sequence[Step]) -> bool:
+    viewers = {*memory.stages_with_history, *_shown_stages(steps), len(steps)}
     holder, name = memory.live(assigned.place[0]), assigned.place[1]
     return (
         name != CONTENTS
         and fields.can_view(holder, name)
         and (id(type(holder)), name) not in memory.read_raw
-        and {each.stage for each in assigned.later_reads} <= {*memory.stages_with_history, last_stage}
+        and {each.stage for each in assigned.later_reads} <= viewers
     )
 
 

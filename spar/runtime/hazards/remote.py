@@ -7,11 +7,12 @@ from __future__ import annotations
 
 import ast
 import itertools
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from typing import Any
 
+from spar.errors import AnnotationError
 from spar.excerpts import refusal
-from spar.runtime.hazards.memory import Access, Memory
+from spar.runtime.hazards.memory import CONTENTS, Access, Memory, Place
 from spar.runtime.hazards.rehearsal import Rehearsal
 from spar.runtime.hazards.values import SIZE, Fixed, Frame, Value, overlap
 from spar.runtime.steps import Step
@@ -36,7 +37,9 @@ def check_remote(
     nodes: Sequence[ast.FunctionDef],
     owner: str | None,
     rehearse: Callable[[Memory], None],
-) -> None:
+) -> list[tuple[Step, Place, AnnotationError]]:
+    """Gives the refusals that stand unless the place is state that goes with each item."""
+    stale = []
     rehearse(whole := _Unguarded([stage for stage, step in enumerate(steps) if step.is_remote]))
     for stage, (step, node) in enumerate(zip(steps, nodes, strict=True)):
         if not step.is_remote:
@@ -45,7 +48,11 @@ def check_remote(
         for place, accesses in alone.accesses.items():
             own = [each for each in accesses if each.stage == stage]  # a reduction's turn comes later
             if own and _is_from_before(place[0]):
-                _check_place(own, whole.accesses.get(place, []), step)
+                for write, error in _stale_reads(own, whole.accesses.get(place, []), step):
+                    if write.stage >= stage or place[1] == CONTENTS:
+                        raise error
+                    stale.append((step, place, error))
+    return stale
 
 
 def _is_from_before(identity: object) -> bool:
@@ -68,7 +75,9 @@ def _rehearse_alone(
     return memory
 
 
-def _check_place(own: list[Access], everyones: list[Access], step: Step) -> None:
+def _stale_reads(
+    own: list[Access], everyones: list[Access], step: Step
+) -> Iterator[tuple[Access, AnnotationError]]:
     start = *step.place, "the stage starts here"
     for write in (each for each in own if each.writes):
         raise refusal(
@@ -89,7 +98,7 @@ def _check_place(own: list[Access], everyones: list[Access], step: Step) -> None
         else:
             is_seen = not (type(read.key) is type(write.key) is Fixed and read.key != write.key)
         if is_seen:
-            raise refusal(
+            error = refusal(
                 read.file,
                 read.node.lineno,
                 f"`{ast.unparse(read.node)}` changes during the stream, but a stage with an `executor`"
@@ -97,3 +106,4 @@ def _check_place(own: list[Access], everyones: list[Access], step: Step) -> None
                 "Put the item's part in a variable before the stage, or leave out `executor` to use threads.",
                 (write.file, write.node.lineno, "it is changed here"),
             )
+            yield write, error

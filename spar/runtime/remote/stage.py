@@ -5,11 +5,12 @@ from __future__ import annotations
 import ast
 import itertools
 from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from operator import itemgetter
 from typing import Any
 
 from spar import sources
-from spar.runtime import launch
+from spar.runtime import fields, launch
 from spar.runtime.items import Exit, Failure, packed
 from spar.runtime.steps import Step
 
@@ -35,7 +36,7 @@ class Stage:
                         _used_later(step, found.node),
                     )
                 )
-        self.takes = step.takes
+        self.takes, self.shown = step.takes, step.shown
         self.sent = [name in used or name in assigned for name in step.takes]
         self.returns = [name for name in step.gives if name in assigned or name not in step.takes]
         self.needed = {*step.gives} if _SEE_EVERY_NAME & later else {*step.state, *later}
@@ -43,7 +44,7 @@ class Stage:
 
     def run(self, item: tuple[Any, ...]) -> Outcome:
         try:
-            result = self.function(*item)
+            result = self._viewing(item) if self.shown else self.function(*item)
             if self.launches:
                 result = _drive(result)
         except BaseException as error:
@@ -53,6 +54,13 @@ class Stage:
         if isinstance(result, Exit):
             return [packed(self.returns, result.settle(self.returns).values), type(result), result.value]
         return packed(self.returns, result)
+
+    def _viewing(self, item: tuple[Any, ...]) -> Any:
+        """The item ends with the values that earlier stages' attributes had for it."""
+        with ExitStack() as views:
+            for (holder, name), value in zip(self.shown, item[len(self.takes) :], strict=True):
+                views.enter_context(fields.viewing(holder, name)).set(value)
+            return self.function(*item[: len(self.takes)])
 
 
 def _drive(stage: Generator[Any, Any, Any]) -> Any:
@@ -72,7 +80,11 @@ def _drive(stage: Generator[Any, Any, Any]) -> Any:
 def _without_driver(error: BaseException) -> BaseException:
     """A `Failure` finds the stage's frame right behind its caller's."""
     trace = error.__traceback__
-    if trace and trace.tb_next and trace.tb_next.tb_frame.f_code is _drive.__code__:
+    if (
+        trace
+        and trace.tb_next
+        and trace.tb_next.tb_frame.f_code in (_drive.__code__, Stage._viewing.__code__)
+    ):
         return error.with_traceback(trace.tb_next)
     return error
 
@@ -105,10 +117,10 @@ def _names_in(statements: Iterable[ast.stmt]) -> Iterator[ast.Name]:
 
 def _bound_otherwise(function: ast.AST) -> set[str]:
     """By `def`, `import`, `except` or a pattern."""
-    fields = (
+    found = (
         getattr(node, field, None) for node in ast.walk(function) for field in ("name", "asname", "rest")
     )
-    return {each.partition(".")[0] for each in fields if isinstance(each, str)}
+    return {each.partition(".")[0] for each in found if isinstance(each, str)}
 
 
 def _used_later(step: Step, function: ast.AST) -> set[str]:

@@ -10,6 +10,8 @@ from typing import Any
 from spar.deferred import Deferred
 from spar.runtime.batching import BatchSize, Window
 from spar.runtime.channel import Channel, Slot
+from spar.runtime.history import History
+from spar.runtime.inspection import MISSING
 from spar.runtime.items import UNBOUND, Break, Exit, Failure, Item, Scope, bound
 from spar.runtime.remote import changes, failures
 from spar.runtime.remote.links import ExecutorLink, Link
@@ -22,6 +24,8 @@ from spar.runtime.workers import Job, StageWorker, Worker
 
 Values = tuple[Any, ...]
 Trip = tuple[list[Values], Callable[[], list[Item]]]  # some items, and what waits for the first few of them
+
+_NO_STATE = History()  # of the stage's own: entering it only shows that of earlier stages
 
 
 class _Sizes(BatchSize):
@@ -150,11 +154,17 @@ class RemoteWorker(StageWorker):
                 (Deferred() if type(value) is Deferred else value) if is_sent else None
                 for value, is_sent in zip(item, self._stage.sent, strict=True)
             ]
-        )
+        ) + (self._state_for(item) if self.step.shown else ())
+
+    def _state_for(self, item: Values) -> Values:
+        for updates in (each for each in item if type(each) is Deferred):
+            _NO_STATE.enter(0, updates)
+        return tuple([getattr(holder, name, MISSING) for holder, name in self.step.shown])
 
     def _send_up_to_obstacle(self, items: list[Values], error: Exception) -> Trip:
         for place, item in enumerate(items):
-            for name, value in zip(self.step.takes, self._arguments(item), strict=True):
+            names = *self.step.takes, *(name for _, name in self.step.shown)
+            for name, value in zip(names, self._arguments(item), strict=True):
                 try:
                     pack_items(self._program, value)
                 except Exception as found:
@@ -181,7 +191,7 @@ class RemoteWorker(StageWorker):
         return items, lambda: [self._result(items[0], items[0], [(), Failure, error.with_traceback(None)])]
 
     def _result(self, item: Values, arguments: Values, outcome: Outcome) -> Item:
-        for own, sent in zip(item, arguments, strict=True):
+        for own, sent in zip(item, arguments, strict=False):
             if type(own) is Deferred and sent is not own and sent:
                 own += sent
         if isinstance(outcome, tuple):
