@@ -173,7 +173,8 @@ class _Planner:
             for jump in jumps_out(segment.body):
                 if not (segment is flow.source and isinstance(jump, ast.Continue)):
                     self.plan.jumps.add((jump.lineno, type(jump).__name__))
-        stream = flow.describe(rule, pattern)
+        stream = flow.describe(rule, pattern, self.plan.runtime)
+        flow.edit(self.plan.residency.edits)
         self.plan.streams.append(stream)
         self.streams[node] = flow
         for segment, stage in zip(flow.moved, (stream.source, *stream.stages), strict=True):

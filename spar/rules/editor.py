@@ -119,7 +119,7 @@ def _with_new_header(node: Any, edit: Edit) -> Any:
     (assignment,) = node.body
     made = assignment.value
     if edit.around:
-        made = call.with_changes(args=[cst.Arg(made)])
+        made = call.with_changes(args=[*call.args, cst.Arg(_enclosed(made))])
     else:
         made = made.with_changes(func=call.func, args=[*call.args, cst.Arg(made.func), *made.args])
     return node.with_changes(body=[assignment.with_changes(value=made)])

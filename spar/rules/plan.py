@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from dataclasses import dataclass, field
 
 Names = tuple[str, ...]
@@ -10,6 +11,10 @@ Place = tuple[int, int]  # where a statement starts: its line, and its column in
 
 # Ends the import in generated code, whose remaining markers are there for the compiler to read.
 SIGNATURE = "# written by spar"
+
+
+def place_of(node: ast.expr | ast.stmt) -> Place:
+    return node.lineno, node.col_offset
 
 
 @dataclass(frozen=True)
@@ -57,7 +62,7 @@ class Reduction:
 
 @dataclass(frozen=True)
 class EarlyRead:
-    """An earlier stage's attribute that pure loops read. They get the item's value through a variable."""
+    """An earlier stage's attribute whose value compiled loops can get only through a variable."""
 
     variable: str
     path: str
@@ -83,7 +88,9 @@ class Stage:
     enters_history: bool = False  # it may assign state in an object, or read an earlier stage's
     read_early: tuple[EarlyRead, ...] = ()
     totals: Names = ()  # state that each item needs its own copy of
-    new_keys: tuple[tuple[int, str], ...] = ()  # targets whose dictionary must end up in item order, by line
+    saved: Names = ()  # targets of its pure loops' reductions, to be put back after an early stop
+    fills_through_helpers: bool = False  # a dictionary, which must end up in item order
+    may_delete: Names = ()  # names that it may leave unbound, though an earlier item had bound them
 
 
 @dataclass(frozen=True)
@@ -110,18 +117,20 @@ class Stream:
     in_stage: bool  # of another stream
     owner: str | None  # the class that mangles private names
     history: str = ""  # the variable that follows state in objects
+    subscripts: tuple[tuple[Place, str, str], ...] = ()  # each with its text, and what stands for it
+    copies: tuple[tuple[Place, str], ...] = ()  # targets of assignments, whose value a variable gets too
 
 
 @dataclass
 class Edit:
-    """What one of the user's statements gains, so that host code never sees a stale array."""
+    """What one of the user's statements gains, mostly so that host code never sees a stale array."""
 
     before: list[str] = field(default_factory=list)
     after: list[str] = field(default_factory=list)
     unless: str = ""  # a test that is true once it has done the statement's work
     through: str = ""  # a call that takes over its allocation, with the arguments that come first
     test: str = ""  # evaluated before its test, each time
-    around: str = ""  # a call that takes its iterable, or the value that it assigns, as the first argument
+    around: str = ""  # a call that takes its iterable first, or the value that it assigns last
 
 
 @dataclass(frozen=True)

@@ -45,6 +45,13 @@ class Site:
         return [each.id for each in targets(self.update) if isinstance(each, ast.Name)]
 
     @property
+    def can_be_undone(self) -> bool:
+        """Whether it may change a container, which can be named twice without running anything twice."""
+        container = self.target.value if isinstance(self.target, ast.Subscript) else self.target
+        runs = any(isinstance(each, ast.Call | ast.NamedExpr) for each in ast.walk(container))
+        return not runs and (self.update.in_place or container is not self.target)
+
+    @property
     def inputs(self) -> list[ast.expr]:
         indices = (node.slice for node in spine(self.target) if isinstance(node, ast.Subscript))
         return [*indices, *self.update.operands]

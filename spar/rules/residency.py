@@ -12,7 +12,7 @@ from spar.rules.flow import Loop, walk_scope
 from spar.rules.fresh import fresh_arrays
 from spar.rules.helpers import Helpers, plain_call
 from spar.rules.marks import Marks
-from spar.rules.plan import Edit, Place, Plan, PureLoop, Region, Series
+from spar.rules.plan import Edit, Plan, PureLoop, Region, Series, place_of
 from spar.rules.program import Program
 from spar.rules.reductions import find_sites
 from spar.rules.regions import Regions
@@ -72,7 +72,7 @@ class ResidencyPlanner:
             self.scope(scope)
 
     def _edit(self, statement: ast.stmt) -> Edit:
-        return self.residency.edits.setdefault(_place(statement), Edit())
+        return self.residency.edits.setdefault(place_of(statement), Edit())
 
     def _variable(self, node: ast.stmt, depth: int) -> str:
         scope = self.program.scope(node)
@@ -141,7 +141,7 @@ class ResidencyPlanner:
         arguments = tuple((key, f'"{" ".join(sorted(each))}"') for key, each in names.items() if each)
         function = self.program.fresh(f"series_{first.lineno}", self.program.scope(first))
         series, kept = Series(function, tuple(found.outputs), arguments), self.residency.streams[found.stream]
-        self.residency.regions.append(Region(kept, tuple(map(_place, found.statements)), False, series))
+        self.residency.regions.append(Region(kept, tuple(map(place_of, found.statements)), False, series))
 
     # Inside regions
 
@@ -150,7 +150,7 @@ class ResidencyPlanner:
         last = statements[-2 if isinstance(statements[-1], ast.Return) and statements[1:] else -1]
         program = self.program
         kept = self._variable(last, context.depth)
-        self.residency.regions.append(Region(kept, tuple(map(_place, statements)), joins))
+        self.residency.regions.append(Region(kept, tuple(map(place_of, statements)), joins))
         launches = list(self.regions.launches(statements))
         launched = layout.cell_names(program, launches)
         made = launched & {layout.allocated_name(program, each) for each in walk_scope(statements)}
@@ -207,7 +207,7 @@ class ResidencyPlanner:
             )
             last = None
             for each in block[place + 1 :]:
-                if not self.residency.edits.get(_place(each), Edit()).unless or any(
+                if not self.residency.edits.get(place_of(each), Edit()).unless or any(
                     self.program.mentions(each, name) for name in names
                 ):
                     break
@@ -298,10 +298,6 @@ class ResidencyPlanner:
             if isinstance(statement.targets[0], ast.Tuple):
                 self._edit(statement).around = f"{context.kept}.unpacked()"
         return check
-
-
-def _place(statement: ast.stmt) -> Place:
-    return statement.lineno, statement.col_offset
 
 
 def _else_of(marked: ast.stmt) -> list[ast.stmt]:

@@ -53,9 +53,8 @@ class _Rewriter(Editor):
         self.loops = {loop.line: loop for loop in plan.loops}
         self.streams = {stream.line: stream for stream in plan.streams}
         self.reductions = {(r.marker_line, r.place): r for stream in plan.streams for r in stream.reductions}
-        self.new_keys = {
-            key: stream for stream in plan.streams for each in stream.stages for key in each.new_keys
-        }
+        self.subscripts = {(place, old): new for each in plan.streams for place, old, new in each.subscripts}
+        self.copies = {place: variable for each in plan.streams for place, variable in each.copies}
         reads = [read for stream in plan.streams for stage in stream.stages for read in stage.read_early]
         self.read_early = {(line, read.path): read.variable for read in reads for line in read.lines}
         self.hoisted: dict[int, Block] = {}
@@ -83,14 +82,17 @@ class _Rewriter(Editor):
         return cst.Name(variable, updated_node.lpar, updated_node.rpar) if variable else updated_node
 
     def leave_AssignTarget(self, original_node: cst.AssignTarget, updated_node: cst.AssignTarget) -> Any:
-        if not self.new_keys or not isinstance(original_node.target, cst.Subscript):
+        if variable := self.copies.get(self._place(original_node.target)):
+            return cst.FlattenSentinel([updated_node, cst.AssignTarget(cst.Name(variable))])
+        return updated_node
+
+    def leave_Subscript(self, original_node: cst.Subscript, updated_node: cst.Subscript) -> Any:
+        if not self.subscripts:
             return updated_node
-        target: Any = ast.parse(f"({_text(original_node.target)})", mode="eval").body
-        if not (stream := self.new_keys.get((self._line(original_node.target), ast.unparse(target)))):
-            return updated_node
-        table, key = ast.unparse(target.value), ast.unparse(target.slice)
-        text = f"{table}[{stream.history}.key({stream.updates}, {table}, {key})]"
-        return updated_node.with_changes(target=cst.parse_expression(text))
+        old = ast.unparse(ast.parse(f"({_text(original_node)})", mode="eval"))
+        if new := self.subscripts.get((self._place(original_node), old)):
+            return cst.parse_expression(new).with_changes(lpar=updated_node.lpar, rpar=updated_node.rpar)
+        return updated_node
 
     def leave_Break(self, original_node: Any, updated_node: Any) -> Any:
         kind = type(original_node).__name__

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import ast
-import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from spar.rules.flow import Replacements, walk_scope
+from spar.rules.flow import Loop, Replacements, walk_scope
 from spar.rules.marks import Marks
 from spar.rules.program import Program, last_name
 from spar.rules.reductions import root_name, spine
 from spar.rules.segments import Segment
 
 _SHOWS = ("__format__", "__repr__", "__str__")
-_DICTIONARIES = {"dict", "defaultdict", "OrderedDict", "Counter"}
 
 
 class Reach:
@@ -95,30 +93,10 @@ def name_of(node: ast.AST) -> str:
     return ""
 
 
-def new_keys(marks: Marks, stage: Segment, items: set[str]) -> list[ast.Subscript]:
-    """The targets of a stage's `table[key] = value`, where the file shows that `table` is a dictionary."""
-    program, found = marks.program, []
-    for node in walk_scope(stage.body):
-        match node:
-            case ast.Subscript(ast.Name() | ast.Attribute() as table, key, ast.Store()):
-                around = itertools.takewhile(lambda each: each is not stage.body[0], program.ancestors(node))
-                if (
-                    root_name(table) not in {"", *items}
-                    and not isinstance(key, ast.Constant | ast.Slice)
-                    and all(isinstance(each, ast.Name | ast.Attribute) for each in spine(table))
-                    and isinstance(program.parents[node], ast.Assign)
-                    and not any(marks.on(each) for each in around)
-                    and "pure" not in stage.marks
-                    and any(map(_is_a_dictionary, _values_of(program.tree, name_of(table))))
-                ):
-                    found.append(node)
-    return found
-
-
-def state_in_pure_loops(
+def state_in_loops(
     marks: Marks, stage: Segment, writers: Sequence[Segment], reach: Reach
 ) -> list[ast.Attribute]:
-    """Where a stage's pure loops read an attribute that an earlier stage assigns, and that surely exists."""
+    """Where a stage that may be compiled reads an attribute that an earlier one assigns, and that exists."""
     program = marks.program
     nodes = (node for writer in writers for node in walk_scope(writer.body))
     stores = (each for each in nodes if isinstance(each, ast.Attribute) and isinstance(each.ctx, ast.Store))
@@ -129,7 +107,7 @@ def state_in_pure_loops(
             statement in each.body for each in writers
         )
         starts = any(
-            program.scope(each) is not program.scope(store) for each in _values_of(program.tree, store.attr)
+            program.scope(each) is not program.scope(store) for each in values_of(program.tree, store.attr)
         )
         is_plain = all(isinstance(each, ast.Name | ast.Attribute) for each in spine(store))
         if (
@@ -139,8 +117,8 @@ def state_in_pure_loops(
             and store.attr not in program.functions
         ):
             paths.add(ast.unparse(store))
-    loops = [marked.body[0] for marked in marks.within(stage.body, "pure")] if paths else []
-    reads = (each for loop in loops for each in walk_scope(getattr(loop, "body", ())))
+    has_loops = stage.replicated and any(isinstance(each, Loop) for each in walk_scope(stage.body))
+    reads = walk_scope(stage.body if paths and (has_loops or marks.within(stage.body, "pure")) else ())
     changed = reach.assigned()
     return [
         each
@@ -150,23 +128,14 @@ def state_in_pure_loops(
     ]
 
 
-def _is_a_dictionary(node: ast.expr) -> bool:
-    match node:
-        case ast.Call(ast.Name("field"), keywords=[ast.keyword("default_factory", factory)]):
-            return name_of(factory) in _DICTIONARIES
-        case ast.Call(function):
-            return name_of(function) in _DICTIONARIES
-    return isinstance(node, ast.Dict | ast.DictComp)
-
-
 def starts_as_a_number(scope: ast.AST, loop: ast.AST, name: str) -> bool:
     """Or as None. Then no other name can hold what the loop makes of it."""
     inside = set(ast.walk(loop))
-    values = [each for each in _values_of(scope, name) if each not in inside]
+    values = [each for each in values_of(scope, name) if each not in inside]
     return bool(values) and all(isinstance(each, ast.Constant) for each in values)
 
 
-def _values_of(root: ast.AST, name: str) -> Iterator[ast.expr]:
+def values_of(root: ast.AST, name: str) -> Iterator[ast.expr]:
     """What is assigned to variables and attributes of that name."""
     for node in ast.walk(root):
         if isinstance(node, ast.Assign | ast.AnnAssign) and node.value:

@@ -7,10 +7,10 @@ import itertools
 from collections.abc import Iterable
 from dataclasses import replace
 
-from spar.rules import closures, layout
+from spar.rules import closures, layout, tables, templates
 from spar.rules.flow import Flow, ignoring, iteration, jumps_out, walk_scope
 from spar.rules.marks import Marks
-from spar.rules.plan import EarlyRead, Names, Stage, Stream
+from spar.rules.plan import EarlyRead, Edit, Names, Place, Stage, Stream, place_of
 from spar.rules.program import looks_up_names
 from spar.rules.pure import is_steady
 from spar.rules.reductions import (
@@ -26,10 +26,9 @@ from spar.rules.segments import Segment, cut, sole_pure_loop
 from spar.rules.state import (
     Reach,
     name_of,
-    new_keys,
     stages_with_history,
     starts_as_a_number,
-    state_in_pure_loops,
+    state_in_loops,
 )
 
 _HARMLESS_AFTER_BREAK = {"close", "closed", "name", "release"}
@@ -49,6 +48,7 @@ class StreamFlow:
 
     def settle(self) -> None:
         self._choose_deferred()
+        self._choose_undone()
         self._follow_names()
         self._follow_state()
         self._check_moved_code()
@@ -74,6 +74,7 @@ class StreamFlow:
         self.last = None if self.stages[-1] in self.batched else self.stages[-1]
         self.moved = [segment for segment in self.segments if segment is not self.last]
         serial = [site for each in self.moved if each not in self.batched for site in outliving[each]]
+        self.outliving = outliving
         needed |= {site.path for site in serial} - _with_partners(self._cannot_wait(serial), every)
         self.deferred = {
             segment: [site for site in outliving[segment] if segment in self.batched or site.path in needed]
@@ -88,12 +89,35 @@ class StreamFlow:
 
     def _source_updates_at_once(self) -> bool:
         """The updates of items that it drops would pile up, which is worth it only before a foreseen stop."""
-        stops = (jump for stage in self.stages for jump in jumps_out(stage.body))
+        drops = any(isinstance(jump, ast.Continue) for jump in jumps_out(self.source.body))
+        return drops and not self._may_stop_after(self.source)
+
+    def _may_stop_after(self, segment: Segment) -> bool:
+        """Whether the code foresees that a later stage ends the stream."""
+        later = [node for each in self.segments[self.segments.index(segment) + 1 :] for node in each.body]
         return (
-            any(isinstance(jump, ast.Continue) for jump in jumps_out(self.source.body))
-            and all(isinstance(jump, ast.Continue) for jump in stops)
-            and not any(isinstance(each, ast.Try) for each in self.program.enclosing(self.node))
+            any(not isinstance(jump, ast.Continue) for jump in jumps_out(later))
+            or any(isinstance(node, ast.Raise | ast.Yield | ast.YieldFrom) for node in walk_scope(later))
+            or any(isinstance(each, ast.Try) for each in self.program.enclosing(self.node))
         )
+
+    def _choose_undone(self) -> None:
+        """Updates that change an object at once must be taken back for the items after an early stop."""
+        self.undone = {
+            segment: [
+                site
+                for site in self.outliving[segment]
+                if site not in self.sites and site.can_be_undone
+                if not (site.variables and starts_as_a_number(self.scope, self.loop, site.root))
+                if not self._is_under(site.marker, "to_stream")
+            ]
+            for segment in self.moved
+            if self._may_stop_after(segment) and not segment.may_leave_the_process
+        }
+
+    def _is_under(self, node: ast.AST, marker: str) -> bool:
+        around = itertools.takewhile(lambda each: each is not self.loop, self.program.ancestors(node))
+        return any(marker in self.marks.on(each) for each in around)
 
     def _cannot_wait(self, sites: list[Site]) -> set[str]:
         """The targets that serial stages must update at once, though a later stage may yet end the stream."""
@@ -108,9 +132,10 @@ class StreamFlow:
                 (site.variables and not site.update.in_place)  # each item carries the variable's value
                 or ([site.marker, *around][-1] in self.source.body and self._source_updates_at_once())
                 or any(isinstance(each, ast.Try | ast.TryStar) for each in around)
-                or any("to_stream" in self.marks.on(each) for each in around)
+                or self._is_under(site.marker, "to_stream")
                 or name_of(site.holder) in mentioned
                 or other_use(program, site, moved, sites)
+                or tables.is_counted(program, site.holder, moved)
             ):
                 paths.add(site.path)
         return paths
@@ -131,12 +156,12 @@ class StreamFlow:
         writers = [segment for segment in here if segment not in self.batched]
         self.with_history = stages_with_history(reaches, writers).intersection(here)
         self.read_early = {
-            each: state_in_pure_loops(
-                self.marks, each, [w for w in writers if w.line < each.line], reaches[each]
-            )
+            each: state_in_loops(self.marks, each, [w for w in writers if w.line < each.line], reaches[each])
             for each in self.with_history
         }
-        self.new_keys = {each: new_keys(self.marks, each, self.variables) for each in here if each.replicated}
+        farms = [each for each in here if each.replicated]
+        self.new_keys = {each: tables.new_keys(self.marks, each, self.variables) for each in farms}
+        self.helpers_keys = {each: tables.helpers_keys(self.marks, each, reaches[each]) for each in farms}
 
     def _early_reads(self, segment: Segment) -> tuple[EarlyRead, ...]:
         lines: dict[str, set[int]] = {}
@@ -184,8 +209,7 @@ class StreamFlow:
                 "Use it in the last serial stage or after the loop, where it is up to date.",
                 (site.statement.lineno, "it is reduced here"),
             )
-        around = list(self.program.enclosing(site.marker))
-        if any("to_stream" in self.marks.on(each) for each in around[: around.index(self.node)]):
+        if self._is_under(site.marker, "to_stream"):
             raise self.program.refuse(
                 site.statement.lineno,
                 f"`{site.path}` is reduced across two nested streams",
@@ -194,7 +218,11 @@ class StreamFlow:
 
     def _follow_names(self) -> None:
         skipped = without_targets(self.sites)
+        self.read_back = tables.read_back(self.marks, self.scope, self.loop, self.segments)
+        skipped = {**skipped, **tables.through_variables(self.read_back)}
         self.flows = {segment: Flow(self.nodes(segment), skipped) for segment in self.segments}
+        self.deletions = {each: _deletions(self.marks, each) for each in self.moved}
+        self.deleted = {name for found in self.deletions.values() for name, _ in found}
         self.variables = {name for flow in self.flows.values() for name in flow.assigned}
         self.bound_before = self.program.bound_before(self.node)
         self.needs = {segment: set(flow.exposed) for segment, flow in self.flows.items()}
@@ -203,6 +231,7 @@ class StreamFlow:
         self.bound_on_entry: dict[Segment, set[str]] = {}
         self.bound_on_exit: dict[Segment, set[str]] = {}
         bound: set[str] = set()
+        always_bound = self.bound_before - self.deleted
         for segment in self.moved:
             flow = self.flows[segment]
             self.state[segment], self.guarded[segment] = set(), set()
@@ -211,12 +240,14 @@ class StreamFlow:
                     self._classify(name, segment)
             if looks_up_names(segment.body):
                 self.needs[segment] |= self.variables
-            self.bound_on_entry[segment] = bound = bound | (self.state[segment] & self.bound_before)
-            self.bound_on_exit[segment] = bound = (bound - _unbinds(segment)) | flow.bound
+            self.bound_on_entry[segment] = bound = bound | (self.state[segment] & always_bound)
+            bound = bound - {name for name, _ in self.deletions[segment]}
+            self.bound_on_exit[segment] = bound = bound | flow.bound
         self.live = self.program.live_after(self.node, self.loop) & self.variables
         if self.scope is self.program.tree:  # an importer may read any of them
             pure = ignoring(self.marks.within(self.loop.body, "pure"))
             self.live |= Flow(iteration(self.loop, self.loop.body), {**skipped, **pure}).assigned.keys()
+        self.live -= {each.variable for each in self.read_back}
         if self.last:  # a closure made there reads the variables themselves, whenever it is called
             self.live |= self.variables & set().union(*self.flows[self.last].closures.values())
 
@@ -327,11 +358,49 @@ class StreamFlow:
             reread = {path: found[path] for path in found.keys() & paths.keys() - rewound - renewed} | reread
         return reread
 
-    def describe(self, rule: str, pattern: str) -> Stream:
+    def _uses_history(self, segment: Segment) -> bool:
+        return segment in self.with_history or any(
+            each.get(segment) for each in (self.new_keys, self.helpers_keys, self.undone)
+        )
+
+    def _undone(self, in_pure_loops: bool, segments: Iterable[Segment]) -> list[Site]:
+        sites = (site for segment in segments for site in self.undone.get(segment, ()))
+        return [site for site in sites if self._is_under(site.marker, "pure") == in_pure_loops]
+
+    def _subscripts(self, runtime: str) -> tuple[tuple[Place, str, str], ...]:
+        def noted(node: ast.Subscript, function: str, *first: str) -> str:
+            table = ast.unparse(node.value)
+            return f"{table}[{function}({', '.join([*first, table, tables.key_text(node.slice)])})]"
+
+        found = {read: each.variable for each in self.read_back for read in each.reads}
+        for node in itertools.chain(*self.new_keys.values()):
+            found[node] = noted(node, f"{self.history}.key", self.updates)
+        for node in itertools.chain(*self.helpers_keys.values()):
+            found[node] = noted(node, f"{runtime}.new_key")
+        for site in self._undone(False, self.moved):
+            if isinstance(site.target, ast.Subscript):
+                found[site.target] = noted(site.target, f"{self.history}.save_at", self.updates)
+        return tuple((place_of(node), ast.unparse(node), text) for node, text in found.items())
+
+    def edit(self, edits: dict[Place, Edit]) -> None:
+        """Adds what the user's statements gain, once the stream has been described."""
+        for segment, stage in zip(self.moved, self.described, strict=True):
+            for name, statement in self.deletions[segment]:
+                if name in stage.may_delete:
+                    note = templates.deletion(name, self.program.owner(self.node))
+                    edits.setdefault(place_of(statement), Edit()).before.append(note)
+        for site in self._undone(False, self.moved):
+            if not isinstance(site.target, ast.Subscript):
+                given = f"{self.updates}, {ast.unparse(site.target)}, {site.update.operator!r}"
+                edits.setdefault(place_of(site.statement), Edit()).around = f"{self.history}.save({given})"
+
+    def describe(self, rule: str, pattern: str, runtime: str) -> Stream:
         program, scope = self.program, self.scope
-        has_history = self.with_history or any(self.new_keys.values())
+        has_history = any(map(self._uses_history, self.segments))
+        self.history = program.fresh("history", scope) if has_history else ""
         self.updates = program.fresh("defer", scope) if self.sites or has_history else ""
         stages: list[Stage] = []
+        self.described = stages
         for segment in self.moved:
             stages.append(self._describe_stage(segment, stages[-1].outputs if stages else ()))
         outputs, bound = stages[-1].outputs, self.bound_on_exit[self.moved[-1]]
@@ -377,19 +446,21 @@ class StreamFlow:
             returns=any(isinstance(jump, ast.Return) for jump in jumps),
             in_stage=self.own is not None,
             owner=program.owner(self.node),
-            history=program.fresh("history", scope) if has_history else "",
+            history=self.history,
+            subscripts=self._subscripts(runtime),
+            copies=tuple((place_of(each.store), each.variable) for each in self.read_back),
         )
 
     def _describe_stage(self, segment: Segment, inputs: Names) -> Stage:
         place, flow, state = self.segments.index(segment), self.flows[segment], self.state[segment]
         wanted = self.live.union(state, *(self.needs[each] for each in self.segments[place + 1 :]))
         available = [*inputs, *flow.assigned]
-        enters_history = segment in self.with_history
-        has_updates = self.deferred[segment] or enters_history or self.new_keys.get(segment)
+        has_updates = self.deferred[segment] or self._uses_history(segment)
         creates_updates = bool(has_updates) and self.updates not in inputs
         outputs = _ordered(name for name in available if name in wanted or name == self.updates)
         outputs += (self.updates,) * creates_updates
         doubtful = {*inputs, *state} & self.needs[segment] - self.bound_on_entry[segment]
+        deletes = {name for name, _ in self.deletions[segment]}
         sees = (
             self.program.variables(self.scope)
             - self.variables
@@ -412,10 +483,12 @@ class StreamFlow:
             guarded=tuple(sorted(self.guarded[segment])),
             creates_updates=creates_updates,
             sees=tuple(sorted(sees)) if looks else (),
-            enters_history=enters_history,
+            enters_history=segment in self.with_history,
             read_early=self._early_reads(segment),
             totals=self._totals(segment),
-            new_keys=tuple((each.lineno, ast.unparse(each)) for each in self.new_keys.get(segment, ())),
+            saved=_ordered(site.path for site in self._undone(True, [segment])),
+            fills_through_helpers=bool(self.helpers_keys.get(segment)),
+            may_delete=tuple(sorted(self.deleted & (doubtful | deletes & set(outputs)))),
         )
 
 
@@ -428,10 +501,17 @@ def _paths(nodes: Iterable[ast.AST], roots: set[str]) -> dict[str, int]:
     return {path: line for path, line in lines.items() if "[" not in path}
 
 
-def _unbinds(segment: Segment) -> set[str]:
-    nodes = list(walk_scope(segment.body))
-    deleted = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Del)}
-    return deleted | {node.name for node in nodes if isinstance(node, ast.ExceptHandler) and node.name}
+def _deletions(marks: Marks, segment: Segment) -> list[tuple[str, ast.stmt]]:
+    """Each name that it unbinds, with the statement from which on that is certain."""
+    found: list[tuple[str, ast.stmt]] = []
+    compiled = set(walk_scope(marked.body[0] for marked in marks.within(segment.body, "pure")))
+    for node in (each for each in walk_scope(segment.body) if each not in compiled):
+        if isinstance(node, ast.ExceptHandler) and node.name:
+            found.append((node.name, node.body[0]))
+        elif isinstance(node, ast.Delete):
+            names = (each for each in ast.walk(node) if isinstance(each, ast.Name))
+            found += ((each.id, node) for each in names if isinstance(each.ctx, ast.Del))
+    return found
 
 
 def _ordered(names: Iterable[str]) -> Names:

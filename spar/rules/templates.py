@@ -39,9 +39,21 @@ def stage_header(stream: Stream, stage: Stage) -> str:
 def stage_prologue(runtime: str, stream: Stream, stage: Stage) -> list[str]:
     return [
         *declarations(Bindings(nonlocals=stage.sees)),
-        *(f"if {name} is {runtime}.UNBOUND:\n    del {name}" for name in stage.doubtful),
+        *(["__deleted__ = set()"] if stage.may_delete else []),
+        *(_unbinding(runtime, stream, stage, name) for name in stage.doubtful),
         *item_prologue(runtime, stream, stage),
     ]
+
+
+def _unbinding(runtime: str, stream: Stream, stage: Stage, name: str) -> str:
+    text = f"if {name} is {runtime}.UNBOUND:\n    del {name}"
+    if name in stage.may_delete:
+        text += f"\nelif {name} is {runtime}.DELETED:\n    del {name}\n    {deletion(name, stream.owner)}"
+    return text
+
+
+def deletion(name: str, owner: str | None) -> str:
+    return f'__deleted__.add("{mangled(name, owner)}")'
 
 
 def item_prologue(runtime: str, stream: Stream, stage: Stage) -> list[str]:
@@ -49,6 +61,8 @@ def item_prologue(runtime: str, stream: Stream, stage: Stage) -> list[str]:
     return [
         *([f"{stream.updates} = {runtime}.Deferred()"] if stage.creates_updates else []),
         *([f"{stream.history}.enter({number}, {stream.updates})"] if stage.enters_history else []),
+        *([f"{stream.history}.fill({stream.updates})"] if stage.fills_through_helpers else []),
+        *(f"{stream.history}.save({stream.updates}, {path})" for path in stage.saved),
         *(f"{each.variable} = {each.path}" for each in stage.read_early),
         *(f"{name} = {runtime}.detached({name})" for name in stage.totals),
     ]

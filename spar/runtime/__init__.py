@@ -1,8 +1,8 @@
 """What generated code calls: streams of stages on threads, and launches of pure loops."""
 
 from spar.deferred import Deferred, selecting
-from spar.runtime.history import History, detached
-from spar.runtime.items import UNBOUND, Break, Continue, End, Return, variables
+from spar.runtime.history import History, detached, new_key
+from spar.runtime.items import DELETED, UNBOUND, Break, Continue, End, Return, variables
 from spar.runtime.launch import Launch, Series, map, map_reduce, over, run_batch
 from spar.runtime.residency.copies import expose
 from spar.runtime.residency.residence import Residence, join_residence
@@ -10,6 +10,7 @@ from spar.runtime.steps import farm, last, serial, source
 from spar.runtime.stream import pipe
 
 __all__ = [
+    "DELETED",
     "UNBOUND",
     "Break",
     "Continue",
@@ -27,6 +28,7 @@ __all__ = [
     "last",
     "map",
     "map_reduce",
+    "new_key",
     "over",
     "pipe",
     "run_batch",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -18,6 +19,7 @@ CURRENT: Any = object()  # in the place of an item's value: whatever the object 
 classes_of: Callable[[type], tuple[type, ...]] = vars(type)["__mro__"].__get__
 _attributes_of = vars(type)["__dict__"].__get__
 _flags_of = vars(type)["__flags__"].__get__
+_attribute_of = object.__getattribute__
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 _classes_lock = threading.RLock()  # the collector may close an abandoned generator at any time
 
@@ -102,6 +104,15 @@ def declaration(classes: tuple[type, ...], name: str) -> Any:
     return MISSING
 
 
+class View:
+    """What one object's attribute reads as in each context, unless that is `CURRENT`."""
+
+    def __init__(self, name: str) -> None:
+        self.variable: ContextVar[Any] = ContextVar(name, default=CURRENT)
+        self.get, self.set = self.variable.get, self.variable.set
+        self.overwritten_at: tuple[str, int] | None = None  # by code that was shown an item's value
+
+
 class _Viewed:
     """Stands in a class while a stream runs, and lets each thread see a value of its own."""
 
@@ -109,31 +120,40 @@ class _Viewed:
         self.name, self.replaced = name, _attributes_of(kind).get(name, MISSING)
         self.default = declaration(classes_of(kind), name)
         self.slot = self.default if type(self.default) is MemberDescriptorType else None
-        self.views: dict[ContextVar[Any], object] = {}  # replaced, never changed: other threads read it
-
-    def _field(self, instance: object) -> Entry:
-        if self.slot:
-            return Slot(instance, self.slot)
-        return Entry(object.__getattribute__(instance, "__dict__"), self.name)
+        self.views: dict[View, object] = {}  # replaced, never changed: other threads read it
 
     def __get__(self, instance: object, kind: type) -> Any:
-        value = self.default if instance is None else CURRENT
         for view, viewed in self.views.items():
-            if viewed is instance and value is CURRENT:
-                value = view.get()
-        if value is CURRENT:
-            value = self._field(instance).read()
+            if viewed is instance and (value := view.get()) is not CURRENT:
+                break
+        else:
+            if instance is None:
+                value = self.default
+            elif self.slot:
+                value = Slot(instance, self.slot).read()
+            else:
+                value = _attribute_of(instance, "__dict__").get(self.name, MISSING)
         if value is MISSING and (self.slot or (value := self.default) is MISSING):
             raise AttributeError(f"{kind.__name__!r} object has no attribute {self.name!r}")
         return value
 
     def __set__(self, instance: object, value: Any) -> None:
-        self._field(instance).write(value)
+        for view, viewed in self.views.items():
+            if viewed is instance and view.get() is not CURRENT:
+                view.set(CURRENT)
+                writer = sys._getframe(1)
+                view.overwritten_at = writer.f_code.co_filename, writer.f_lineno
+        if self.slot:
+            self.slot.__set__(instance, value)
+        else:
+            _attribute_of(instance, "__dict__")[self.name] = value
 
     def __delete__(self, instance: object) -> None:
-        if self._field(instance).read() is MISSING:
+        entries = None if self.slot else _attribute_of(instance, "__dict__")
+        stored = Slot(instance, self.slot) if self.slot else Entry(entries, self.name)
+        if stored.read() is MISSING:
             raise AttributeError(f"{type(instance).__name__!r} object has no attribute {self.name!r}")
-        self._field(instance).write(MISSING)
+        stored.write(MISSING)
 
 
 def can_view(holder: object, name: str) -> bool:
@@ -149,9 +169,8 @@ def can_view(holder: object, name: str) -> bool:
 
 
 @contextmanager
-def viewing(holder: object, name: str) -> Iterator[ContextVar[Any]]:
-    """Meanwhile the attribute reads as the variable's value, wherever that is not `CURRENT`."""
-    view: ContextVar[Any] = ContextVar(name, default=CURRENT)
+def viewing(holder: object, name: str) -> Iterator[View]:
+    view = View(name)
     token, place = view.set(CURRENT), ClassAttribute(type(holder), name)
     with _classes_lock:
         viewed = found if type(found := place.read()) is _Viewed else _Viewed(type(holder), name)
@@ -165,4 +184,4 @@ def viewing(holder: object, name: str) -> Iterator[ContextVar[Any]]:
             if not viewed.views and place.read() is viewed:
                 place.write(viewed.replaced)
         with suppress(ValueError):  # a generator is closed from another context
-            view.reset(token)
+            view.variable.reset(token)

@@ -6,26 +6,36 @@ value instead, and a stream that ends early puts back that of the last item whic
 
 from __future__ import annotations
 
-from collections import OrderedDict, defaultdict
-from collections.abc import Callable
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Callable, Hashable
 from contextlib import ExitStack
 from contextvars import ContextVar
 from copy import copy
+from functools import partial
 from operator import call
+from threading import get_ident
 from typing import Any, NamedTuple
 
 from spar.deferred import Deferred
-from spar.runtime.fields import CURRENT, Entry
+from spar.excerpts import refusal
+from spar.runtime.fields import CURRENT, Entry, View
+
+# The history and the updates of the item that a replica is at work on.
+_filling: ContextVar[tuple[History, Deferred] | None] = ContextVar("filling", default=None)
 
 
 class State(NamedTuple):
     field: Entry
-    view: ContextVar[Any] | None  # if later stages read it
+    view: View | None  # if later stages read it
     is_augmented: bool  # `+=` may change the value itself, so each item needs a copy
 
     def reader(self) -> Callable[[], Any]:
         read = self.field.reader()
         return (lambda: detached(read())) if self.is_augmented and self.view else read
+
+
+# A stage's state after one item. It is filled when the stage takes the next, however this one ends.
+_Moment = list[Any]
 
 
 class _Stage:
@@ -34,32 +44,37 @@ class _Stage:
     def __init__(self) -> None:
         self.states: list[State] = []
         self.readers: list[Callable[[], Any]] = []
-        self.views: list[tuple[int, ContextVar[Any]]] = []
-        self.latest = self.landed = _Moment(self, 0)
+        self.views: list[tuple[int, View]] = []
+        self.count = self.landed_count = 0  # of items
+        self.latest: _Moment = []
+        self.landed = self.latest
 
-
-class _Moment:
-    """A stage's state after one item. It is read when the stage takes the next, however this one ends."""
-
-    __slots__ = ("number", "stage", "values")
-
-    def __init__(self, stage: _Stage, number: int) -> None:
-        self.stage, self.number = stage, number
-        self.values: list[Any] | None = None
-
-    def show(self) -> None:
-        current = self.values or [*map(call, self.stage.readers)]
-        values = self.values or current  # unless the stage has gone on meanwhile
-        for place, view in self.stage.views:
+    def show(self, moment: _Moment) -> None:
+        current = moment or [*map(call, self.readers)]
+        values = moment or current  # unless the stage has gone on meanwhile
+        for place, view in self.views:
+            if view.overwritten_at:
+                raise refusal(
+                    *view.overwritten_at,
+                    f"`{view.variable.name}` is changed here, but it is an earlier stage's state",
+                    "Change it only in that stage, or after the stream has ended.",
+                )
             view.set(values[place])
 
-    def land(self) -> None:
+    def land(self, count: int, moment: _Moment) -> None:
         """The item has reached the calling thread."""
-        stage = self.stage
-        if self.number > stage.landed.number:
-            stage.landed = self
-        if stage.views:
-            self.show()
+        if count > self.landed_count:
+            self.landed_count, self.landed = count, moment
+        if self.views:
+            self.show(moment)
+
+    def rewind(self) -> None:
+        for state, value in zip(self.states, self.landed, strict=False):
+            if not (state.view and state.view.overwritten_at):
+                state.field.write(value)
+
+
+_LAND = _Stage.land
 
 
 class History(ExitStack):
@@ -69,11 +84,15 @@ class History(ExitStack):
         super().__init__()
         self._stages: defaultdict[int, _Stage] = defaultdict(_Stage)
         self._tables: dict[int, _NewKeys] = {}
+        self.lasting: set[Hashable] = set()  # by id, what the stream fills, other than caches
+        self._undoing: dict[Callable[[], object], None] = {}  # for the items that are under way
+        self.callback(_undo, self._undoing)
+        self._caller = get_ident()
 
     def follow(self, number: int, state: State) -> None:
         stage = self._stages[number]
         if not stage.states:
-            self.callback(_rewind, stage)
+            self.callback(stage.rewind)
         if state.view:
             stage.views.append((len(stage.states), state.view))
         stage.states.append(state)
@@ -82,14 +101,16 @@ class History(ExitStack):
     def enter(self, number: int, updates: Deferred) -> None:
         """The source or a stage starts on an item."""
         for update, operands in updates:
-            if update is _Moment.land and operands[0].stage.views:
-                operands[0].show()
+            if update is _LAND and operands[0].views:
+                operands[0].show(operands[2])
         if stage := self._stages.get(number):
             for _, view in stage.views:
                 view.set(CURRENT)  # it may share the calling thread with the last stage
-            stage.latest.values = [*map(call, stage.readers)]
-            stage.latest = _Moment(stage, stage.latest.number + 1)
-            updates.append((_Moment.land, (stage.latest,)))
+            stage.latest += [*map(call, stage.readers)]  # whole or not at all, for other threads
+            moment: _Moment = []
+            stage.latest = moment
+            stage.count += 1
+            updates.append((_LAND, (stage, stage.count, moment)))
 
     def key(self, updates: Deferred, table: Any, key: Any) -> Any:
         """Stands for `key` in a replicated stage's `table[key] = value`."""
@@ -102,6 +123,61 @@ class History(ExitStack):
                 keys.added.add(key)
             updates.append((keys.land, (key,)))
         return key
+
+    def fill(self, updates: Deferred) -> None:
+        """A replica starts on an item, and may come to call `new_key`."""
+        if get_ident() != self._caller:  # which takes the items in order, and has other work
+            _filling.set((self, updates))
+
+    def save(self, updates: Deferred, target: Any, operator: str = "", operand: Any = None) -> Any:
+        """Stands for the operand of a serial stage's update, which may change the target in place."""
+        if type(target).__hash__ is None and (undo := _restorer(target, operator, operand)):
+            self._undo_unless_landed(updates, undo)
+        return operand
+
+    def save_at(self, updates: Deferred, table: Any, key: Any) -> Any:
+        """The same for the key in an update of `table[key]`."""
+        if isinstance(table, dict) and key not in table:
+            self._undo_unless_landed(updates, partial(table.pop, key, None))
+        else:
+            self._undo_unless_landed(updates, partial(table.__setitem__, key, old := table[key]))
+            if type(old).__hash__ is None:
+                self._undo_unless_landed(
+                    updates, _restorer(old) or partial(table.__setitem__, key, copy(old))
+                )
+        return key
+
+    def _undo_unless_landed(self, updates: Deferred, undo: Callable[[], object]) -> None:
+        self._undoing[undo] = None
+        updates.append((self._undoing.__delitem__, (undo,)))
+
+
+def new_key(table: Any, key: Any) -> Any:
+    """Stands for `key` in `table[key] = value`, in a function that a replicated stage may be calling."""
+    if (filling := _filling.get()) and id(table) in filling[0].lasting:
+        filling[0].key(filling[1], table, key)
+    return key
+
+
+def _restorer(target: Any, operator: str = "", operand: Any = None) -> Callable[[], object] | None:
+    """What gives a container its present contents again, after updates that add to it or work in place."""
+    if isinstance(target, list | bytearray):
+        return partial(target.__delitem__, slice(len(target), None))
+    if isinstance(target, set) and operator == "|" and isinstance(operand, set | frozenset):
+        return partial(target.difference_update, operand - target)
+    if isinstance(target, set | dict | deque):
+        return partial(_refill, target, copy(target))
+    return partial(target.__setitem__, ..., copy(target)) if hasattr(target, "__dlpack__") else None
+
+
+def _refill(target: Any, contents: Any) -> None:
+    target.clear()
+    (target.extend if isinstance(target, deque) else target.update)(contents)
+
+
+def _undo(undoing: dict[Callable[[], object], None]) -> None:
+    while undoing:
+        undoing.popitem()[0]()
 
 
 class _NewKeys:
@@ -130,8 +206,3 @@ class _NewKeys:
 def detached(total: Any) -> Any:
     """For a total that starts as a number. Once it is an array, `+=` would change an earlier item's too."""
     return copy(total) if type(total).__hash__ is None else total
-
-
-def _rewind(stage: _Stage) -> None:
-    for state, value in zip(stage.states, stage.landed.values or (), strict=False):
-        state.field.write(value)

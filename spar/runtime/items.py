@@ -11,6 +11,8 @@ from typing import Any
 from spar.runtime import ctrl_c
 
 UNBOUND: Any = type("Unbound", (), {"__repr__": lambda self: "UNBOUND"})()
+# The item has unbound the name, so no earlier item's value stands in for it.
+DELETED: Any = type("Deleted", (), {"__reduce__": lambda self: "DELETED", "__module__": __name__})()
 
 
 class Exit:
@@ -27,7 +29,7 @@ class Exit:
 
     def settle(self, names: Sequence[str]) -> Exit:
         if self.frame is not None:
-            found, self.frame = self.frame.f_locals, None
+            found, self.frame = _with_deleted(self.frame.f_locals), None
             for name in names:
                 if name in found and found[name] is not UNBOUND:
                     self.values[name] = found[name]
@@ -69,7 +71,14 @@ Item = tuple[Any, ...] | Exit
 
 def variables() -> dict[str, Any]:
     """The calling stage's variables, for when some of its outputs may be unbound."""
-    return dict(sys._getframe(1).f_locals)
+    return _with_deleted(sys._getframe(1).f_locals)
+
+
+def _with_deleted(found: Mapping[str, Any]) -> dict[str, Any]:
+    """Generated code notes in `__deleted__` each name that it unbinds."""
+    if "__deleted__" in found:
+        return {**dict.fromkeys(found["__deleted__"], DELETED), **found}
+    return dict(found)
 
 
 def packed(names: Sequence[str], values: Mapping[str, Any]) -> tuple[Any, ...]:
@@ -100,7 +109,15 @@ class Scope:
 
     def write(self, values: Mapping[str, Any]) -> None:
         for name, value in values.items():
-            if name in self.cells:
+            if value is DELETED:
+                self._unbind(name)
+            elif name in self.cells:
                 self.cells[name].cell_contents = value
             elif name in self.global_names:
                 self.globals[name] = value
+
+    def _unbind(self, name: str) -> None:
+        if name in self.cells:
+            del self.cells[name].cell_contents
+        elif name in self.global_names:
+            self.globals.pop(name, None)

@@ -40,6 +40,11 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_count_fork)
 
 
+class _OneItem(Window):
+    def record(self, item: Item) -> None:
+        pass
+
+
 class Stream:
     """`with Stream(source, *stages, last) as items: for values in items: ...`
 
@@ -84,7 +89,8 @@ class Stream:
         steps = self._steps
         readers = [self._wakeup if step.main_thread else Bell(self._lock) for step in steps]
         for step, own, following in zip(steps, readers, [*readers[1:], self._wakeup], strict=True):
-            output, window = Channel(following, self._ordered or step.replicas == 1), Window(self._fewest)
+            output = Channel(following, self._ordered or step.replicas == 1)
+            window = _OneItem(1) if step.waits_for_last else Window(self._fewest)
             if self._workers:
                 self._workers.append(self._stage_worker(step, output, window))
             else:

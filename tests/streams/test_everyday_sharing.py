@@ -1,5 +1,7 @@
 """The ways in which models, caches, files and sources are shared, and what the hazard check makes of them."""
 
+import pytest
+
 from tests.streams.oracle import assert_refused, assert_same, cases
 from tests.streams.test_state import lag
 
@@ -992,3 +994,38 @@ def test_safe(text):
 @cases("words, text", REFUSED)
 def test_refused(words, text):
     assert_refused(text, words)
+
+
+REFILLED = """
+buffer = np.zeros((4, 4), np.float32)
+with to_stream():
+    for x in range(6):
+        buffer[:] = x  # !
+        frame = {}
+        with stage():
+            print(frame.sum())  # !
+"""
+SHARING = """
+np.ascontiguousarray(buffer[:2]); np.ascontiguousarray(buffer[1]); np.ascontiguousarray(buffer.ravel()[:3])
+np.asarray(buffer[:, :2]); np.asarray(buffer[:2], dtype=np.float32); np.asarray(buffer, "f4", order="C")
+np.require(buffer[:2], requirements=["C", "W"]); np.require(buffer.T); np.atleast_2d(buffer[0])
+buffer[:2].astype(np.float32, copy=False); np.array(buffer[:2], copy=None)
+np.frombuffer(buffer, np.uint8).astype("u1", copy=False)
+"""
+COPYING = """
+np.ascontiguousarray(buffer[:, :2]); np.ascontiguousarray(buffer[::-1]); np.ascontiguousarray(buffer.T[:2])
+np.ascontiguousarray(buffer[..., :2]); np.ascontiguousarray(buffer, np.float64); np.asarray(buffer[:2], float)
+np.require(buffer[:2], requirements="O"); np.require(buffer, None, ["F"]); np.array(buffer[:2])
+buffer.astype(np.float32); buffer[:2].astype(np.uint8, copy=False); np.asarray(buffer, copy=True)
+buffer.view(np.uint8).astype(np.float32, copy=False)
+"""
+
+
+@pytest.mark.parametrize("conversion", SHARING.strip().replace("\n", "; ").split("; "))
+def test_a_conversion_that_does_not_copy_a_refilled_buffer_is_refused(conversion):
+    assert_refused(REFILLED.format(conversion), "is changed by one stage")
+
+
+@pytest.mark.parametrize("conversion", COPYING.strip().replace("\n", "; ").split("; "))
+def test_a_conversion_that_copies_a_refilled_buffer_is_accepted(conversion):
+    assert_same(REFILLED.format(conversion))

@@ -7,7 +7,7 @@ import warnings
 import pytest
 
 import spar
-from tests.streams.oracle import assert_same, cases
+from tests.streams.oracle import assert_refused, assert_same, cases
 
 IN_PARALLEL = r"""
 == through methods, over a class's default, and after a break
@@ -388,6 +388,197 @@ class R:
 r = R()
 r.run()
 print(r.out)
+== a farm fills dictionaries through helpers
+results, lock = {}, threading.Lock()
+def record(table, name, value):
+    table[name] = value
+class Index:
+    def __init__(self):
+        self.sizes = {}
+    def add(self, name):
+        with lock:
+            self.sizes[name.upper()] = len(name)
+index = Index()
+with to_stream():
+    for i in range(30):
+        with stage(replicate=3):
+            if i % 3 == 0:
+                lag()
+            record(results, f"k{i}", i)
+            index.add(f"k{i}")
+        with stage():
+            lag()
+            if i == 8:
+                break
+record(results, "after", 0)
+print(results, index.sizes)
+== an entry whose key repeats is read back
+last, other = {}, {}
+with to_stream():
+    for key, x in zip("abaabbcab", range(9)):
+        with stage():
+            last[key] = x
+        with stage(replicate=2):
+            other[key] = [last[key]]
+        with stage():
+            lag()
+            print((last[key]) + 1, other[key])
+print(last)
+== updates that their own stage reads are taken back after a break
+def main():
+    hist, sums, grid = np.zeros(3, int), np.zeros(2), np.zeros((3, 2))
+    counts, groups, rows, seen = collections.Counter(), collections.defaultdict(list), [], set()
+    best, wide = [0, 0], np.zeros(4, int)
+    with to_stream():
+        for x in range(99):
+            with stage():
+                with reduce():
+                    hist[int(x % 3)] += 1
+                    sums += np.full(2, x)
+                    grid[x % 3, :] += x; counts[x // 4] += 1
+                    groups[x % 2] += [x]
+                    rows += x, -x
+                    seen |= {x // 2}
+                    best[x % 2] = max(best[x % 2], x)
+                with pure():
+                    for k in range(4):
+                        with reduce():
+                            wide[k] += x
+                y = hist.sum(), sums[0], grid.sum(), len(counts), len(groups), len(rows), len(seen), best[0]
+                z = wide.sum()
+            with stage():
+                lag()
+                print(y, z)
+                if x == 5:
+                    break
+    print(hist, sums, grid, counts, groups, rows, seen, best, wide)
+main()
+== an update under try is taken back after a break
+hist = np.zeros(4, int)
+with to_stream():
+    for x in range(99):
+        with stage():
+            try:
+                with reduce():
+                    hist[x % 5] += 1
+            except IndexError:
+                continue
+        with stage():
+            lag()
+            if x == 6:
+                break
+print(hist)
+== names that an earlier stage unbinds
+def main(count):
+    big = e = kept = note = "before"
+    with to_stream():
+        for x in range(count):
+            big = [x]
+            with stage(replicate=2):
+                y = len(big)
+                del big
+                try:
+                    kept = 1 // (x - 2)
+                except ZeroDivisionError as e:
+                    continue
+            with stage():
+                if x % 3 == 0: note = x
+                if x % 3 == 1: del note
+            with stage():
+                try:
+                    seen = note
+                except NameError:
+                    seen = "unbound"
+            print(seen)
+    for name in ("big", "e", "kept", "note"):
+        print(name, name in locals())
+    for read in (lambda: big, lambda: e, lambda: kept, lambda: note):
+        try:
+            print(read())
+        except NameError:
+            print("unbound")
+for count in (0, 1, 2, 3, 4, 8):
+    main(count)
+== a module's names that the source and a stage unbind
+e = state = 0
+with to_stream():
+    for x in range(6):
+        try:
+            1 // (x - 1)
+        except ZeroDivisionError as e:
+            pass
+        with stage():
+            try:
+                state += 1
+            except NameError:
+                state = 10
+            y = state
+            if x % 2:
+                del state
+        print(y)
+print("e" in globals(), "state" in globals())
+== a list's entry whose index repeats is read back
+last = [0] * 3
+with to_stream():
+    for k, x in zip(map(int, "0100210"), range(9)):
+        last[k] = x
+        with stage():
+            lag()
+            print(last[k])
+== a library reads it
+class G:
+    n = 0
+g = G()
+with to_stream():
+    for x in range(8):
+        g.n += 1
+        with stage():
+            lag()
+            print("{0.n}".format(g))
+== other instances are copied
+import copy
+class P:
+    def __init__(self, n):
+        self.n = n
+s = P(0)
+with to_stream():
+    for i in range(9):
+        s.n += 1
+        with stage():
+            lag()
+            print(vars(copy.copy(P(i))), s.n)
+== it is set anew while a generator is left suspended
+class G:
+    def items(self):
+        self.n = 0
+        with to_stream():
+            for x in range(1):
+                with stage():
+                    self.n += 1
+                with stage():
+                    yield x
+g = G()
+left = g.items()
+next(left)
+print(g.n)
+g.n = 100
+print(g.n)
+left.close()
+print(g.n)
+== a batched stage reads it around its loop
+class A:
+    t = 0.0
+a = A()
+with to_stream():
+    for i in range(9):
+        a.t += 0.5
+        with stage(replicate=2), batch(4):
+            out, t = np.zeros(3), a.t
+            with pure():
+                for j in range(3):
+                    out[j] = j * t
+            z = out.sum() + a.t
+        print(z)
 == a later stage takes the keys out again
 d = {}
 with to_stream():
@@ -578,6 +769,58 @@ with to_stream():
             lag()
             stats["bad"] += x % 2
             print(y, stats)
+== an entry whose key repeats, through methods
+class Sensors:
+    def __init__(self):
+        self.last = {}
+    def note(self, key, x):
+        self.last[key] = x
+    def get(self, key):
+        return self.last.get(key)
+s = Sensors()
+with to_stream():
+    for key, x in zip("abaabbcab", range(9)):
+        with stage():
+            s.note(key, x)
+        with stage():
+            lag()
+            print(s.get(key))
+== a pool's thread reads it
+from concurrent.futures import ThreadPoolExecutor
+class G:
+    n = 0
+    def get(self):
+        return self.n
+g = G()
+with ThreadPoolExecutor(1) as pool, to_stream():
+    for x in range(8):
+        g.n += 1
+        with stage():
+            lag()
+            print(pool.submit(g.get).result())
+== the class's default changes too
+class Base:
+    n = 0
+class A(Base):
+    pass
+a = A()
+a.n = 0
+with to_stream():
+    for i in range(6):
+        a.n += 1
+        with stage():
+            lag()
+            Base.n += 5
+            print(a.n, A().n)
+== a library's class shows it
+import argparse
+options = argparse.Namespace(n=0)
+with to_stream():
+    for i in range(6):
+        options.n += 1
+        with stage():
+            lag()
+            print(options)
 == a namespace
 import types
 s = types.SimpleNamespace(n=0)
@@ -634,6 +877,23 @@ def test_state_is_the_items(program):
 def test_what_cannot_run_in_parallel_says_so(program):
     with pytest.warns(spar.PerformanceWarning, match="one item at a time|calling thread alone"):
         assert_same(program, lag=lag)
+
+
+def test_what_takes_a_generators_items_cannot_change_its_state():
+    program = """
+    class G:
+        n = 0
+        def items(self):
+            with to_stream():
+                for x in range(9):
+                    self.n += 1
+                    with stage():
+                        yield x
+    g = G()
+    for x in g.items():
+        g.n = 0  # !
+    """
+    assert_refused(program, "it is an earlier stage's state")
 
 
 def test_replicas_read_their_own_items_state_at_the_same_time():

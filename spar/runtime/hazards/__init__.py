@@ -11,7 +11,7 @@ from __future__ import annotations
 import ast
 import functools
 import itertools
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from types import FrameType, FunctionType
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -24,7 +24,7 @@ from spar.runtime.hazards import remedies
 from spar.runtime.hazards.calls import definition
 from spar.runtime.hazards.first_items import first_items
 from spar.runtime.hazards.invariants import invariants
-from spar.runtime.hazards.memory import Access, Memory, Place
+from spar.runtime.hazards.memory import CONTENTS, Access, Memory, Place
 from spar.runtime.hazards.rehearsal import MOST_TURNS, Rehearsal
 from spar.runtime.hazards.values import SIZE, SOME, Counted, Frame, Key, Value, overlap, own_attribute
 from spar.runtime.inspection import MISSING
@@ -273,7 +273,23 @@ def _check_object(memory: Memory, place: Place, steps: Sequence[Step]) -> list[r
                 " or vouch for it with `to_stream(shared=(...,))`.",
                 (file, line, "the stage starts here"),
             )
-    return list(assigned.values())
+    return [*assigned.values(), *_read_back(memory, place, steps, seconds, firsts)]
+
+
+def _read_back(
+    memory: Memory, place: Place, steps: Sequence[Step], seconds: list[Access], firsts: list[Access]
+) -> Iterator[remedies.Assigned]:
+    """Entries that a serial stage replaces by an item's data, which may repeat, and a later one reads."""
+    if memory.live(place[0]) is MISSING or place[1] != CONTENTS:
+        return
+    for write in seconds:
+        if write.writes and write.key == SOME and write.stage < len(steps):
+            later = [each for each in firsts if each.stage > write.stage and each.key == SOME]
+            is_cache = (place[0], 1, write.stage) in memory.probed
+            if later and not (
+                is_cache or steps[write.stage].replicated or any(each.writes for each in later)
+            ):
+                yield remedies.Assigned(place, None, write, later)
 
 
 def _grows(*keys: Key) -> bool:

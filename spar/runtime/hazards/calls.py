@@ -19,7 +19,7 @@ from spar.runtime.hazards import library
 from spar.runtime.hazards.evaluator import NO_KEYWORDS, Evaluator
 from spar.runtime.hazards.memory import CACHED_FUNCTION, Memory
 from spar.runtime.hazards.values import Closure, Fixed, Frame, Value, own_attribute
-from spar.runtime.history import History, detached
+from spar.runtime.history import History, detached, new_key
 from spar.runtime.inspection import MISSING
 from spar.runtime.items import Return
 
@@ -28,6 +28,7 @@ _MOST_CALLS = 500  # for one item in one stage
 _MOST_REPEATS = 2  # of a call with the same shared arguments
 _CALLS_ITS_ARGUMENT = {"map", "filter", "starmap", "submit", "apply", "apply_along_axis", "reduce"}
 _CALLS_ITS_ARGUMENT |= {"source", "serial", "farm"}  # of a nested stream
+_RUNS_IN_A_POOL = {"submit", "map"}
 _SHOWS = {"print", "str", "repr", "format", "pprint", "pformat"}
 _READS_FIELDS = {"asdict": False, "astuple": False, "replace": False}  # and whether past the class
 _READS_FIELDS |= dict.fromkeys(("vars", "copy", "deepcopy", "dumps", "dump"), True)
@@ -85,17 +86,21 @@ class Caller(Evaluator):
         if receiver:
             if name in library.LOCKING and any(each.is_lock for each in (receiver, *values[:1])):
                 memory.locks = max(0, memory.locks + library.LOCKING[name])
-            result = library.call_method(memory, (receiver, subject), name, arguments)
+            result = library.call_method(memory, (receiver, subject), name, arguments, keywords)
+        before = memory.reads_raw  # a pool's threads are not shown the item's state
+        memory.reads_raw |= receiver is not None and name in _RUNS_IN_A_POOL
         self._pass_on(name, arguments, keywords)
+        memory.reads_raw = before
         fallback = library.call_function(memory, function, name, arguments, keywords)
         return result or fallback
 
     def _call_history(self, history: Value, node: ast.Call) -> Value:
         is_ours = not self.calls and history.live is not MISSING  # else it is a nested stream's
-        if getattr(node.func, "attr", "") == "key":
-            return self.value(node.args[-1])
         if is_ours:
             self.memory.history = history.live
+        if getattr(node.func, "attr", "") != "enter":  # the others give their last argument
+            return self.value(node.args[-1])
+        if is_ours:
             self.memory.stages_with_history.add(self.memory.stage)
         return Value()
 
@@ -178,6 +183,8 @@ class Caller(Evaluator):
             return None
         if live is type and len(values) == 1 and values[0].kind is not None:
             return memory.lift(values[0].kind)
+        if live is new_key:
+            return values[-1]
         if live is detached:
             return values[0] if values[0].is_a(int, float, type(None)) else Value(values[0].kind)
         if (

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import ast
+import itertools
 import math
 import operator
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
-from types import GeneratorType, ModuleType, SimpleNamespace
+from types import FunctionType, GeneratorType, ModuleType, SimpleNamespace
 from typing import Any
 
 from spar import sources
@@ -186,10 +187,10 @@ class Evaluator:
         """The whole object is copied or shown. `raw` if that goes past its class."""
         memory = self.memory
         if not value.is_container and not value.is_a(type, ModuleType):
-            before, memory.reads_raw = memory.reads_raw, memory.reads_raw or raw
             for name in memory.field_names(value):
                 memory.use(memory.attribute(value, name, node), node)
-            memory.reads_raw = before
+                if raw:
+                    memory.read_raw.add((value.identity, name))
 
     def show(self, value: Value, node: ast.expr) -> None:
         """The object is turned into text."""
@@ -197,6 +198,8 @@ class Evaluator:
             if not any(self.call_method(value, name, []) for name in ("__format__", "__str__", "__repr__")):
                 if value.kind is SimpleNamespace or value.declared("__dataclass_fields__") is not MISSING:
                     self.read_fields(value, node)
+                elif type(value.declared("__repr__")) is FunctionType:  # a library's, as in `argparse`
+                    self.read_fields(value, node, raw=True)
 
     def visit_FormattedValue(self, node: ast.FormattedValue) -> Value:
         self.show(self.used(node.value), node.value)
@@ -209,7 +212,7 @@ class Evaluator:
         dimensions = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
         slices = any(isinstance(each, ast.Slice) for each in dimensions)
         if base.is_array and (slices or len(dimensions) < base.rank):
-            return base.view(key)
+            return base.view(key, is_dense=_leaves_no_gaps(dimensions))
         self.memory.touch(base, node.value, False, key=key)
         if slices and base.is_a(list, tuple):
             return library.holding(self.memory, base.kind, self.memory.element(base, None))
@@ -356,7 +359,7 @@ class Evaluator:
         if source.is_a(range, GeneratorType) and source.parts:
             found = list(source.parts.values())
         elif source.is_array:
-            found = [source.view() if source.rank > 1 else Value()]
+            found = [source.view(is_dense=True) if source.rank > 1 else Value()]
         elif source.is_a(list, tuple, set, deque):
             found = self.memory.members(source)
         else:
@@ -417,6 +420,14 @@ class Evaluator:
 
 def _part(whole: Value, name: Hashable, part: Value) -> Value:
     return part.derived(whole.part_origins(name)) if whole.origins and not part.origins else part
+
+
+def _leaves_no_gaps(dimensions: Sequence[ast.expr]) -> bool:
+    """Single indices, then one range without a step, then whole axes."""
+    rest = [*itertools.dropwhile(lambda each: not isinstance(each, ast.Slice), dimensions)]
+    is_whole = all(ast.unparse(each) in (":", "...", "None") for each in rest[1:])
+    is_last = rest and any(getattr(each, "value", None) is ... for each in dimensions[: -len(rest)])
+    return is_whole and not is_last and not (rest and getattr(rest[0], "step", None))
 
 
 def _either(values: Iterable[Value]) -> Value:

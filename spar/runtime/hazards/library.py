@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import array
 import ast
 import io
 import sys
 from collections import deque
 from collections.abc import Sequence
+from contextlib import suppress
 from types import BuiltinMethodType, FunctionType, GeneratorType, MethodDescriptorType, MethodType
+from typing import Any
 
 from spar.runtime.hazards.memory import Memory
-from spar.runtime.hazards.values import CONTAINERS, Counted, Fixed, Mutable, Value, made_by
+from spar.runtime.hazards.values import CONTAINERS, Counted, Fixed, Layout, Mutable, Value, made_by
 from spar.runtime.inspection import MISSING, imported
 
 Argument = tuple[Value, ast.expr]
@@ -30,9 +33,14 @@ _BUFFERED = (io.StringIO, io.BytesIO, io.BufferedWriter, io.BufferedRandom)
 _HASHES = {"_hashlib": ("HASH", "HMAC"), "hmac": ("HMAC",), "_blake2": ("blake2b", "blake2s")}
 _SAME_ELEMENTS = (list, tuple, sorted, reversed, set, deque, iter)
 _KEYED = {"get", "pop", "setdefault"}
-_VIEWS = {"reshape", "ravel", "view", "transpose", "squeeze", "swapaxes", "asarray", "frombuffer", "cast"}
-_VIEWS |= {"expand_dims", "atleast_1d", "atleast_2d", "atleast_3d", "moveaxis", "broadcast_to", "diagonal"}
-_VIEWS |= {"asanyarray", "flip", "flipud", "fliplr", "rot90"}
+_REORDERS = {"transpose", "swapaxes", "moveaxis", "broadcast_to", "diagonal"}
+_REORDERS |= {"flip", "flipud", "fliplr", "rot90"}
+_VIEWS = {"reshape", "ravel", "view", "squeeze", "frombuffer", "cast", *_REORDERS}
+_VIEWS |= {"expand_dims", "atleast_1d", "atleast_2d", "atleast_3d"}
+# They copy only where they must. With their parameters after the array.
+_CONVERSIONS = dict.fromkeys(("asarray", "asanyarray", "ascontiguousarray", "astype"), ("dtype", "order"))
+_CONVERSIONS |= {"array": ("dtype", ""), "require": ("dtype", "requirements")}
+_USUAL_FLAGS = ("C", "A", "K", "W", "CW", "CA", "C_CONTIGUOUS", "CONTIGUOUS", "ALIGNED", "WRITEABLE")
 _FILLS = {"readinto", "readinto1", "recv_into", "recvfrom_into", "shuffle", "copyto", "putmask", "at"}
 _FILLS |= {"insort_left", "insort_right", "put_along_axis", "place"}
 _FILLS |= {"fill_diagonal", "heappush", "heappop", "heapify", "heapreplace", "heappushpop", "insort"}
@@ -65,14 +73,53 @@ def method_name(method: Value) -> str:
     return function.__name__ if is_named else ""
 
 
-def call_method(memory: Memory, receiver: Argument, name: str, arguments: Sequence[Argument]) -> Value | None:
+def _view(name: str, whole: Value, others: Sequence[Argument], keywords: dict[str, Argument]) -> Value | None:
+    """What a function or method of NumPy gives, if that shares the array's memory."""
+    given = dict(zip(_CONVERSIONS.get(name, ()), others, strict=False)) | keywords
+    options = {keyword: value.live for keyword, (value, _) in given.items()}
+    if name in _VIEWS:
+        view = whole.view(is_dense=name not in _REORDERS)
+        if name in ("view", "frombuffer"):
+            dtype = others[0][0].live if others else options.get("dtype", view.layout.dtype)
+            view.layout = Layout(_dtype(dtype), view.layout.is_dense or name == "frombuffer")
+        return view
+    copies = options.get("copy", name in ("array", "astype"))
+    if name not in _CONVERSIONS or not (copies is False or copies is None):
+        return None
+    layout = whole.known_layout
+    if options.get("dtype") is not None:
+        if layout.dtype is None or (dtype := _dtype(options["dtype"])) is None or dtype != layout.dtype:
+            return None
+    wanted = [each for each in ("order", "requirements") if options.get(each) is not None]
+    flags = [part for each in wanted for part in given[each][0].parts.values() or [given[each][0]]]
+    if any(not each.is_a(str) or each.live not in _USUAL_FLAGS for each in flags):
+        return None
+    return whole.view(is_dense=True) if layout.is_dense or not (flags or "contiguous" in name) else None
+
+
+def _dtype(given: Any) -> Any:
+    """None unless it names a type in a way that runs none of the user's code."""
+    numpy = imported("numpy")
+    if numpy and (type(given) in (str, type) or issubclass(type(given), numpy.dtype)):
+        with suppress(TypeError, ValueError):
+            return numpy.dtype(given)
+    return None
+
+
+def call_method(
+    memory: Memory,
+    receiver: Argument,
+    name: str,
+    arguments: Sequence[Argument],
+    keywords: dict[str, Argument],
+) -> Value | None:
     """Notes what a method that is not the user's does to its object. Gives its result, if that is known."""
     value, node = receiver
     known = value.kind is not None and value.kind is not Mutable
     key = arguments[0][0].index if arguments and name in _KEYED and value.is_a(dict) else None
     mutators = _ARRAY_MUTATORS if value.is_array else _MUTATORS if value.is_container else ()
-    if value.is_array and name in _VIEWS:
-        return value.view()
+    if value.is_array and (view := _view(name, value, arguments, keywords)):
+        return view
     memory.note_database(value)
     if name in (mutators if known else _CERTAIN_MUTATORS) and key:
         memory.touch(value, node, True, key=key)
@@ -146,10 +193,12 @@ def call_function(
     if function.live is len:
         memory.measure(first, node)
         return Value().derived(first.part_origins("size"))
-    converts = name.startswith("as") and len(arguments) + len(keywords) > 1  # to another type, by copying
-    is_view = name in _VIEWS or (name == "ascontiguousarray" and first.live is not MISSING)
-    if function.live is memoryview or (from_numpy and is_view and first.is_container and not converts):
-        return first.view(kind=memoryview) if first.is_array or first.is_a(bytearray) else Value()
+    is_buffer = first.is_array or first.is_a(bytearray, array.array)
+    if function.live is memoryview:
+        return first.view(kind=memoryview, is_dense=True) if is_buffer else Value()
+    if numpy and from_numpy and is_buffer and (view := _view(name, first, arguments[1:], keywords)):
+        view.kind = numpy.ndarray
+        return view
     if function.live is range:
         return Value(range, parts={0: _range_element(arguments)})
     if first.is_a(list, tuple, deque) and any(function.live is each for each in _SAME_ELEMENTS):

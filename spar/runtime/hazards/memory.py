@@ -84,7 +84,7 @@ class Memory:
         self.augmented: set[Place] = set()
         self.set_up: dict[Place, Access] = {}  # on first use, to the same value whichever item does it
         self.stages_that_set_up: set[int] = set()
-        self.read_raw: set[tuple[int, str]] = set()  # attributes by class, where a descriptor would not serve
+        self.read_raw: set[Place] = set()  # of an object or a class, where a descriptor would not serve
         self.draws: list[int] = []  # places in the log, of draws from random generators
         self.probed: set[tuple[Hashable, int, int]] = (
             set()

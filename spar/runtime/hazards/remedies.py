@@ -9,22 +9,20 @@ from collections.abc import Sequence
 from types import FunctionType
 from typing import Any, NamedTuple, cast
 
-from spar.runtime import fields, stream
-from spar.runtime.batching import Window
+from spar.runtime import fields
 from spar.runtime.hazards.memory import CONTENTS, Access, Memory, Place
 from spar.runtime.hazards.values import Fixed, Key, Value
 from spar.runtime.history import State
 from spar.runtime.inspection import MISSING
-from spar.runtime.items import Failure, Item
+from spar.runtime.items import Failure
 from spar.runtime.steps import Step
-from spar.runtime.workers import Worker
 
 
 class Assigned(NamedTuple):
     """A field that one serial stage assigns for every item."""
 
     place: Place
-    field: fields.Entry
+    field: fields.Entry | None  # None for the entries that the items' data choose
     write: Access
     later_reads: list[Access]
 
@@ -42,12 +40,16 @@ def field_at(memory: Memory, place: Place, key: Key) -> fields.Entry | None:
 
 def follow_state(memory: Memory, steps: Sequence[Step], every: Sequence[Assigned]) -> None:
     history, unseen = memory.history, []
+    if history:
+        history.lasting = {each for each, _ in memory.changed()} - {each for each, _, _ in memory.probed}
     for each in every:
         is_followed = (
             each.write.stage in memory.stages_with_history and each.place not in memory.changed_otherwise
         )
-        is_viewed = is_followed and (each.later_reads or memory.yields) and _can_view(memory, each, steps)
-        if history and is_followed:
+        handed_on = memory.accesses.get((each.place[0], CONTENTS), ())  # to a library, which may read it
+        is_read = each.later_reads or memory.yields or any(use.stage > each.write.stage for use in handed_on)
+        is_viewed = is_followed and is_read and _can_view(memory, each, steps)
+        if history and is_followed and each.field:
             holder, name = memory.live(each.place[0]), each.place[1]
             view = history.enter_context(fields.viewing(holder, name)) if is_viewed else None
             history.follow(each.write.stage, State(each.field, view, each.place in memory.augmented))
@@ -60,24 +62,11 @@ def follow_state(memory: Memory, steps: Sequence[Step], every: Sequence[Assigned
         for step in steps[write.stage :]:
             _run_here(step)
             step.waits_for_last = True
-        if _narrow_windows not in stream.watchers:
-            stream.watchers.append(_narrow_windows)
         steps[write.stage].warn(
             f"from here on the stream takes one item at a time, since `{ast.unparse(write.node)}` changes at"
             f" {write.file}:{write.node.lineno} and a later stage reads it at {read.file}:{read.node.lineno}."
             " Put the value in a variable in the first stage, and read that in the other.",
         )
-
-
-class _OneItem(Window):
-    def record(self, item: Item) -> None:
-        pass
-
-
-def _narrow_windows(workers: Sequence[Worker]) -> None:
-    for worker in workers:
-        if worker.step.waits_for_last:
-            worker.window = _OneItem(1)
 
 
 def _shown_stages(steps: Sequence[Step]) -> set[int]:
@@ -90,7 +79,8 @@ def _can_view(memory: Memory, assigned: Assigned, steps: Sequence[Step]) -> bool
     return (
         name != CONTENTS
         and fields.can_view(holder, name)
-        and (id(type(holder)), name) not in memory.read_raw
+        and memory.read_raw.isdisjoint([assigned.place, (id(type(holder)), name)])
+        and memory.changed().isdisjoint((id(each), name) for each in fields.classes_of(type(holder)))
         and {each.stage for each in assigned.later_reads} <= viewers
     )
 

@@ -81,10 +81,32 @@ def within(outer: Key, inner: Key) -> Key:
     return inner if outer is None or (outer == CYCLIC and differs) else outer
 
 
+class Layout(NamedTuple):
+    """What decides whether a conversion of an array copies it."""
+
+    dtype: Any = None  # None if it is not known
+    is_dense: bool = False  # certainly, in C order
+
+
+_UNKNOWN_LAYOUT = Layout()
+
+
 class Value:
     """An object. Two values with equal `identity` are the same object, or views of it."""
 
-    __slots__ = ("axis", "call", "identity", "index", "key", "kind", "live", "origins", "parts", "setting")
+    __slots__ = (
+        "axis",
+        "call",
+        "identity",
+        "index",
+        "key",
+        "kind",
+        "layout",
+        "live",
+        "origins",
+        "parts",
+        "setting",
+    )
 
     def __init__(
         self,
@@ -105,6 +127,7 @@ class Value:
         self.parts = parts or {}  # of a container made in the stream
         self.call = call  # a function defined in the stream, or a function with its `self`
         self.axis = axis  # which of how many coordinates it is, that together differ for each item
+        self.layout = _UNKNOWN_LAYOUT  # of a view
         self.origins = NO_ORIGINS
         self.setting: tuple[Hashable, ...] | None = None  # it is as it is now, unless these places change
 
@@ -122,7 +145,7 @@ class Value:
             call=self.call,
             axis=self.axis,
         )
-        value.origins = origins
+        value.origins, value.layout = origins, self.layout
         return value
 
     def part_origins(self, name: Hashable) -> Origins:
@@ -179,8 +202,18 @@ class Value:
         packages = ("_thread", "threading", "multiprocessing")
         return any(self.comes_from(each, "lock", "Lock", "RLock", "_RLock", "Condition") for each in packages)
 
-    def view(self, key: Key = None, kind: type | None = None) -> Value:
-        return Value(self.kind if kind is None else kind, identity=self.identity, key=within(self.key, key))
+    @property
+    def known_layout(self) -> Layout:
+        if self.kind is getattr(sys.modules.get("numpy"), "ndarray", MISSING) and self.live is not MISSING:
+            return Layout(self.live.dtype, self.live.flags.c_contiguous)
+        return self.layout
+
+    def view(self, key: Key = None, kind: type | None = None, is_dense: bool = False) -> Value:
+        """`is_dense` if it leaves no gaps where the whole has none."""
+        value = Value(self.kind if kind is None else kind, identity=self.identity, key=within(self.key, key))
+        whole = self.known_layout
+        value.layout = Layout(whole.dtype, is_dense and whole.is_dense)
+        return value
 
 
 class Frame:
