@@ -86,8 +86,8 @@ class Program:
             self._taken.add(name)
         return name
 
-    def ancestors(self, node: ast.AST) -> Iterator[ast.AST]:
-        while node in self.parents:
+    def ancestors(self, node: ast.AST, below: ast.AST | None = None) -> Iterator[ast.AST]:
+        while self.parents.get(node, below) is not below:
             node = self.parents[node]
             yield node
 

@@ -61,6 +61,7 @@ class StreamFlow:
         """Decides which updates the items carry, which serial stages are batched, and which stays here."""
         every = find_sites(self.marks, self.loop.body)
         outliving: dict[Segment, list[Site]] = {}
+        self.outliving = outliving
         assigned: set[str] = set()
         for segment in self.segments:
             assigned |= Flow(self.nodes(segment), without_targets(every)).assigned.keys()
@@ -74,7 +75,6 @@ class StreamFlow:
         self.last = None if self.stages[-1] in self.batched else self.stages[-1]
         self.moved = [segment for segment in self.segments if segment is not self.last]
         serial = [site for each in self.moved if each not in self.batched for site in outliving[each]]
-        self.outliving = outliving
         needed |= {site.path for site in serial} - _with_partners(self._cannot_wait(serial), every)
         self.deferred = {
             segment: [site for site in outliving[segment] if segment in self.batched or site.path in needed]
@@ -116,8 +116,7 @@ class StreamFlow:
         }
 
     def _is_under(self, node: ast.AST, marker: str) -> bool:
-        around = itertools.takewhile(lambda each: each is not self.loop, self.program.ancestors(node))
-        return any(marker in self.marks.on(each) for each in around)
+        return any(marker in self.marks.on(each) for each in self.program.ancestors(node, self.loop))
 
     def _cannot_wait(self, sites: list[Site]) -> set[str]:
         """The targets that serial stages must update at once, though a later stage may yet end the stream."""
@@ -125,9 +124,7 @@ class StreamFlow:
         moved = [node for segment in self.moved for node in self.nodes(segment)]
         mentioned = set(map(name_of, Reach(program, moved, set(), {}).called)) if sites else set()
         for site in sites:
-            around = list(
-                itertools.takewhile(lambda each: each is not self.loop, program.ancestors(site.marker))
-            )
+            around = list(program.ancestors(site.marker, self.loop))
             if (
                 (site.variables and not site.update.in_place)  # each item carries the variable's value
                 or ([site.marker, *around][-1] in self.source.body and self._source_updates_at_once())
@@ -372,7 +369,10 @@ class StreamFlow:
             table = ast.unparse(node.value)
             return f"{table}[{function}({', '.join([*first, table, tables.key_text(node.slice)])})]"
 
-        found = {read: each.variable for each in self.read_back for read in each.reads}
+        found: dict[ast.Subscript, str] = {}
+        for store, _, variable, reads in self.read_back:
+            given = f"{ast.unparse(store.value)}, {tables.key_text(store.slice)}, {variable}"
+            found |= dict.fromkeys(reads, f"{self.history}.entry({given})")
         for node in itertools.chain(*self.new_keys.values()):
             found[node] = noted(node, f"{self.history}.key", self.updates)
         for node in itertools.chain(*self.helpers_keys.values()):
@@ -397,7 +397,7 @@ class StreamFlow:
     def describe(self, rule: str, pattern: str, runtime: str) -> Stream:
         program, scope = self.program, self.scope
         has_history = any(map(self._uses_history, self.segments))
-        self.history = program.fresh("history", scope) if has_history else ""
+        self.history = program.fresh("history", scope) if has_history or self.read_back else ""
         self.updates = program.fresh("defer", scope) if self.sites or has_history else ""
         stages: list[Stage] = []
         self.described = stages

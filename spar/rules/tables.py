@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import ast
-import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from spar.rules.flow import Comprehension, Flow, Replacements, iteration, walk_scope
+from spar.rules.flow import Comprehension, Flow, Loop, Replacements, iteration, walk_scope
 from spar.rules.marks import Marks
 from spar.rules.program import Program, Scope
 from spar.rules.reductions import root_name, spine
@@ -77,8 +76,7 @@ def is_counted(program: Program, table: ast.expr, nodes: Iterable[ast.AST]) -> b
 
 def _is_marked(marks: Marks, node: ast.AST, top: ast.AST | None = None) -> bool:
     """Whether it stands under a marker other than a stage's."""
-    around = itertools.takewhile(lambda each: each is not top, marks.program.ancestors(node))
-    return any(marks.on(each).keys() - {"stage", "batch"} for each in around)
+    return any(marks.on(each).keys() - {"stage", "batch"} for each in marks.program.ancestors(node, top))
 
 
 def new_keys(marks: Marks, stage: Segment, items: set[str]) -> list[ast.Subscript]:
@@ -109,12 +107,13 @@ def read_back(
         targets = (target for each in lines for target in getattr(each, "targets", ()))
         for store in _stores(program, targets, _is_a_dictionary_or_list):
             later = [node for each in segments[place + 1 :] for node in each.body]
+            readers = (each for each in segments[place + 1 :] if not each.may_leave_the_process)
             reads = [
                 node
-                for node in walk_scope(later)
+                for node in walk_scope(node for each in readers for node in each.body)
                 if isinstance(node, ast.Subscript) and ast.unparse(node) == ast.unparse(store)
                 if not _is_marked(marks, node, loop)
-                if not any(isinstance(each, Comprehension) for each in program.ancestors(node))
+                if not any(isinstance(each, Comprehension | Loop) for each in program.ancestors(node, loop))
             ]
             statement = program.parents[store]
             assert isinstance(statement, ast.Assign)
@@ -163,7 +162,10 @@ def through_variables(every: Iterable[ReadBack]) -> Replacements:
     for store, statement, variable, reads in every:
         target = ast.Name(variable, ast.Store(), lineno=store.lineno)
         replacements.setdefault(statement, [statement.value, *statement.targets]).append(target)
-        replacements |= {each: [ast.Name(variable, ast.Load(), lineno=each.lineno)] for each in reads}
+        replacements |= {
+            each: [each.value, each.slice, ast.Name(variable, ast.Load(), lineno=each.lineno)]
+            for each in reads
+        }
     return replacements
 
 

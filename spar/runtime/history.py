@@ -85,6 +85,7 @@ class History(ExitStack):
         self._stages: defaultdict[int, _Stage] = defaultdict(_Stage)
         self._tables: dict[int, _NewKeys] = {}
         self.lasting: set[Hashable] = set()  # by id, what the stream fills, other than caches
+        self.set_once: set[Hashable] = set()  # by id, what nothing but one assignment changes
         self._undoing: dict[Callable[[], object], None] = {}  # for the items that are under way
         self.callback(_undo, self._undoing)
         self._caller = get_ident()
@@ -123,6 +124,10 @@ class History(ExitStack):
                 keys.added.add(key)
             updates.append((keys.land, (key,)))
         return key
+
+    def entry(self, table: Any, key: Any, assigned: Any) -> Any:
+        """Stands for `table[key]` after the item's `table[key] = assigned`, as another may have that key."""
+        return assigned if id(table) in self.set_once else table[key]
 
     def fill(self, updates: Deferred) -> None:
         """A replica starts on an item, and may come to call `new_key`."""

@@ -6,6 +6,17 @@ from tests.streams.oracle import assert_refused, assert_same, cases
 from tests.streams.test_state import lag
 
 SAFE = """
+== a farm edits the records in its slice of a list
+records = [{"v": i} for i in range(8)]
+def batches():
+    for start in range(0, 8, 2):
+        yield records[start : start + 2]
+with to_stream():
+    for some in batches():
+        with stage(replicate=2):
+            for record in some:
+                record["w"] = record["v"] * 2
+        print(some)
 == a model that is loaded once, on first use
 class Model:
     def __init__(self):
@@ -1010,7 +1021,7 @@ np.ascontiguousarray(buffer[:2]); np.ascontiguousarray(buffer[1]); np.ascontiguo
 np.asarray(buffer[:, :2]); np.asarray(buffer[:2], dtype=np.float32); np.asarray(buffer, "f4", order="C")
 np.require(buffer[:2], requirements=["C", "W"]); np.require(buffer.T); np.atleast_2d(buffer[0])
 buffer[:2].astype(np.float32, copy=False); np.array(buffer[:2], copy=None)
-np.frombuffer(buffer, np.uint8).astype("u1", copy=False)
+np.frombuffer(buffer, np.uint8).astype("u1", copy=False); np.asarray(buffer[:2], buffer.dtype)
 """
 COPYING = """
 np.ascontiguousarray(buffer[:, :2]); np.ascontiguousarray(buffer[::-1]); np.ascontiguousarray(buffer.T[:2])

@@ -525,6 +525,44 @@ with to_stream():
         with stage():
             lag()
             print(last[k])
+== an entry is changed or converted before it is read back
+table, small = {}, []
+alias, small = table, np.zeros(6, np.uint8)
+def bump(entries, k):
+    entries[k] += 1
+with to_stream():
+    for i in range(6):
+        with stage():
+            table[i] = i * i
+            small[i] = i + 0.5
+        with stage():
+            bump(alias, i)
+        print(table[i], small[i])
+== an entry is compared with the one before, and read back
+last = {}
+with to_stream():
+    for k, x in zip("abaabbca", range(9)):
+        with stage():
+            change = x - last.get(k, 0)
+            last[k] = x
+        with stage():
+            lag()
+            print(change, last[k])
+== a generator numbers the slots
+import contextlib
+def numbered():
+    with contextlib.nullcontext():
+        for y, line in enumerate("abcdef"):
+            yield y, ord(line)
+def delegated():
+    yield from enumerate(range(6))
+for rows in (numbered, delegated):
+    image = np.zeros((6, 3))
+    with to_stream():
+        for y, v in rows():
+            with stage(replicate=2):
+                image[y] = v
+            print(image[y].sum())
 == a library reads it
 class G:
     n = 0

@@ -22,10 +22,11 @@ from spar.excerpts import refusal
 from spar.kernel import unwrapping
 from spar.runtime.hazards import remedies
 from spar.runtime.hazards.calls import definition
+from spar.runtime.hazards.evaluator import MOST_TURNS
 from spar.runtime.hazards.first_items import first_items
 from spar.runtime.hazards.invariants import invariants
 from spar.runtime.hazards.memory import CONTENTS, Access, Memory, Place
-from spar.runtime.hazards.rehearsal import MOST_TURNS, Rehearsal
+from spar.runtime.hazards.rehearsal import Rehearsal
 from spar.runtime.hazards.values import SIZE, SOME, Counted, Frame, Key, Value, overlap, own_attribute
 from spar.runtime.inspection import MISSING
 from spar.runtime.items import Scope
@@ -60,6 +61,7 @@ def check_hazards(
     while memory.relied_on and memory.relied_on & (changed := memory.changed() - unsettled):
         unsettled |= changed  # what decided a branch is no setting after all
         rehearse(memory := Memory(shared))
+    remedies.carry_entries(memory)
     stale = []
     if any(step.is_remote for step in steps):
         from spar.runtime.hazards.remote import check_remote
@@ -67,10 +69,8 @@ def check_hazards(
         stale = check_remote(steps, nodes, owner, rehearse)
     variables = {(id(cell), name) for name, cell in scope.cells.items()}
     variables |= {(id(scope.globals), name) for name in scope.global_names}
-    assigned, written = (
-        [],
-        {place for place, every in memory.accesses.items() for each in every if each.writes},
-    )
+    written = {place for place, every in memory.accesses.items() for each in every if each.writes}
+    assigned = []
     for place, accesses in memory.accesses.items():
         if place in variables:
             _check_variable(place[1], accesses, steps, [*nodes, last_loop])

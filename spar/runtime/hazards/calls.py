@@ -98,7 +98,13 @@ class Caller(Evaluator):
         is_ours = not self.calls and history.live is not MISSING  # else it is a nested stream's
         if is_ours:
             self.memory.history = history.live
-        if getattr(node.func, "attr", "") != "enter":  # the others give their last argument
+        if (name := getattr(node.func, "attr", "")) == "entry":
+            since = len(self.memory.log)
+            value = self.value(ast.Subscript(node.args[0], node.args[1], lineno=node.lineno))
+            if is_ours:
+                self.memory.set_aside(since, self.value(node.args[0]))
+            return value
+        if name != "enter":  # the others give their last argument
             return self.value(node.args[-1])
         if is_ours:
             self.memory.stages_with_history.add(self.memory.stage)

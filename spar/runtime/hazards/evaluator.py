@@ -32,6 +32,7 @@ from spar.runtime.hazards.values import (
 )
 from spar.runtime.inspection import MISSING
 
+MOST_TURNS = 4  # enough for the first of three buffers to come round, as in a wave equation
 NO_KEYWORDS: Mapping[str, Value] = {}
 _ROWS = (tuple, list, GeneratorType)
 _VISITORS: dict[type, Any] = {}
@@ -166,6 +167,8 @@ class Evaluator:
 
     def attribute(self, base: Value, name: str, node: ast.expr) -> Value:
         if base.is_array:
+            if name == "dtype" and base.known_layout.dtype is not None:
+                return Value(live=base.known_layout.dtype)
             return _part(base, name, base.view() if name in library.VIEW_ATTRIBUTES else Value())
         if base.kind is super and base.live is MISSING and base.parts:
             instance, owner = base.parts[0], base.parts[1].live
@@ -215,7 +218,8 @@ class Evaluator:
             return base.view(key, is_dense=_leaves_no_gaps(dimensions))
         self.memory.touch(base, node.value, False, key=key)
         if slices and base.is_a(list, tuple):
-            return library.holding(self.memory, base.kind, self.memory.element(base, None))
+            own = key if key == SOME or isinstance(key, Counted) else None
+            return library.holding(self.memory, base.kind, self.memory.element(base, own))
         found = Value() if slices or base.is_array else self.memory.element(base, key)
         return _part(base, key.value, found) if isinstance(key, Fixed) else found
 
@@ -340,7 +344,7 @@ class Evaluator:
 
     def visit_Yield(self, node: ast.Yield | ast.YieldFrom) -> Value:
         value = self.value(node.value) if node.value else Value()
-        self.frame.yielded += self.elements(value) if isinstance(node, ast.YieldFrom) else [value]
+        self.frame.yielded += self.fed(self.elements(value)) if isinstance(node, ast.YieldFrom) else [value]
         self.frame.yields_under_lock |= self.memory.locks > 0
         self.memory.yields |= self.frame.is_caller
         if self.frame.feeds_stream:
@@ -350,6 +354,25 @@ class Evaluator:
     visit_YieldFrom = visit_Yield
 
     # Iteration
+
+    def fed(self, elements: list[Value]) -> list[Value]:
+        """Those of a generator's outermost loop, where each becomes an item, and so has another index."""
+        first = elements[0]
+        if not self.frame.feeds_stream or self.frame.loops:
+            return elements
+        if first.is_array and first.key is None and first.may_outlive:
+            return [first.view(Counted(), is_dense=True)] * MOST_TURNS
+        if first.is_a(int) and first.index is None:
+            return [Value(int, index=Counted())] * MOST_TURNS
+        if first.kind is tuple and first.parts and len(elements) == 1:  # of `enumerate` or `zip`
+            parts = {place: self.fed([part])[0] for place, part in first.parts.items()}
+            if any(parts[place] is not part for place, part in first.parts.items()):
+                others = {
+                    place: parts[place] if parts[place] is not part else Value(part.kind)
+                    for place, part in first.parts.items()
+                }
+                return [Value(tuple, parts=parts), *[Value(tuple, parts=others)] * (MOST_TURNS - 1)]
+        return elements
 
     def iterated(self, node: ast.expr) -> list[Value]:
         return self.elements(self.used(node, depth=0))

@@ -85,6 +85,7 @@ class Memory:
         self.set_up: dict[Place, Access] = {}  # on first use, to the same value whichever item does it
         self.stages_that_set_up: set[int] = set()
         self.read_raw: set[Place] = set()  # of an object or a class, where a descriptor would not serve
+        self.read_back: list[tuple[Place, Access]] = []  # entries that the item has assigned itself
         self.draws: list[int] = []  # places in the log, of draws from random generators
         self.probed: set[tuple[Hashable, int, int]] = (
             set()
@@ -197,6 +198,12 @@ class Memory:
                 self.set_up.setdefault(place, access)
                 self.stages_that_set_up.add(self.stage)
         del self.log[since:]
+
+    def set_aside(self, since: int, table: Value) -> None:
+        """The reads of a table's contents since that point of the log are of the item's own assignment."""
+        place, recent = (table.identity, CONTENTS), self.log[since:]
+        self.read_back += [each for each in recent if each[0] == place]
+        self.log[since:] = [each for each in recent if each[0] != place]
 
     def changed(self) -> set[Place]:
         written = {place for place, access in self.log if access.writes}

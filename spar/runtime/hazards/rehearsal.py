@@ -15,6 +15,7 @@ from typing import Any
 
 from spar.runtime.hazards import library
 from spar.runtime.hazards.calls import Caller
+from spar.runtime.hazards.evaluator import MOST_TURNS
 from spar.runtime.hazards.first_items import first_items
 from spar.runtime.hazards.memory import Memory
 from spar.runtime.hazards.values import (
@@ -30,8 +31,6 @@ from spar.runtime.hazards.values import (
 )
 from spar.runtime.inspection import MISSING
 from spar.runtime.steps import Step
-
-MOST_TURNS = 4  # enough for the first of three buffers to come round, as in a wave equation
 
 _LOCK_NAME = re.compile(r"(?<![bc])lock|mutex", re.IGNORECASE)
 _JUMPS = (ast.Return, ast.Raise, ast.Break, ast.Continue)
@@ -291,14 +290,8 @@ class Rehearsal(Caller):
 
     def visit_For(self, node: ast.For | ast.While) -> None:
         elements = self.iterated(node.iter) if isinstance(node, ast.For) else []
-        if (
-            self.frame.feeds_stream and node in self.frame.body and elements and _yields(node)
-        ):  # each item has another index
-            first = elements[0]
-            if first.is_array and first.key is None and first.may_outlive:
-                elements = [first.view(Counted())] * MOST_TURNS
-            elif first.is_a(int) and first.index is None:
-                elements = [Value(int, index=Counted())] * MOST_TURNS
+        if elements and self.frame.feeds_stream and _yields(node):
+            elements = self.fed(elements)
         turns = MOST_TURNS if self.frame.feeds_stream else 2
         for turn in range(max(turns, len(elements))):
             yielded = len(self.frame.yielded)
@@ -306,7 +299,9 @@ class Rehearsal(Caller):
                 self.assign(node.target, elements[turn] if turn < len(elements) else _like(elements[0]))
             else:
                 self.tested(node.test)
+            self.frame.loops += 1
             self._block(node.body)
+            self.frame.loops -= 1
             self.frame.has_ended = False
             is_next_item = (yielded, len(self.frame.yielded)) == (turn, turn + 1) and turn + 1 < turns
             if not is_next_item and (self.frame.yielded or turn + 1 >= len(elements)):

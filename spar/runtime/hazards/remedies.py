@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import sys
 import threading
+from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Sequence
 from types import FunctionType
 from typing import Any, NamedTuple, cast
@@ -16,6 +17,8 @@ from spar.runtime.history import State
 from spar.runtime.inspection import MISSING
 from spar.runtime.items import Failure
 from spar.runtime.steps import Step
+
+_PLAIN_TABLES = (dict, list, defaultdict, OrderedDict, Counter)
 
 
 class Assigned(NamedTuple):
@@ -36,6 +39,17 @@ def field_at(memory: Memory, place: Place, key: Key) -> fields.Entry | None:
         return fields.field(holder, name)
     is_plain = Value(type(holder)).declared("__setitem__") is dict.__setitem__
     return fields.Entry(holder, key.value) if is_plain and isinstance(key, Fixed) else None
+
+
+def carry_entries(memory: Memory) -> None:
+    """Lets items read back what they have assigned, where nothing else can have changed the entry."""
+    for place, read in memory.read_back:
+        is_plain = id(type(memory.live(place[0]))) in map(id, _PLAIN_TABLES)
+        writes = {(each.file, each.node) for at, each in memory.log if at == place and each.writes}
+        if memory.history and is_plain and len(writes) == 1 and place not in memory.changed_otherwise:
+            memory.history.set_once.add(place[0])
+        else:
+            memory.log.append((place, read))
 
 
 def follow_state(memory: Memory, steps: Sequence[Step], every: Sequence[Assigned]) -> None:

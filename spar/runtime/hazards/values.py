@@ -233,6 +233,7 @@ class Frame:
         self.is_caller = False  # it holds the stream, and its last stage
         self.yields_under_lock = False
         self.body: Sequence[ast.AST] = ()
+        self.loops = 0  # around the statement that is being walked
         self.since = 0  # where in the log of accesses the call starts
         self.has_ended = False  # by a jump that is certainly taken
 
