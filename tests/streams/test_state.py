@@ -563,6 +563,24 @@ for rows in (numbered, delegated):
             with stage(replicate=2):
                 image[y] = v
             print(image[y].sum())
+== entries that are set once, or whose keys differ
+import pathlib
+ids, sizes, seen = {}, {"c": 1, "a": 2}, {}
+with to_stream():
+    for word in "abcabd":
+        ids.setdefault(word, len(ids))
+        with stage():
+            print(ids[word])
+with to_stream():
+    for key, size in sorted(sizes.items()):
+        sizes[key] = size + 1
+        with stage():
+            print(sizes.get(key))
+with to_stream():
+    for path in [pathlib.Path(each) for each in "abc"]:
+        seen[path] = path.name
+        with stage():
+            print(seen.get(path))
 == a library reads it
 class G:
     n = 0

@@ -8,6 +8,7 @@ import itertools
 import sys
 from collections import deque
 from collections.abc import Sequence
+from pathlib import PosixPath, WindowsPath
 from types import FunctionType, GeneratorType, WrapperDescriptorType
 from typing import Any
 
@@ -70,6 +71,10 @@ def _items(walk: Caller, value: Value, node: ast.expr, depth: int) -> Sequence[V
             return [Value(index=Counted()) for _ in (0, 1)]
         if value.is_array:
             return [Value(kind if value.rank > 1 else None) for _ in (0, 1)]
+        if _are_keyed(live):  # as from `sorted(table.items())`
+            return _rows(
+                [[Value(index=Counted()) for _ in (0, 1)], [_lifted(walk, each[1]) for each in live[:2]]]
+            )
         return [_lifted(walk, each) for each in itertools.islice(live, 2)]
     if rank := _grid_rank(value):
         axes = [{n: Value(axis=(n, rank)) for n in range(rank)} for _ in (0, 1)]
@@ -152,8 +157,17 @@ def _are_distinct_keys(value: Value) -> bool:
         live = live.tolist() if len(live) <= _MOST_COMPARED else None
     if (type(live) is not list and type(live) is not tuple) or len(live) > _MOST_COMPARED:
         return False
-    are_keys = all(type(each) is str or (type(each) is int and each >= 0) for each in live)
+    kinds = {id(str), id(PosixPath), id(WindowsPath)}
+    are_keys = all(id(type(each)) in kinds or (type(each) is int and each >= 0) for each in live)
     return are_keys and len(set(live)) == len(live)
+
+
+def _are_keyed(rows: Any) -> bool:
+    """Whether it is a list of pairs, each with another key."""
+    if type(rows) is not list or len(rows) > _MOST_COMPARED:
+        return False
+    are_pairs = all(type(each) is tuple and len(each) == 2 for each in rows)
+    return are_pairs and _are_distinct_keys(Value(list, live=[key for key, _ in rows]))
 
 
 def _grid_rank(value: Value) -> int:

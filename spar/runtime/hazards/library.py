@@ -123,6 +123,8 @@ def call_method(
     memory.note_database(value)
     if name in (mutators if known else _CERTAIN_MUTATORS) and key:
         memory.touch(value, node, True, key=key)
+        if name == "setdefault":
+            memory.probed.add((value.identity, memory.item, memory.stage))
     elif name in (mutators if known else _CERTAIN_MUTATORS):
         memory.update(value, node)
     elif value.is_random_generator and name != "getstate":
