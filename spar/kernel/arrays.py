@@ -117,6 +117,8 @@ def _slice(cx: Context, view: View, axis: int, key: Slice) -> View:
     if view.containers[:1] in ((list,), (bytearray,)):
         cx.sliced.add(view.buffer)
         view = replace(view, is_slice=True)
+    elif cx.is_exact and not view.containers:
+        view = replace(view, is_slice=True)
     start, step, count = sequences.slice_bounds(cx, key, view.shape[axis])
     steps = (*view.steps[:axis], view.steps[axis] * step, *view.steps[axis + 1 :])
     shape = (*view.shape[:axis], count, *view.shape[axis + 1 :])
@@ -159,6 +161,7 @@ def elementwise(cx: Context, function: Callable[..., Known], *operands: Known) -
     for operand in operands:
         if not is_ndarray(operand) and not numbers.is_numeric(operand):
             raise Unsupported(f"arithmetic between an array and a {cx.type_of(operand).__name__}")
+        note_order(cx, operand)
         for axis, size in enumerate(reversed(operand.shape) if isinstance(operand, Array) else ()):
             if axis == len(shape) or shape[axis] is ONE:
                 shape[axis : axis + 1] = [size]
@@ -179,6 +182,13 @@ def note_rounding(cx: Context, array: Known, what: str) -> None:
     """For an operation that is NumPy's to the last bit only on integers."""
     if cx.is_exact and isinstance(array, Array) and np.dtype(element_kind(cx, array)).kind not in "biu":
         cx.approximate(what)
+
+
+def note_order(cx: Context, model: Known) -> None:
+    """NumPy lays out a new array as its model is, which decides the order of a later sum."""
+    if cx.is_exact and isinstance(model, View) and len(model.shape) > 1:
+        if [*model.axes] != sorted(model.axes) or not cx.host.is_in_c_order(model.buffer):
+            raise Unsupported("a new array would have to follow one that is not laid out row after row")
 
 
 def for_each_element(cx: Context, target: View, source: Known, visit: Callable[[View, Known], None]) -> None:

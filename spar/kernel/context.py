@@ -66,8 +66,8 @@ class Context:
 
     reductions: Reductions
 
-    def __init__(self, host: HostReads, call: Call, consume: Consume, is_exact: bool) -> None:
-        self.is_exact = is_exact
+    def __init__(self, host: HostReads, call: Call, consume: Consume) -> None:
+        self.is_exact = host.is_exact
         self.host, self.lessons, self._call = host, host.lessons, call
         self.consume = partial(consume, self)
         self.given = ir.Given(*[ir.Value(ir.I64, everywhere=True) for _ in ir.Given._fields])

@@ -70,7 +70,7 @@ def compile_loop(
     try:
         while True:
             cx = Context(
-                HostReads(loop, items, known, bake_constants), calls.call, calls.consume, options.exact
+                HostReads(loop, items, known, bake_constants, options.exact), calls.call, calls.consume
             )
             cx.host.read_group = partial(groups.read_root, cx)
             try:

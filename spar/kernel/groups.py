@@ -27,6 +27,7 @@ from spar.kernel.values import (
     UNBOUND,
     Complex,
     Container,
+    HostTuple,
     Instance,
     Known,
     Number,
@@ -250,7 +251,12 @@ class Group:
                 self._child(cx, ("at", n), f"{self.name}[{n}]", f"marshal.positions({self.values}, {n})")
                 for n in range(detail)
             )
-            return Tuple(tuple(part.read(cx, path, index) for part in parts), kind)
+            items = tuple(part.read(cx, path, index) for part in parts)
+            return (
+                HostTuple(items, kind, (Member(self, (), index, kind),))
+                if cx.is_exact
+                else Tuple(items, kind)
+            )
         if sort == "sequence":
             return HostList(self, path, index, const(I64, 0), self.extent(cx, index)[1], 1, kind, False)
         return self._array(cx, path, index, detail) if sort == "array" else Member(self, path, index, kind)

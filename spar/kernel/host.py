@@ -27,6 +27,7 @@ from spar.kernel.values import (
     UNBOUND,
     Complex,
     Host,
+    HostTuple,
     Known,
     Method,
     Number,
@@ -156,8 +157,10 @@ _PATH = re.compile(r"\bpath__\d+\b")
 class HostReads:
     read_group: Callable[[str, str], Known]  # the front end's, for what must be read as columns
 
-    def __init__(self, loop: FunctionType, items: Any, lessons: Lessons, bake_constants: bool) -> None:
-        self.lessons = lessons
+    def __init__(
+        self, loop: FunctionType, items: Any, lessons: Lessons, bake_constants: bool, is_exact: bool
+    ) -> None:
+        self.lessons, self.is_exact = lessons, is_exact
         self.params: dict[ir.Value, str] = {}
         self.buffers: dict[ir.Buffer, str] = {}
         self.objects: list[str] = []
@@ -326,7 +329,8 @@ class HostReads:
             kind is not tuple or self.ask(f"len({path}) <= {_longest_tuple(obj)}")
         ):
             count = self.fix(f"len({path})", "==")
-            return Tuple(tuple(self.read(self.path(f"{path}[{n}]"), name) for n in range(count)), kind)
+            items = tuple(self.read(self.path(f"{path}[{n}]"), name) for n in range(count))
+            return HostTuple(items, kind, (Host(path),)) if self.is_exact else Tuple(items, kind)
         if kind in (list, tuple, bytes, bytearray):
             return self._table(path, name)
         if kind is MethodType:
@@ -411,6 +415,11 @@ class HostReads:
 
     def is_table(self, buffer: ir.Buffer) -> bool:
         return self.has_source(buffer) and isinstance(self.sample(self.source_of(buffer)), marshal.SEQUENCES)
+
+    def is_in_c_order(self, buffer: ir.Buffer) -> bool:
+        if buffer not in self.stacked and (not self.has_source(buffer) or self.is_table(buffer)):
+            return True
+        return self.ask(f"marshal.in_c_order({self.stacked.get(buffer) or f'[{self.source_of(buffer)}]'})")
 
     def is_writable(self, buffer: ir.Buffer) -> bool:
         return buffer.on_device or self.ask(f"{self.buffers[buffer]}.flags.writeable")

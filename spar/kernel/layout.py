@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import replace
 from typing import Any
 
 from spar.kernel import ir
@@ -17,7 +16,7 @@ Tags = dict[Hashable, int]  # numbers each family, for a whole kernel
 def family(option: Known) -> Hashable:
     """Two tuples of one length, or two objects of one class, are one option whose items may be unions."""
     if isinstance(option, Composite):
-        return skeleton(replace(option, items=())), len(option.items)
+        return skeleton(option.with_parts(())), len(option.items)
     return skeleton(option)
 
 
@@ -42,7 +41,7 @@ class Layout:
             if not isinstance(members[0], Composite):
                 self.slots |= {slot: leaf.type for slot, leaf in _simple_slots(members[0]).items()}
                 continue
-            columns = zip(*[each.items for each in members if isinstance(each, Composite)], strict=True)
+            columns = zip(*[each.parts for each in members if isinstance(each, Composite)], strict=True)
             self._items[tag] = [Layout(column, tags) for column in columns]
             for n, item in enumerate(self._items[tag]):
                 self.slots |= {(tag, n, slot): type for slot, type in item.slots.items()}
@@ -58,7 +57,7 @@ class Layout:
                 held |= _simple_slots(option)
                 continue
             tag = tag_of(option, self._tags).value
-            for n, (layout, item) in enumerate(zip(self._items[tag], option.items, strict=True)):
+            for n, (layout, item) in enumerate(zip(self._items[tag], option.parts, strict=True)):
                 held |= {(tag, n, slot): leaf for slot, leaf in layout.held(item).items()}
         return held
 
@@ -78,9 +77,7 @@ class Layout:
         def refill(tag: int, option: Known) -> Known:
             if isinstance(option, Composite):
                 items = enumerate(self._items[tag])
-                return replace(
-                    option, items=tuple(i.join([held[tag, n, s] for s in i.slots]) for n, i in items)
-                )
+                return option.with_parts(tuple(i.join([held[tag, n, s] for s in i.slots]) for n, i in items))
             slots = iter(_simple_slots(option))
             filled: Known = map_leaves(option, lambda _: held[next(slots)])
             return filled

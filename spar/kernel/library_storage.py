@@ -168,6 +168,7 @@ def _full(cx: Context, shape: Known, fill_value: Known, dtype: Known = NONE) -> 
 
 def _like(fill: int | None, cx: Context, model: Known, dtype: Known = NONE) -> Known:
     kind = _kind_of_contents(cx, model) if dtype is NONE else as_kind(dtype)
+    arrays.note_order(cx, model)
     made = arrays.new_array(cx, arrays.shape_of(cx, model), kind)
     if fill is not None:
         arrays.fill(cx, made, literal(fill))

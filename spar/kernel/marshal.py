@@ -142,6 +142,12 @@ def arrays(values: list[Any], detail: tuple[Any, int]) -> list[Array]:
     return [value for value in values if _is_like(value, detail)]
 
 
+def in_c_order(members: list[Array]) -> bool:
+    """Whether NumPy would lay out copies of them row after row."""
+    steps = ([*map(abs, each.strides)] for each in members if not each.flags.c_contiguous)
+    return all(own == sorted(own, reverse=True) for own in steps)
+
+
 def end_to_end(members: list[Array]) -> Array:
     joined = np.concatenate(members, axis=None)
     return joined.view(joined.real.dtype)

@@ -24,6 +24,7 @@ from spar.kernel.values import (
     UNBOUND,
     Complex,
     Host,
+    HostTuple,
     Instance,
     Known,
     Method,
@@ -89,6 +90,8 @@ class Makers:
                 tags = [tag_of(option, self.cx.flow.tags).value for option in options]
                 cases = dict(zip(tags, map(self._make, options, at.options), strict=True))
                 return lambda row, scene: cases[row[at.tag]](row, scene)
+            case HostTuple(origin=(origin,)):
+                return self._make(origin, at.origin[0])
             case Tuple(items, kind):
                 parts = [*map(self._make, items, at.items)]
                 return lambda row, scene: tuple.__new__(kind, [part(row, scene) for part in parts])
@@ -198,7 +201,8 @@ class Makers:
                 whole = _member_at(scene.objects[kept], row[at.packing.start])
             if isinstance(whole, np.ndarray):
                 part = whole[tuple(key)].transpose(order)
-                return whole if (part.shape, part.strides) == (whole.shape, whole.strides) else part
+                is_all = (part.shape, part.strides) == (whole.shape, whole.strides) and not like.is_slice
+                return whole if is_all else part
             for index in key[: like.axes[0]]:
                 whole = whole[index]
             is_all = (row[at.shape[0]], like.steps[0]) == (len(whole), 1) and not like.is_slice
@@ -228,7 +232,7 @@ def _scratch(scene: Scene, start: int, shape: list[int], like: View) -> Any:
         cells = scene.arena().view(np.uint8) if in_bytes else scene.arena()
         words = cells[start : start + int(np.prod(shape)) * (1 + is_complex)]
         values = words.astype(f"i{type.itemsize}").view(type)
-        made = (values.view(like.kind) if is_complex else values.astype(like.kind)).reshape(shape)
+        made = (values.view(like.kind) if is_complex else values).reshape(shape).astype(like.kind)
         made = scene.made[key] = like.containers[0](made.tolist()) if like.containers else made
     return made
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -52,9 +52,31 @@ class Composite(Known):
     items: tuple[Known, ...]
     kind: type = tuple
 
+    @property
+    def parts(self) -> tuple[Known, ...]:
+        """All that it holds."""
+        return self.items
+
+    def with_parts(self, parts: tuple[Known, ...]) -> Composite:
+        return replace(self, items=parts)
+
 
 class Tuple(Composite):
     pass
+
+
+@dataclass(eq=False)
+class HostTuple(Tuple):
+    """In an exact kernel, which gives back the very tuple that it has read."""
+
+    origin: tuple[Known, ...] = ()  # one value, that the host rebuilds as the tuple
+
+    @property
+    def parts(self) -> tuple[Known, ...]:
+        return self.items + self.origin
+
+    def with_parts(self, parts: tuple[Known, ...]) -> Composite:
+        return replace(self, items=parts[:-1], origin=parts[-1:])
 
 
 @dataclass(eq=False)
@@ -231,7 +253,7 @@ class View(Known):
     containers: tuple[type, ...] = ()  # for nested lists and tuples, the type at each level
     packing: Packing | None = None
     encoding: ir.Type | None = None  # the dtype, if the buffer only holds its bytes
-    is_slice: bool = False  # of a list or a bytearray, which Python would have copied
+    is_slice: bool = False  # of a list or a bytearray, which Python would have copied; if exact, of an array
 
 
 @dataclass(eq=False)

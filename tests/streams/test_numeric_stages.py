@@ -1,10 +1,12 @@
 """A replicated stage's numeric loops compile by themselves, and still give Python's last bit."""
 
 import cmath
+import io
 import math
 import threading
 import traceback
 import warnings
+from collections import namedtuple
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +16,7 @@ import spar
 from spar.runtime import stopping
 from spar.runtime.numeric import worker
 from spar.runtime.numeric.choice import Choice, Cost
+from spar.runtime.numeric.screen import Screen
 from tests.processes import python
 
 
@@ -143,6 +146,110 @@ def a_variable_that_the_loop_may_not_assign():
     return seen
 
 
+def checksum(data):
+    total = 0
+    for byte in data:
+        total = (31 * total + byte) % 65521
+    return total
+
+
+def inputs_from_code_that_is_not_numeric():
+    sums = []
+    with spar.to_stream():
+        for line in ["12", "x", "27", "97"] * 5:
+            with spar.stage(replicate=2):
+                try:
+                    n = int(line)
+                except ValueError:
+                    continue
+                with io.BytesIO(bytes(range(n))) as file:
+                    data = file.read()
+                for byte in data:
+                    n ^= byte
+                key = f"{checksum(line.encode())}"
+                for byte in key.encode():
+                    n += byte
+            sums.append(n)
+    return sums
+
+
+def names_that_hide_globals():
+    sums = []
+    with spar.to_stream():
+        for n in range(20):
+            with spar.stage(replicate=2):
+                from math import sqrt as is_prime
+
+                match n, 2:
+                    case (EXACT, _):
+                        total = 0.0
+                for k in range(n):
+                    total += is_prime(k) * EXACT
+            sums.append(total)
+    return sums
+
+
+def variables_that_few_items_assign():
+    with spar.to_stream():
+        for n in range(2, 98):
+            with spar.stage(replicate=2):
+                for divisor in range(2, math.isqrt(n) + 1):
+                    if (rest := n % divisor) == 0:
+                        factor = divisor
+                        break
+    return divisor, rest, factor
+
+
+def loops_that_end_in_other_code():
+    seen = []
+    with spar.to_stream():
+        for a in range(1, 60):
+            with spar.stage(replicate=2):
+                for b in range(a, 40):
+                    for c in range(b, 50):
+                        if a * a + b * b == c * c and a > 18:
+                            return seen, f"{a} {b} {c}"
+                    if a * b > 400:
+                        label = str(b)
+                        break
+                else:
+                    continue
+            seen.append(label)
+
+
+class Point(namedtuple("Point", "x y")):
+    pass
+
+
+def the_very_tuples_that_it_was_given():
+    points, home, seen = [Point(k % 5, 1.0) for k in range(9)], Point(-1, 0.0), []
+    with spar.to_stream():
+        for n in range(12):
+            pairs = [(3, 1.0), (n, 2.0), (3, 1.0)]
+            before = pairs[:]
+            with spar.stage(replicate=2):
+                best = home
+                for point in points:
+                    if point.x == n:
+                        best = point if n else Point(*point)
+                pairs[:] = sorted(pairs, reverse=True)
+            seen.append(([best is each for each in (home, *points)], [a is b for a in pairs for b in before]))
+    return seen
+
+
+def new_arrays_and_views():
+    seen = []
+    with spar.to_stream():
+        for n in range(5):
+            frame = np.arange(6.0)
+            with spar.stage(replicate=2):
+                view, made = frame[:], np.zeros((2, 3))
+                for k in range(n):
+                    made[k % 2, k % 3] = view[k]
+            seen.append((view is frame, view.base is frame, made.flags.owndata, made))
+    return seen
+
+
 class Model:
     def __init__(self):
         self.__rate = 3.7
@@ -168,6 +275,12 @@ class Model:
         an_items_own_array_and_object,
         flags_bytes_and_small_integers,
         a_variable_that_the_loop_may_not_assign,
+        inputs_from_code_that_is_not_numeric,
+        names_that_hide_globals,
+        variables_that_few_items_assign,
+        loops_that_end_in_other_code,
+        the_very_tuples_that_it_was_given,
+        new_arrays_and_views,
     ],
 )
 def test_it_compiles_and_means_the_same(function, outcomes):
@@ -260,6 +373,67 @@ def test_a_refused_run_is_tried_in_smaller_pieces(outcomes):
 
     assert spar.parallel(run)() == run()
     assert not outcomes[0] and outcomes[-1]
+
+
+def test_a_new_array_follows_the_order_of_its_model(outcomes):
+    def run(frame):
+        with spar.to_stream():
+            for n in range(2):
+                with spar.stage(replicate=2):
+                    made = [np.zeros_like(frame) if n else frame * 2 for _ in range(2)]
+                yield made[0].strides
+
+    for frame in (np.ones((2, 5)), np.ones((2, 5), order="F")):
+        assert [*spar.parallel(run)(frame)] == [*run(frame)]
+    assert outcomes[0] and not outcomes[-1]
+
+
+def test_a_piece_is_not_compiled_for_each_string(outcomes):
+    def run():
+        with spar.to_stream():
+            for job in [(f"job {n}", n) for n in range(100)]:
+                with spar.stage(replicate=1), spar.batch(1):
+                    name, n = job
+                    total = 0
+                    for k in range(n):
+                        total += k
+                yield name, total
+
+    before = worker._compiles()
+    assert [*spar.parallel(run)()] == [*run()]
+    assert worker._compiles() - before < 2 * worker.FREE_COMPILES and outcomes[-1]
+
+
+flag = False
+
+
+def until_a_global(x, _):
+    while not flag:
+        x = x * 5 % 1024
+
+
+def until_a_field(x, state):
+    while x >= 0 and not state.stop:
+        x = x * 5 % 1024
+
+
+def until_a_cell(x, found):
+    for _ in range(10**15):
+        if x % 8 == 0 and found[0]:
+            break
+        if (x := x * 5 % 1024) < 0:
+            found[0] = True
+            break
+
+
+def until_its_own_field(_, spring):
+    while spring.x > 0:
+        spring.swing(1)
+
+
+@pytest.mark.parametrize("function", [until_a_global, until_a_field, until_a_cell, until_its_own_field])
+def test_a_loop_that_waits_for_another_thread_is_interpreted(function):
+    assert Screen(function, {})._body(function).is_numeric == (function is until_its_own_field)
 
 
 def test_no_item_waits_in_a_batch_for_what_an_earlier_one_gives_back(outcomes):

@@ -37,13 +37,14 @@ def value(rng, names):
     x, y = rng.choices([*names, "i", "3"], k=2)
     plain = [f"{x} + {y}", f"({x} * {y}) % 7", f"60 // ({x} - 12)"]
     heavy = [f"digits({x})", f"sum(k * {y} for k in range({x} % 4))", f"len(str(digits({x}) + {y}))"]
+    heavy += [f"digits(len(str({x})) + {y})", f"(b := {x}) + 1"]
     return rng.choice([*plain, *heavy, f"digits({x}) if {y} % 2 else {x}", f"(lambda: {x})() + digits({y})"])
 
 
 def block(rng, names, depth, in_loop):
     lines = []
     for _ in range(rng.randint(1, 3)):
-        name, kind = rng.choice(["a", "b", "c", "d"]), rng.randrange(11 if depth else 8)
+        name, kind = rng.choice(["a", "b", "c", "d"]), rng.randrange(12 if depth else 8)
         if kind < 4:
             lines.append(f"{name} = {value(rng, names)}")
             names = [*names, name]
@@ -53,7 +54,8 @@ def block(rng, names, depth, in_loop):
             lines += ["with spar.reduce():", f"    total += digits({rng.choice(names)}) + 1"]
         elif kind == 6:
             jump = rng.choice(["continue", "break" if in_loop or rng.random() < 0.3 else "continue"])
-            lines.append(f"if ({value(rng, names)}) % 5 == 4: {jump}")
+            first = rng.choice(["", f"{name} = len(str({value(rng, names)})); "])
+            lines.append(f"if ({value(rng, names)}) % 5 == 4: {first}{jump}")
         elif kind == 7:
             lines += [f"later = lambda: {rng.choice(names)}", f"b = digits(later() + {rng.choice(names)})"]
         elif kind == 8:
@@ -62,6 +64,7 @@ def block(rng, names, depth, in_loop):
         else:
             lines.append(f"for {name} in range({rng.choice(names)} % 3):")
             lines += indented(block(rng, [*names, name], depth - 1, True))
+            lines += ["else:", *indented(block(rng, names, depth - 1, in_loop))] * (kind == 11)
     return lines
 
 

@@ -13,18 +13,32 @@ from __future__ import annotations
 
 import ast
 import copy
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+import sys
+from collections.abc import Collection, Sequence
 from numbers import Number
 from types import CellType, CodeType, FunctionType
 from typing import Any, NamedTuple
 
 from spar import sources
+from spar.runtime.numeric.endings import separated
 from spar.runtime.numeric.screen import Screen, Verdict, together
+from spar.runtime.numeric.syntax import (
+    SCOPES,
+    assigned,
+    changed,
+    may_leave,
+    names,
+    own_nodes,
+    parsed,
+    surely_assigned,
+    used_first,
+)
 
 Key = tuple[ast.AST, ...]  # a piece's statements, or its expression
+Bound = dict[str, bool]  # the variables that may have values, and whether they are sure to
 
-_DONE, _NOTES, _NOTE, _UNCHANGING = "_spar_done", "_spar_notes", "_spar_note", "_spar_unchanging"
-_SCOPES = (ast.FunctionDef, ast.Lambda, ast.GeneratorExp, ast.ListComp, ast.SetComp, ast.DictComp)
+_DONE, _NOTES, _NOTE, _MAYBE = "_spar_done", "_spar_notes", "_spar_note", "_spar_maybe_"
+_UNCHANGING, _HAVE_VALUES = "_spar_unchanging", "_spar_have_values"
 _LOOP = """
 def _spar_batch_{number}(_spar_results, _spar_piece, {columns}):
     def _spar_loop_{number}(_spar_items):
@@ -38,6 +52,13 @@ def _unchanging(operand: Any) -> Any:
     """An update is noted only once its piece has ended, by when an array or a list may have changed."""
     assert isinstance(operand, (Number, tuple))
     return operand
+
+
+def _have_values(*variables: str) -> bool:
+    return all(map(sys._getframe(1).f_locals.__contains__, variables))
+
+
+_HELPERS = {_UNCHANGING: CellType(_unchanging), _HAVE_VALUES: CellType(_have_values)}
 
 
 class Piece(NamedTuple):
@@ -54,8 +75,7 @@ class Cut(NamedTuple):
     may_batch: bool  # none of that comes before a piece, where it could wait for an earlier item
 
     def bind(self, code: CodeType, original: FunctionType) -> FunctionType:
-        cells = dict(zip(original.__code__.co_freevars, original.__closure__ or (), strict=True))
-        cells[_UNCHANGING] = CellType(_unchanging)
+        cells = dict(zip(original.__code__.co_freevars, original.__closure__ or (), strict=True)) | _HELPERS
         return FunctionType(
             code, original.__globals__, closure=tuple(cells[name] for name in code.co_freevars)
         )
@@ -70,7 +90,7 @@ def cut(function: FunctionType, gives: Collection[str], defer: str, refused: Col
         return None
     cutter = _Cutter(function, node, defer, refused)
     stage = copy.copy(node)
-    stage.body = cutter.block(node.body, set(sources.parameters(node)), set(gives))
+    stage.body = cutter.block(node.body, dict.fromkeys(sources.parameters(node), True), set(gives))
     if not cutter.found:
         return None
     codes = _compiled([stage, *cutter.definitions], function.__code__, found.owner)
@@ -80,7 +100,7 @@ def cut(function: FunctionType, gives: Collection[str], defer: str, refused: Col
 
 def _compiled(definitions: list[ast.FunctionDef], original: CodeType, owner: str | None) -> list[CodeType]:
     """In a function for the closure's names, in a class for the private ones."""
-    outer = f"def outer({', '.join([*original.co_freevars, _UNCHANGING])}): pass"
+    outer = f"def outer({', '.join([*original.co_freevars, *_HELPERS])}): pass"
     tree = ast.parse(f"class {owner}:\n {outer}" if owner else outer)
     holder = next(each for each in ast.walk(tree) if isinstance(each, ast.FunctionDef))
     holder.body = [*definitions]
@@ -92,89 +112,15 @@ def _compiled(definitions: list[ast.FunctionDef], original: CodeType, owner: str
     return [by_name[each.name] for each in definitions]
 
 
-def _parsed(text: str, place: ast.AST) -> Any:
-    statement = ast.parse(text).body[0]
-    for node in ast.walk(statement):
-        ast.copy_location(node, place)
-    return statement
-
-
-def _names(nodes: Iterable[ast.AST]) -> set[str]:
-    return {each.id for node in nodes for each in ast.walk(node) if isinstance(each, ast.Name)}
-
-
-def _own_nodes(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
-    for node in nodes:
-        yield node
-        if not isinstance(node, _SCOPES):
-            yield from _own_nodes(ast.iter_child_nodes(node))
-
-
-def _assigned(nodes: Iterable[ast.AST]) -> set[str]:
-    own = [*_own_nodes(nodes)]
-    names = {each.id for each in own if isinstance(each, ast.Name) and not isinstance(each.ctx, ast.Load)}
-    return names | {each.name for each in own if isinstance(each, ast.FunctionDef)}
-
-
-def _surely_assigned(statements: Iterable[ast.AST]) -> set[str]:
-    names: set[str] = set()
-    for each in statements:
-        if isinstance(each, ast.If):
-            names |= _surely_assigned(each.body) & _surely_assigned(each.orelse)
-        elif isinstance(each, ast.Assign):
-            names |= _assigned(each.targets)
-        elif isinstance(each, ast.AnnAssign) and each.value:
-            names |= _assigned([each.target])
-    return names
-
-
-def _used_first(nodes: Iterable[ast.AST]) -> set[str]:
-    """The names whose earlier values may matter."""
-    used, replaced = set[str](), set[str]()
-    for node in nodes:
-        if isinstance(node, ast.For):
-            used |= (
-                _names([node.iter, *node.orelse]) | _used_first(node.body) - _assigned([node.target])
-            ) - replaced
-        elif isinstance(node, ast.Assign) and all(isinstance(each, ast.Name) for each in node.targets):
-            used |= _names([node.value]) - replaced
-        else:
-            used |= _names([node]) - replaced
-        replaced |= _surely_assigned([node])
-    return used
-
-
-def _may_leave(node: ast.AST, in_loop: bool = False) -> bool:
-    if isinstance(node, ast.For | ast.While):
-        return any(_may_leave(each, True) for each in node.body) or any(
-            _may_leave(each, in_loop) for each in node.orelse
-        )
-    if isinstance(node, ast.Return) or isinstance(node, ast.Break | ast.Continue) and not in_loop:
-        return True
-    return not isinstance(node, _SCOPES) and any(
-        _may_leave(each, in_loop) for each in ast.iter_child_nodes(node)
-    )
-
-
-def _changed(node: Any, change: Callable[[Any], Any]) -> Any:
-    node = copy.copy(node)
-    for name, value in ast.iter_fields(node):
-        if isinstance(value, ast.AST):
-            setattr(node, name, change(value))
-        elif isinstance(value, list):
-            setattr(node, name, [change(each) if isinstance(each, ast.AST) else each for each in value])
-    return node
-
-
 class _Cutter:
     def __init__(self, function: FunctionType, node: ast.FunctionDef, defer: str, refused: Collection[Key]):
         self._screen, self._defer = Screen(function, {}, defer), defer
         self._refused = {_places(key) for key in refused}
-        self._locals = _assigned(node.body) | set(sources.parameters(node))
+        self._locals = assigned(node.body) | {*sources.parameters(node), *function.__code__.co_cellvars}
         everything = [*ast.walk(node)]
         deletions = [each for each in everything if isinstance(each, ast.Delete)]
         caught = {each.name for each in everything if isinstance(each, ast.ExceptHandler)}
-        self._unsure = _names(deletions) | caught
+        self._unsure = names(deletions) | caught
         self._closures = [
             each
             for each in everything[1:]
@@ -184,20 +130,21 @@ class _Cutter:
         self.definitions: list[ast.FunctionDef] = []
         self.may_batch, self.may_wait = True, False
 
-    def block(self, body: list[ast.stmt], bound: set[str], later: set[str]) -> list[ast.stmt]:
-        """`bound` are sure to have values before it, and `later` may be read after it."""
+    def block(self, body: list[ast.stmt], bound: Bound, later: set[str]) -> list[ast.stmt]:
+        """`later` may be read after it."""
+        body = [part for statement in body for part in separated(statement, self._fits)]
         result: list[ast.stmt] = []
         start = 0
         while start < len(body):
             for stop in self._stops(body, start):
-                run, after = body[start:stop], later | _used_first(body[stop:])
+                run, after = body[start:stop], later | used_first(body[stop:])
                 if piece := self._statements(run, bound, after):
                     result.append(piece)
                     break
             else:
-                run, after = body[start : start + 1], later | _used_first(body[start + 1 :])
+                run, after = body[start : start + 1], later | used_first(body[start + 1 :])
                 result.append(self._inside(run[0], bound, after))
-            bound, start = bound | _surely_assigned(run), start + len(run)
+            bound, start = _after(run, bound), start + len(run)
         return result
 
     def _stops(self, body: list[ast.stmt], start: int) -> list[int]:
@@ -207,53 +154,76 @@ class _Cutter:
             stop += 1
         return [*dict.fromkeys([stop, start + 1])] if stop > start else []
 
+    def _fits(self, statement: ast.stmt) -> bool:
+        return self._screen.verdict(statement).is_numeric and not may_leave(statement)
+
     def _may_join(self, statement: ast.stmt) -> bool:
         """A mere `results[i] = x` stays out, since the compiler would convert all of `results`."""
-        verdict = self._screen.verdict(statement)
-        if not verdict.is_numeric or _may_leave(statement):
+        if not self._fits(statement):
             return False
-        if any(isinstance(each, ast.For | ast.While) for each in _own_nodes([statement])):
+        if any(isinstance(each, ast.For | ast.While) for each in own_nodes([statement])):
             return True
         stores = [
             each
-            for each in _own_nodes([statement])
+            for each in own_nodes([statement])
             if isinstance(each, ast.Subscript | ast.Attribute) and isinstance(each.ctx, ast.Store)
         ]
         is_call = isinstance(statement, ast.Expr)
-        return not is_call and all(_names([each.value]) <= self._locals for each in stores)
+        return not is_call and all(names([each.value]) <= self._locals for each in stores)
 
-    def _inside(self, statement: ast.stmt, bound: set[str], later: set[str]) -> ast.stmt:
+    def _inside(self, statement: ast.stmt, bound: Bound, later: set[str]) -> ast.stmt:
         """Not under `with` or `try`, where a waiting item would hold a lock, or catch its own closing."""
         made: Any = copy.copy(statement)
         if isinstance(statement, ast.If):
             made.test = self._expression(statement.test, bound)
+            bound = _after([statement.test], bound)
             made.body, made.orelse = (self.block(each, bound, later) for each in (made.body, made.orelse))
         elif isinstance(statement, ast.For | ast.While):
             self.may_wait |= self._screen.may_wait(statement)
-            own = _assigned([statement.target]) if isinstance(statement, ast.For) else set()
-            made.body = self.block(statement.body, bound | own, later | _names([statement]))
+            own = assigned([statement.target]) if isinstance(statement, ast.For) else set()
+            bound = _after([statement], bound) | dict.fromkeys(own, True)
+            made.body = self.block(statement.body, bound, later | names([statement]))
         elif isinstance(statement, ast.Assign | ast.AugAssign | ast.AnnAssign | ast.Expr) and statement.value:
             made.value = self._expression(statement.value, bound)
         if not isinstance(statement, ast.If):
             self.may_wait |= self._screen.may_wait(statement)
         return made  # type: ignore[no-any-return]
 
-    def _expression(self, node: Any, bound: set[str]) -> Any:
-        is_whole = isinstance(node, ast.Call | ast.ListComp) and not _assigned([node])
+    def _expression(self, node: Any, bound: Bound) -> Any:
+        is_whole = isinstance(node, ast.Call | ast.ListComp) and not assigned([node])
         is_effect = isinstance(node, ast.Call) and self._is_an_effect(node)
         if is_whole and not is_effect and (verdict := self._admits((node,))):
-            answer = _parsed("return (0,)", node)
+            answer = parsed("return (0,)", node)
             answer.value.elts = [node]
-            request = self._define((node,), verdict, [answer], _names([node]) & bound)
-            choice = _parsed(f"{_DONE}[0] if ({_DONE} := {request}) else 0", node).value
+            request = self._define((node,), verdict, [answer], names([node]), bound)
+            choice = parsed(f"{_DONE}[0] if ({_DONE} := {request}) else 0", node).value
             choice.orelse = node
             return choice
-        if isinstance(node, _SCOPES):
+        if is_whole and not is_effect and (spread := self._with_arguments_first(node, bound)):
+            return spread
+        if isinstance(node, SCOPES):
             made = node
         else:
-            made = _changed(node, lambda part: self._expression(part, bound))
-        self.may_wait |= isinstance(node, (ast.Call, *_SCOPES)) and self._screen.may_wait(node)
+            made = changed(node, lambda part: self._expression(part, bound))
+        self.may_wait |= isinstance(node, (ast.Call, *SCOPES)) and self._screen.may_wait(node)
         return made
+
+    def _with_arguments_first(self, call: Any, bound: Bound) -> ast.expr | None:
+        """`checksum(path.read_bytes())` as `(data := path.read_bytes(), checksum(data))[-1]`."""
+        if not isinstance(call, ast.Call) or not isinstance(getattr(call.func, "value", call.func), ast.Name):
+            return None
+        if call.keywords or any(isinstance(each, (ast.Starred, *SCOPES)) for each in call.args):
+            return None
+        own = [f"_spar_argument_{call.lineno}_{call.col_offset}_{n}" for n in range(len(call.args))]
+        rest = copy.copy(call)
+        rest.args = [parsed(name, call).value for name in own]
+        if all(isinstance(each, ast.Name) for each in call.args) or not self._admits((rest,)):
+            return None
+        spread: Any = parsed(f"({''.join(f'({name} := 0), ' for name in own)} 0)[-1]", call).value
+        for step, argument in zip(spread.value.elts, call.args, strict=False):
+            step.value = self._expression(argument, bound)
+        spread.value.elts[-1] = self._expression(rest, bound | dict.fromkeys(own, True))
+        return spread  # type: ignore[no-any-return]
 
     def _is_an_effect(self, call: ast.Call) -> bool:
         """Such as `results.append(...)`, which is quick here and would be slow to convert."""
@@ -264,29 +234,34 @@ class _Cutter:
     def _admits(self, key: Key) -> Verdict | None:
         verdict = together(map(self._screen.verdict, key))
         inside = {each for node in key for each in ast.walk(node)}
-        captured = _names(each for each in self._closures if each not in inside)
-        is_free = _places(key) not in self._refused and not _assigned(key) & captured
+        captured = names(each for each in self._closures if each not in inside)
+        is_free = _places(key) not in self._refused and not assigned(key) & captured
         return verdict if verdict.is_worthwhile and is_free else None
 
-    def _statements(self, run: Sequence[ast.stmt], bound: set[str], later: set[str]) -> ast.stmt | None:
+    def _statements(self, run: Sequence[ast.stmt], bound: Bound, later: set[str]) -> ast.stmt | None:
         if not (verdict := self._admits(key := tuple(run))):
             return None
         updates: list[str] = []
         body = [self._noting(each, updates) for each in run]
-        outputs = [*sorted(_assigned(run) & later), *[_NOTES] * bool(updates)]
-        inputs = (_used_first(body) | {*outputs} - _surely_assigned(run)) & bound
+        inputs, sure = used_first(body), surely_assigned(run)
+        sure |= {name for name in inputs if bound.get(name)}
+        optional = sorted(assigned(run) & later - sure)
+        outputs = [*sorted(assigned(run) & later & sure), *(_MAYBE + name for name in optional)]
+        outputs += [_NOTES] * bool(updates)
         first, returned = run[0], f"{', '.join(outputs) or 'None'},"
         body = [
-            *[_parsed(f"{_NOTES} = []", first)] * bool(updates),
-            *body,
-            _parsed(f"return {returned}", first),
+            *[parsed(f"{_NOTES} = []", first)] * bool(updates),
+            *(parsed(f"{_MAYBE}{name} = ()", first) for name in optional),
+            *changed(ast.Module(body, []), lambda part: _recording(part, {*optional})).body,
+            parsed(f"return {returned}", first),
         ]
-        lines = [f"if ({_DONE} := {self._define(key, verdict, body, inputs)}):"]
+        lines = [f"if ({_DONE} := {self._define(key, verdict, body, inputs, bound)}):"]
         lines.append(f"{returned} = {_DONE}" if outputs else "pass")
+        lines += [f"if {_MAYBE}{name}: {name}, = {_MAYBE}{name}" for name in optional]
         if updates:
             replay = f"{self._defer}(({', '.join(updates)},)[{_NOTE}[0]], *{_NOTE}[1:])"
             lines.append(f"for {_NOTE} in {_NOTES}: {replay}")
-        choice: ast.If = _parsed("\n ".join(lines), first)
+        choice: ast.If = parsed("\n ".join(lines), first)
         choice.orelse = [*run]
         return choice
 
@@ -295,27 +270,57 @@ class _Cutter:
         match node:
             case ast.Call(ast.Name(name), [ast.Name(update), *operands]) if name == self._defer:
                 checks = ", ".join([f"{_UNCHANGING}(0)"] * len(operands))
-                note = _parsed(f"{_NOTES}.append(({len(updates)}, {checks}))", node).value
+                note = parsed(f"{_NOTES}.append(({len(updates)}, {checks}))", node).value
                 for check, operand in zip(note.args[0].elts[1:], operands, strict=True):
                     check.args = [operand]
                 updates.append(update)
                 return note
-        return _changed(node, lambda part: self._noting(part, updates))
+        return changed(node, lambda part: self._noting(part, updates))
 
-    def _define(self, key: Key, verdict: Verdict, body: list[ast.stmt], inputs: set[str]) -> str:
+    def _define(self, key: Key, verdict: Verdict, body: list[ast.stmt], used: set[str], bound: Bound) -> str:
         """Gives the expression that asks for the piece. A variable that is not passed is unbound in it."""
-        number, place, passed = len(self.found), key[0], sorted(inputs - self._unsure)
-        piece = _parsed(f"def _spar_piece_{number}({', '.join(passed)}): pass", place)
-        absent = sorted(_names(body) & self._locals - {*passed})
-        piece.body = [*(_parsed(f"{name}: object", place) for name in absent), *body]
+        number, place, passed = len(self.found), key[0], sorted(used & bound.keys())
+        piece = parsed(f"def _spar_piece_{number}({', '.join(passed)}): pass", place)
+        absent = sorted(names(body) & self._locals - {*passed})
+        piece.body = [*(parsed(f"{name}: object", place) for name in absent), *body]
         columns = [f"_spar_{n}" for n in range(len(passed))]
         cells = ", ".join(f"{column}[_spar_n]" for column in columns)
-        batch = _parsed(_LOOP.format(number=number, columns=", ".join(columns), cells=cells), place)
+        batch = parsed(_LOOP.format(number=number, columns=", ".join(columns), cells=cells), place)
         self.definitions += [piece, batch]
         self.found.append((key, verdict))
         self.may_batch &= not self.may_wait
-        return f"(yield {number}, {', '.join(passed)})"
+        request = f"(yield {number}, {', '.join(passed)})"
+        unsure = [name for name in passed if not bound[name] or name in self._unsure]
+        return f"({_HAVE_VALUES}(*{unsure}) and {request})" if unsure else request
 
 
-def _places(key: Key) -> tuple[int, ...]:
-    return tuple(map(id, key))
+def _after(nodes: Sequence[ast.AST], bound: Bound) -> Bound:
+    return dict.fromkeys(assigned(nodes), False) | bound | dict.fromkeys(surely_assigned(nodes), True)
+
+
+def _recording(node: Any, optional: set[str]) -> Any:
+    """With each value of a variable that the piece may leave alone put in a tuple, which starts empty."""
+
+    def records(targets: list[Any]) -> list[ast.stmt]:
+        return [parsed(f"{_MAYBE}{name} = {name},", node) for name in sorted(assigned(targets) & optional)]
+
+    made: Any = node if isinstance(node, SCOPES) else changed(node, lambda part: _recording(part, optional))
+    match node:
+        case ast.For(target):
+            made.body = [*records([target]), *made.body]
+        case ast.Assign(targets):
+            return [made, *records(targets)]
+        case ast.AugAssign(target) | ast.AnnAssign(target, _, ast.expr()):
+            return [made, *records([target])]
+        case ast.FunctionDef():
+            return [made, *records([node])]
+        case ast.NamedExpr(ast.Name(name)) if name in optional:
+            recorded = parsed(f"({_MAYBE}{name} := (0,))[0]", node).value
+            recorded.value.value.elts = [made]
+            return recorded
+    return made
+
+
+def _places(key: Key) -> tuple[tuple[int, str], ...]:
+    """The same for each cut, which makes some nodes anew."""
+    return tuple([(getattr(node, "lineno", 0), ast.dump(node)) for node in key])

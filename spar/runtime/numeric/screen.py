@@ -1,6 +1,7 @@
 """Tells from the source which code is worth showing to the compiler, whose import alone takes a while.
 
 It errs on either side without harm: the compiler has the last word, and the interpreter is always right.
+The exception is a loop that waits for another thread, which only the screen keeps from the compiler.
 """
 
 from __future__ import annotations
@@ -8,15 +9,16 @@ from __future__ import annotations
 import ast
 import builtins
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from types import FunctionType, MethodType, ModuleType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 from spar import randomness
 from spar.loader import is_project_file
 from spar.runtime.hazards.calls import definition
 from spar.runtime.inspection import MISSING, class_attribute, contents
+from spar.runtime.numeric.syntax import assigned, names, own_nodes
 
 MOST_FUNCTIONS = 64
 
@@ -36,6 +38,7 @@ _FOREIGN = (
     *(ast.Dict, ast.Set, ast.DictComp, ast.SetComp, ast.JoinedStr, ast.Match, ast.With, ast.Delete),
     *(ast.Import, ast.ImportFrom, ast.Global, ast.Nonlocal, ast.ClassDef, ast.Await, ast.AsyncFunctionDef),
 )
+_ITEMS, _RESIZING = "[]", ("append", "extend", "insert", "pop", "remove", "clear")
 _LOOPS = (ast.For, ast.While, ast.ListComp, ast.GeneratorExp)
 
 
@@ -43,6 +46,8 @@ class Verdict(NamedTuple):
     is_numeric: bool = True
     depth: int = 0  # of loops inside loops, through calls too
     uses_arrays: bool = False  # whole ones, maybe, at which NumPy is quick
+    reads: frozenset[str] = frozenset()  # attributes, and `_ITEMS` of anything
+    changes: frozenset[str] = frozenset()
 
     @property
     def is_worthwhile(self) -> bool:
@@ -53,12 +58,38 @@ _NO = Verdict(is_numeric=False)
 
 
 def together(verdicts: Iterable[Verdict]) -> Verdict:
-    depth, uses_arrays = 0, False
+    depth, uses_arrays, reads, changes = 0, False, frozenset[str](), frozenset[str]()
     for each in verdicts:
         if not each.is_numeric:
             return _NO
         depth, uses_arrays = max(depth, each.depth), uses_arrays or each.uses_arrays
-    return Verdict(True, depth, uses_arrays)
+        reads, changes = reads | each.reads, changes | each.changes
+    return Verdict(True, depth, uses_arrays, reads, changes)
+
+
+def _is_exit(node: ast.AST) -> TypeGuard[ast.If]:
+    return isinstance(node, ast.If) and isinstance(node.body[-1], ast.Break | ast.Return | ast.Raise)
+
+
+def _repeated_names(nodes: Iterable[ast.AST]) -> Iterator[str]:
+    """Those in a loop's body, other than on its ways out."""
+    for node in nodes:
+        if isinstance(node, ast.Name):
+            yield node.id
+        yield from _repeated_names(node.orelse if _is_exit(node) else ast.iter_child_nodes(node))
+
+
+def _exit_conditions(loop: ast.For | ast.While) -> Iterator[ast.expr]:
+    tests = [node.test for node in own_nodes(loop.body) if _is_exit(node)]
+    tests += [loop.test] if isinstance(loop, ast.While) else []
+    while tests:
+        match test := tests.pop():
+            case ast.BoolOp(_, operands):
+                tests += operands
+            case ast.UnaryOp(ast.Not(), operand):
+                tests.append(operand)
+            case _:
+                yield test
 
 
 class Screen:
@@ -86,8 +117,36 @@ class Screen:
             return together([found, self._callee(node.func)])
         if isinstance(node, ast.Name) and type(passed := self._value(node)) is FunctionType:
             return self._callable(passed)  # as in `map(is_prime, numbers)`
+        if isinstance(node, ast.For | ast.While) and self._polls(node, found.changes):
+            return _NO
+        if isinstance(node, ast.Attribute | ast.Subscript):
+            return together([found, self._access(node)])
         uses_arrays = found.uses_arrays or isinstance(node, ast.Slice)
-        return Verdict(True, found.depth + isinstance(node, _LOOPS), uses_arrays)
+        return found._replace(depth=found.depth + isinstance(node, _LOOPS), uses_arrays=uses_arrays)
+
+    def _access(self, node: ast.Attribute | ast.Subscript) -> Verdict:
+        part = node.attr if isinstance(node, ast.Attribute) else _ITEMS
+        if part in _RESIZING:
+            return Verdict(changes=frozenset([_ITEMS, getattr(node.value, "attr", _ITEMS)]))
+        if not isinstance(node.ctx, ast.Load):
+            return Verdict(changes=frozenset([part]))
+        members = [vars(each).get(part) for each in self._classes]
+        getters = [self._callable(each.fget).reads for each in members if type(each) is property]
+        return Verdict(reads=frozenset([part]).union(*getters))
+
+    def _polls(self, loop: ast.For | ast.While, changes: frozenset[str]) -> bool:
+        """Whether it may end on what only another thread changes, which compiled code would read once."""
+        own = assigned([loop])
+        for test in _exit_conditions(loop):
+            if not own.isdisjoint(used := names([test])) or all(map(str.isupper, used)):
+                continue
+            reads = self.verdict(test).reads
+            if all(self._value(ast.Name(name)) is not MISSING for name in used):
+                return True
+            is_untouched = reads.isdisjoint(changes) or used.isdisjoint(_repeated_names(loop.body))
+            if reads - {"shape", "size"} and is_untouched:
+                return True
+        return False
 
     def may_wait(self, node: ast.AST) -> bool:
         """Whether it may take a lock, or call code that is not numeric, other than spar's own."""

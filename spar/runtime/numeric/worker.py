@@ -20,7 +20,7 @@ from spar.runtime.channel import Channel, Slot
 from spar.runtime.inspection import contents
 from spar.runtime.items import Break, Exit, Failure, Item, Scope
 from spar.runtime.load import Sample
-from spar.runtime.numeric.choice import Choice, Cost
+from spar.runtime.numeric.choice import LEAST_SPEEDUP, Choice, Cost
 from spar.runtime.numeric.pieces import Cut, Key, cut
 from spar.runtime.placement.interpreter import STEP_SECONDS, compile_seconds
 from spar.runtime.steps import Step
@@ -31,6 +31,7 @@ T = TypeVar("T")
 MANY_LAUNCHES, BRIEF_LAUNCH_SECONDS = 16, 100e-6  # of a piece inside a loop, which then interprets it
 LIGHT_BATCH = 64
 MOST_REFUSALS = 8
+FREE_COMPILES = 12  # of one stage; further ones must be paid for by what its compiled code saves
 MOST_PLANS = 16  # of one stage, for different helpers
 
 Asking = tuple[int, Generator[tuple[Any, ...], Any, Any], Any]  # an item's place, and its request or reply
@@ -43,6 +44,7 @@ class Plan:
         self.cut: Cut | None = first
         self.refused: list[Key] = []
         self.excuse = ""
+        self.compiles, self.saved_seconds = 0, 0.0
         self.lock = threading.Lock()
         verdicts = [piece.verdict for piece in first.pieces]
         self.uses_arrays = all(each.uses_arrays and each.depth == 1 for each in verdicts)
@@ -211,6 +213,7 @@ class NumericWorker(StageWorker):
         attempt = _Attempt(loop, range(len(results)))
         if not self._is_worth_compiling(number, attempt):
             return results, 0.0
+        compiles, began = _compiles(), thread_time()
         turns.take()
         try:
             (error,) = launch.run_batch([attempt], independent=True)
@@ -220,7 +223,19 @@ class NumericWorker(StageWorker):
             raise error
         if error:  # whatever kept it from running, the program has not asked for it
             self._refuse(own, piece.key, str(error).rpartition("compiled for cpu: ")[2])
+        elif not self._compiling_pays(attempt.native_seconds, thread_time() - began, compiles != _compiles()):
+            self._refuse(own, piece.key, "the strings, classes or types that it reads keep changing")
         return results, attempt.native_seconds
+
+    def _compiling_pays(self, native: float, seconds: float, anyone_has_compiled: bool) -> bool:
+        plan = self._plan
+        with plan.lock:
+            plan.saved_seconds += LEAST_SPEEDUP * native
+            if not (anyone_has_compiled and seconds - native > BatchSize.COMPILED_SECONDS / 2):
+                return True
+            plan.compiles += 1
+            plan.saved_seconds -= seconds - native
+            return plan.compiles <= FREE_COMPILES or plan.saved_seconds > 0
 
     def _is_worth_compiling(self, number: int, attempt: _Attempt) -> bool:
         """The first item is weighed before it runs: it may be too heavy to wait for a measurement."""
@@ -241,7 +256,7 @@ class NumericWorker(StageWorker):
         with plan.lock:
             if plan.cut is own:
                 plan.refused.append(key)
-                plan.excuse = reason
+                plan.excuse, plan.compiles = reason, plan.compiles // 2
                 is_over = len(plan.refused) >= MOST_REFUSALS
                 plan.cut = (
                     None if is_over else cut(self.step.function, self.step.gives, self._defer, plan.refused)
