@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -168,6 +169,9 @@ def elementwise(cx: Context, function: Callable[..., Known], *operands: Known) -
             elif size is not ONE:
                 cx.guard(cx.ir.eq(size, shape[axis]), "the shapes of two arrays differ")
                 shape[axis] = size if isinstance(size, Const) else shape[axis]
+    sizes = [size.value for size in shape if isinstance(size, Const)]
+    length = math.prod(sizes) if len(sizes) == len(shape) else cx.host.largest_array()
+    cx.longest_arithmetic = max(cx.longest_arithmetic, length)
     return Elementwise(function, operands, tuple(reversed(shape)), cx.epoch)
 
 

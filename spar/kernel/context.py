@@ -68,6 +68,7 @@ class Context:
 
     def __init__(self, host: HostReads, call: Call, consume: Consume) -> None:
         self.is_exact = host.is_exact
+        self.longest_arithmetic = 0.0  # in elements of whole arrays, as a guess
         self.host, self.lessons, self._call = host, host.lessons, call
         self.consume = partial(consume, self)
         self.given = ir.Given(*[ir.Value(ir.I64, everywhere=True) for _ in ir.Given._fields])

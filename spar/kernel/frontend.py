@@ -55,6 +55,7 @@ class Compiled(NamedTuple):
     arrays: list[ir.Buffer]  # that are the user's own, not made from lists or objects for one launch
     copies_arrays: bool  # the binder reads the cells of arrays in lists and objects
     leaks_arrays: bool  # it may leave an array, or a view of one, in a variable or a field
+    longest_arithmetic: float  # in elements of whole arrays, as a guess
 
 
 class Refused(NamedTuple):
@@ -155,7 +156,15 @@ class _Nest:
         own = [buffer for buffer in kernel.buffers if host.has_source(buffer) and not host.is_table(buffer)]
         binding = host.binder(kernel.params, kernel.buffers)
         return Compiled(
-            binding, kernel, effects, cx.copies_rows, self.item_levels, own, bool(host.stacked), leaks
+            binding,
+            kernel,
+            effects,
+            cx.copies_rows,
+            self.item_levels,
+            own,
+            bool(host.stacked),
+            leaks,
+            cx.longest_arithmetic,
         )
 
     def _space(self, path: str) -> Known:

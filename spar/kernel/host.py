@@ -10,6 +10,7 @@ from __future__ import annotations
 import enum
 import importlib
 import itertools
+import math
 import re
 from collections.abc import Callable
 from contextlib import suppress
@@ -415,6 +416,12 @@ class HostReads:
 
     def is_table(self, buffer: ir.Buffer) -> bool:
         return self.has_source(buffer) and isinstance(self.sample(self.source_of(buffer)), marshal.SEQUENCES)
+
+    def largest_array(self) -> float:
+        """The size of one that the sample launch has read. Infinite if it has none to go by."""
+        own = [self.sample(path) for path in self._sources.values()]
+        own += [self.sample(path)[0] for path in self.stacked.values()]
+        return max((each.size for each in own if isinstance(each, np.ndarray)), default=math.inf)
 
     def is_in_c_order(self, buffer: ir.Buffer) -> bool:
         if buffer not in self.stacked and (not self.has_source(buffer) or self.is_table(buffer)):

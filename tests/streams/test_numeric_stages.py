@@ -489,6 +489,44 @@ print(total, int("llvmlite" in sys.modules))
     assert printed == f"{sum(range(length))} {compiles}\n"
 
 
+@pytest.mark.parametrize(("size", "is_launched"), [(3, True), (100_000, False)])
+def test_arithmetic_on_long_arrays_is_left_to_numpy_at_first(size, is_launched, outcomes):
+    def run():
+        with spar.to_stream():
+            for x in [np.ones(size)]:
+                with spar.stage(replicate=2):
+                    for _ in range(5):
+                        x = x * 0.5 + 1
+        return x.tolist()
+
+    assert spar.parallel(run)() == run()
+    assert outcomes == [is_launched]
+
+
+@dataclass
+class Link:
+    value: int
+    rest: object
+
+
+def test_a_light_walk_is_not_compiled_at_once_over_much_data(monkeypatch):
+    def run(chain):
+        with spar.to_stream():
+            for n in range(3):
+                with spar.stage(replicate=2):
+                    link = chain
+                    while link.value < n:
+                        link = link.rest
+        return link.value
+
+    monkeypatch.setenv("SPAR_DEVICE", "auto")
+    chain, before = None, worker._compiles()
+    for value in reversed(range(5000)):
+        chain = Link(value, chain)
+    assert spar.parallel(run)(chain) == 2 and worker._compiles() == before
+    assert spar.parallel(run)(Link(2, None)) == 2 and worker._compiles() > before
+
+
 def settled(plain, compiled, uses_arrays=False):
     """The share of 3,000 batches that run compiled, given each way's cost."""
     choice, ways = Choice(0.15, uses_arrays), []

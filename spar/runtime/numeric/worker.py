@@ -6,11 +6,12 @@ import math
 import sys
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Sequence
+from contextlib import suppress
 from operator import itemgetter
 from time import perf_counter, thread_time
 from types import CodeType, FunctionType
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 from weakref import WeakKeyDictionary
 
 from spar import cancellation, settings, turns
@@ -21,7 +22,7 @@ from spar.runtime.inspection import contents
 from spar.runtime.items import Break, Exit, Failure, Item, Scope
 from spar.runtime.load import Sample
 from spar.runtime.numeric.choice import LEAST_SPEEDUP, Choice, Cost
-from spar.runtime.numeric.pieces import Cut, Key, cut
+from spar.runtime.numeric.pieces import Cut, Key, Piece, cut
 from spar.runtime.placement.interpreter import STEP_SECONDS, compile_seconds
 from spar.runtime.steps import Step
 from spar.runtime.workers import Job, StageWorker, Worker
@@ -30,8 +31,9 @@ T = TypeVar("T")
 
 MANY_LAUNCHES, BRIEF_LAUNCH_SECONDS = 16, 100e-6  # of a piece inside a loop, which then interprets it
 LIGHT_BATCH = 64
+LONG_ARRAY = 2000  # elements, over which a call of NumPy is as quick as compiled code
 MOST_REFUSALS = 8
-FREE_COMPILES = 12  # of one stage; further ones must be paid for by what its compiled code saves
+FREE_COMPILES = 8  # of one stage; further ones must be paid for by what its compiled code saves
 MOST_PLANS = 16  # of one stage, for different helpers
 
 Asking = tuple[int, Generator[tuple[Any, ...], Any, Any], Any]  # an item's place, and its request or reply
@@ -47,8 +49,9 @@ class Plan:
         self.compiles, self.saved_seconds = 0, 0.0
         self.lock = threading.Lock()
         verdicts = [piece.verdict for piece in first.pieces]
-        self.uses_arrays = all(each.uses_arrays and each.depth == 1 for each in verdicts)
-        self.choice = Choice(compile_seconds(), self.uses_arrays)
+        uses_arrays = all(each.uses_arrays and each.depth == 1 for each in verdicts)
+        self.choice = Choice(compile_seconds(), uses_arrays)
+        self.surveyed: set[CodeType] = set()  # pieces' loops
 
 
 _plans: WeakKeyDictionary[CodeType, dict[tuple[object, ...], Plan | None]] = WeakKeyDictionary()
@@ -80,11 +83,27 @@ class _Attempt(launch.Launch):
     device, is_quiet = "cpu", True
     options = (False, False, True)  # exact
     native_seconds = 0.0
+    turn: threading.Lock | None = None
+
+    def end_turn(self) -> None:
+        if self.turn:
+            self.turn.release()
+            self.turn = None
+
+    def has_long_arithmetic(self) -> bool:
+        """On whole arrays, which the source does not show: `x = x * 0.5`."""
+        from spar.runtime import loops
+
+        with suppress(Exception):  # the launch meets it again
+            form, _ = loops.bind(self.loop, self.items, self.options, 1, {})
+            return isinstance(form, loops.Form) and form.compiled.longest_arithmetic > LONG_ARRAY
+        return False
 
     def interpret(self, items: Iterable[Any]) -> None:
         pass
 
     def wait(self, finish: Callable[[], T]) -> T:
+        self.end_turn()
         began = thread_time()
         result = finish()
         self.native_seconds += thread_time() - began
@@ -111,6 +130,7 @@ class NumericWorker(StageWorker):
         )  # the cut as it was when the thread claimed its batch, and that one's cost
         self._is_weighed = plan.choice.has_compiled
         self._weighed: set[int] = set()  # pieces
+        self._converting = threading.Lock()  # which needs the GIL anyway
 
     def claim(self) -> Job | None:
         plan = self._plan
@@ -144,7 +164,7 @@ class NumericWorker(StageWorker):
         is_growing = (
             len(items) >= size and size < self.sizes.largest and cost.cpu < BatchSize.COMPILED_SECONDS / 4
         )
-        if native and (is_growing or compiles != _compiles()):
+        if plan.cut is not latest or native and (is_growing or compiles != _compiles()):
             return result  # it says little about later batches
         with plan.lock:
             plan.choice.record(bool(own or native), cost, self.step.replicas, self._cores)
@@ -211,14 +231,22 @@ class NumericWorker(StageWorker):
         columns = [[*column] for column in zip(*requests, strict=True)][1:]
         loop = own.bind(piece.batch, original)(results, own.bind(piece.function, original), *columns)
         attempt = _Attempt(loop, range(len(results)))
-        if not self._is_worth_compiling(number, attempt):
+        if not self._is_worth_compiling(number, attempt, piece.verdict.reads):
             return results, 0.0
-        compiles, began = _compiles(), thread_time()
-        turns.take()
+        self._converting.acquire()
+        attempt.turn, compiles, began = self._converting, _compiles(), thread_time()
         try:
+            if self.cancelled:
+                raise cancellation.Cancelled
+            if not self._plan.choice.is_compiled or self._plan.cut is not own:
+                return results, 0.0  # the replicas before it have shown that it does not pay
+            if self._turns_out_to_suit_numpy(piece, attempt):
+                return results, 0.0
+            turns.take()
             (error,) = launch.run_batch([attempt], independent=True)
         finally:
             turns.give()
+            attempt.end_turn()
         if error and attempt.native_seconds:
             raise error
         if error:  # whatever kept it from running, the program has not asked for it
@@ -226,6 +254,16 @@ class NumericWorker(StageWorker):
         elif not self._compiling_pays(attempt.native_seconds, thread_time() - began, compiles != _compiles()):
             self._refuse(own, piece.key, "the strings, classes or types that it reads keep changing")
         return results, attempt.native_seconds
+
+    def _turns_out_to_suit_numpy(self, piece: Piece, attempt: _Attempt) -> bool:
+        plan = self._plan
+        if plan.choice.uses_arrays or piece.verdict.depth > 1 or piece.batch in plan.surveyed:
+            return False
+        plan.surveyed.add(piece.batch)
+        if attempt.has_long_arithmetic():
+            with plan.lock:
+                plan.choice.start_over_with_arrays()
+        return plan.choice.uses_arrays
 
     def _compiling_pays(self, native: float, seconds: float, anyone_has_compiled: bool) -> bool:
         plan = self._plan
@@ -237,16 +275,20 @@ class NumericWorker(StageWorker):
             plan.saved_seconds -= seconds - native
             return plan.compiles <= FREE_COMPILES or plan.saved_seconds > 0
 
-    def _is_worth_compiling(self, number: int, attempt: _Attempt) -> bool:
+    def _is_worth_compiling(self, number: int, attempt: _Attempt, fields: Collection[str]) -> bool:
         """The first item is weighed before it runs: it may be too heavy to wait for a measurement."""
         plan = self._plan
         with plan.lock:
             if not (plan.choice.has_compiled or number in self._weighed):
+                from spar.runtime.numeric.conversion import conversion_seconds
                 from spar.runtime.placement.steps import bound
 
-                most = compile_seconds() / STEP_SECONDS / self.step.replicas
+                converting = conversion_seconds(cast(FunctionType, attempt.loop), fields)
+                plan.choice.expect(converting)
+                most = (compile_seconds() / self.step.replicas + converting) / STEP_SECONDS
                 steps = bound(attempt.loop, attempt.items, math.inf, {}, elements_a_step=math.inf)
-                if steps > most and not (steps == math.inf and plan.uses_arrays):
+                may_lose = plan.choice.uses_arrays or converting > BatchSize.COMPILED_SECONDS
+                if steps > most and not (steps == math.inf and may_lose):
                     plan.choice.switch()
                 self._weighed.add(number)
             return plan.choice.is_compiled
