@@ -43,7 +43,15 @@ def specialise(kernel: Kernel, facts: Facts, levels: int) -> Kernel:
         lower_division,
         drop_unused,
         merge_exits,
+        *[add_way_out] * kernel.exact,
     )
+
+
+def add_way_out(kernel: Kernel) -> Kernel:
+    """A first guard that always holds. It has a launch that gives up taken back like one that fails."""
+    b = Builder()
+    b.require(b.le(0, kernel.given.arena_words), "it has given up", ir.Position(kernel.name, 0))
+    return replace(kernel, body=[*b.body, *kernel.body])
 
 
 def run(kernel: Kernel, *steps: Pass) -> Kernel:

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import spar
-from spar.runtime import stopping
+from spar.runtime import batching, stopping
 from spar.runtime.numeric import worker
 from spar.runtime.numeric.choice import Choice, Cost
 from spar.runtime.numeric.screen import Screen
@@ -469,6 +469,32 @@ def test_an_endless_item_after_a_break_is_stopped(outcomes, monkeypatch):
     before = threading.active_count()
     assert spar.parallel(run)(threading.Barrier(2, timeout=30).wait) == 111
     assert outcomes == [True] and threading.active_count() == before
+
+
+@pytest.mark.parametrize("endless", [0, -(2**70)])
+def test_an_endless_item_does_not_hold_up_those_in_its_batch(endless, outcomes, monkeypatch):
+    monkeypatch.setattr(stopping, "STAGE_SECONDS", 0)
+    monkeypatch.setattr(batching.Window, "items", property(lambda _: 8, lambda *_: None), raising=False)
+    visits = np.zeros((4, 1), int)
+
+    def run():
+        with spar.to_stream():
+            for i, start in enumerate([6, 7, 27, endless]):
+                with spar.stage(replicate=1), spar.batch(4):
+                    n, steps = start, 0
+                    for k in range(1):
+                        visits[i, k] += 1
+                    while n != 1:
+                        n, steps = (3 * n + 1 if n % 2 else n // 2), steps + 1
+                    text = f"{steps}"
+                    is_rare = is_prime(steps)
+                if steps > 100:
+                    return text, is_rare, visits[:3].tolist()
+
+    before = threading.active_count()
+    monkeypatch.setattr(worker.NumericWorker, "_holds_out", lambda _, waiting: waiting < 4)
+    assert spar.parallel(run)() == ("111", False, [[1]] * 3)
+    assert threading.active_count() == before
 
 
 @pytest.mark.parametrize(

@@ -80,16 +80,22 @@ class CpuDevice:
         return CpuProgram(kernel, schedule, machine)
 
 
-class _Stop:
+class Stop:
     """Lets a stream that is ending stop iterations that might never end."""
 
-    def __init__(self, memory: Array, tasks: int, jobs: int, layout: Layout) -> None:
+    def __init__(self, memory: Array, tasks: int, jobs: int, layout: Layout, may_give_up: bool) -> None:
+        self.may_give_up = may_give_up
         self._launch, self._is_stopped = (memory, tasks, jobs, layout.row.size), False
 
     def stop(self) -> None:
-        memory, tasks, jobs, size = self._launch
+        memory, tasks, _, _ = self._launch
         self._is_stopped = True
         memory[:8].view(np.int64)[entry.NEXT] = tasks
+        self.give_up()
+
+    def give_up(self) -> None:
+        """As if the first guard had failed in the first iteration."""
+        memory, _, jobs, size = self._launch
         memory[entry.HEADER.size :][: jobs * size].view(np.int64)[Layout.FAILURE :: size // 8] = 0
 
     def __enter__(self) -> None:
@@ -112,7 +118,7 @@ class CpuProgram:
         self._work_address = self._engine.get_function_address("work")
         self._work = _WORK(self._work_address)
         self._finish = _FINISH(self._engine.get_function_address("finish"))
-        self._has_loop = _has_loop(kernel)
+        self._has_loop, self._is_exact = _has_loop(kernel), kernel.exact
         self._smallest_chunk = 1 if self._has_loop else CHUNK_ITERATIONS // schedule.lanes
         self._reduced = {n: buffer for n, buffer in enumerate(kernel.buffers) if buffer.operator}
         self._seconds_a_vector = 0.0
@@ -155,7 +161,7 @@ class CpuProgram:
         tasks, states = chunks * len(rows), entry.HEADER.size + layout.row.size * len(rows)
         memory = np.empty(states + tasks * layout.state.size, np.uint8)
         memory.data[:states] = b"".join([entry.HEADER.pack(0, 0, tasks, chunks, states, 0, 0, 1), *rows])
-        stop = _Stop(memory, tasks, len(rows), layout)
+        stop = Stop(memory, tasks, len(rows), layout, self._is_exact and first.counts[0] > 1)
         with stop if self._has_loop else nullcontext():
             threads = self._launch(memory, tasks, all_vectors, own, stop)
         if layout.states and chunks > 1:
@@ -172,7 +178,7 @@ class CpuProgram:
             for n in range(len(rows))
         ]
 
-    def _launch(self, memory: Array, tasks: int, vectors: int, own: ThreadMemory, stop: _Stop) -> int:
+    def _launch(self, memory: Array, tasks: int, vectors: int, own: ThreadMemory, stop: Stop) -> int:
         """Works alone if the last launch says that helpers would come too late. Gives the threads used."""
         expected, start = self._seconds_a_vector * vectors, address(memory)
         is_short = expected < SOLO_SECONDS and (
@@ -185,7 +191,7 @@ class CpuProgram:
             self._seconds_a_vector = max(nanoseconds, 1) * 1e-9 / own_tasks * tasks / vectors
         return int(threads)
 
-    def _share(self, memory: Array, tasks: int, expected: float, own: ThreadMemory, stop: _Stop) -> None:
+    def _share(self, memory: Array, tasks: int, expected: float, own: ThreadMemory, stop: Stop) -> None:
         drive, cores = partial(pool.shared().drive, self._work_address, address(memory)), settings.workers()
         most = 1 if self.schedule.in_order else min(cores, tasks, own.most_threads)
         expected = max(expected, 2 * SOLO_SECONDS)

@@ -1,6 +1,6 @@
 """Cuts the numeric pieces out of a stage's function.
 
-The stage becomes a generator that yields each piece's inputs. It is sent the outputs, or None, and then
+The stage becomes a generator that yields each piece's inputs. It is sent the outputs, or False, and then
 runs the piece itself. So every error comes from the user's own statement, and a piece may fail at will:
 
     if (done := (yield 0, low, high)):
@@ -71,7 +71,7 @@ class Piece(NamedTuple):
 class Cut(NamedTuple):
     stage: CodeType
     pieces: list[Piece]
-    may_wait: bool  # it calls code that is not numeric
+    may_wait: bool  # it calls code that is not numeric, or interprets a loop that may be endless
     may_batch: bool  # none of that comes before a piece, where it could wait for an earlier item
 
     def bind(self, code: CodeType, original: FunctionType) -> FunctionType:
@@ -179,7 +179,7 @@ class _Cutter:
             bound = _after([statement.test], bound)
             made.body, made.orelse = (self.block(each, bound, later) for each in (made.body, made.orelse))
         elif isinstance(statement, ast.For | ast.While):
-            self.may_wait |= self._screen.may_wait(statement)
+            self.may_wait |= isinstance(statement, ast.While) or self._screen.may_wait(statement)
             own = assigned([statement.target]) if isinstance(statement, ast.For) else set()
             bound = _after([statement], bound) | dict.fromkeys(own, True)
             made.body = self.block(statement.body, bound, later | names([statement]))
@@ -205,7 +205,8 @@ class _Cutter:
             made = node
         else:
             made = changed(node, lambda part: self._expression(part, bound))
-        self.may_wait |= isinstance(node, (ast.Call, *SCOPES)) and self._screen.may_wait(node)
+        if isinstance(node, (ast.Call, *SCOPES)):
+            self.may_wait |= self._screen.may_wait(node) or _places((node,)) in self._refused
         return made
 
     def _with_arguments_first(self, call: Any, bound: Bound) -> ast.expr | None:

@@ -11,7 +11,7 @@ from contextlib import suppress
 from operator import itemgetter
 from time import perf_counter, thread_time
 from types import CodeType, FunctionType
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 from weakref import WeakKeyDictionary
 
 from spar import cancellation, settings, turns
@@ -27,16 +27,26 @@ from spar.runtime.placement.interpreter import STEP_SECONDS, compile_seconds
 from spar.runtime.steps import Step
 from spar.runtime.workers import Job, StageWorker, Worker
 
+if TYPE_CHECKING:
+    from spar.runtime.numeric.overdue import Watch
+
 T = TypeVar("T")
 
 MANY_LAUNCHES, BRIEF_LAUNCH_SECONDS = 16, 100e-6  # of a piece inside a loop, which then interprets it
 LIGHT_BATCH = 64
+OVERDUE_SECONDS = 0.25
 LONG_ARRAY = 2000  # elements, over which a call of NumPy is as quick as compiled code
 MOST_REFUSALS = 8
 FREE_COMPILES = 8  # of one stage; further ones must be paid for by what its compiled code saves
 MOST_PLANS = 16  # of one stage, for different helpers
 
 Asking = tuple[int, Generator[tuple[Any, ...], Any, Any], Any]  # an item's place, and its request or reply
+
+
+class _Alone(NamedTuple):
+    """In the place of a reply: the request is to be made again, once the earlier items are done."""
+
+    request: tuple[Any, ...]
 
 
 class Plan:
@@ -82,7 +92,7 @@ class _Attempt(launch.Launch):
 
     device, is_quiet = "cpu", True
     options = (False, False, True)  # exact
-    native_seconds = 0.0
+    native_seconds, is_overdue = 0.0, False
     turn: threading.Lock | None = None
 
     def end_turn(self) -> None:
@@ -104,8 +114,9 @@ class _Attempt(launch.Launch):
 
     def wait(self, finish: Callable[[], T]) -> T:
         self.end_turn()
-        began = thread_time()
+        began, clock = thread_time(), perf_counter()
         result = finish()
+        self.is_overdue |= perf_counter() - clock > OVERDUE_SECONDS
         self.native_seconds += thread_time() - began
         turns.take()
         return result
@@ -131,6 +142,12 @@ class NumericWorker(StageWorker):
         self._is_weighed = plan.choice.has_compiled
         self._weighed: set[int] = set()  # pieces
         self._converting = threading.Lock()  # which needs the GIL anyway
+        self._watch: Watch | None = None
+
+    def forget(self) -> None:
+        super().forget()
+        if self._watch:
+            self._watch.end()
 
     def claim(self) -> Job | None:
         plan = self._plan
@@ -173,14 +190,20 @@ class NumericWorker(StageWorker):
     def _work_together(self, own: Cut, items: list[Any], slot: Slot) -> tuple[Item, float]:
         """Takes the items from piece to piece, and publishes each once those before it are done."""
         function, output = own.bind(own.stage, self.step.function), self.output
-        running = [(n, function(*item), None) for n, item in enumerate(items) if type(item) is tuple]
+        running: list[Asking] = [
+            (n, function(*item), None) for n, item in enumerate(items) if type(item) is tuple
+        ]
         launches: dict[int, tuple[int, float]] = {}  # of each piece, and their native seconds
         published = 0
         while running and not self.cancelled:
             asking: defaultdict[int, list[Asking]] = defaultdict(list)
-            for n, stage, reply in running:
+            later: list[Asking] = []
+            for place, (n, stage, reply) in enumerate(running):
+                if asking and (reply is False or type(reply) is _Alone):  # it may never come back
+                    later = running[place:]
+                    break
                 try:
-                    request = stage.send(reply)
+                    request = reply.request if type(reply) is _Alone else stage.send(reply)
                 except StopIteration as stop:
                     result = stop.value
                 except BaseException as error:
@@ -199,7 +222,7 @@ class NumericWorker(StageWorker):
                 if self.cancelled:
                     break
             began, cpu = perf_counter(), thread_time()
-            running = self._serve(own, asking, launches)
+            running = self._serve(own, asking, launches) + later
             self._own.queued += perf_counter() - began - (thread_time() - cpu)
         native = sum(seconds for _, seconds in launches.values())
         if self.cancelled:
@@ -222,12 +245,13 @@ class NumericWorker(StageWorker):
             else:
                 results, more = self._run(own, number, requests)
                 launches[number] = count + 1, seconds + more
-            served += zip(places, stages, results, strict=True)
+            served += zip(places, stages, [each or False for each in results], strict=True)
         return sorted(served, key=itemgetter(0)) if len(asking) > 1 else served
 
     def _run(self, own: Cut, number: int, requests: Sequence[tuple[Any, ...]]) -> tuple[list[Any], float]:
         """Each item's outputs of a piece, or None where the item must run it itself."""
-        piece, original, results = own.pieces[number], self.step.function, [None] * len(requests)
+        piece, original = own.pieces[number], self.step.function
+        results: list[Any] = [None] * len(requests)
         columns = [[*column] for column in zip(*requests, strict=True)][1:]
         loop = own.bind(piece.batch, original)(results, own.bind(piece.function, original), *columns)
         attempt = _Attempt(loop, range(len(results)))
@@ -242,6 +266,10 @@ class NumericWorker(StageWorker):
                 return results, 0.0  # the replicas before it have shown that it does not pay
             if self._turns_out_to_suit_numpy(piece, attempt):
                 return results, 0.0
+            if requests[1:] and not self._watch:
+                from spar.runtime.numeric.overdue import Watch
+
+                self._watch = Watch(OVERDUE_SECONDS)
             turns.take()
             (error,) = launch.run_batch([attempt], independent=True)
         finally:
@@ -253,6 +281,9 @@ class NumericWorker(StageWorker):
             self._refuse(own, piece.key, str(error).rpartition("compiled for cpu: ")[2])
         elif not self._compiling_pays(attempt.native_seconds, thread_time() - began, compiles != _compiles()):
             self._refuse(own, piece.key, "the strings, classes or types that it reads keep changing")
+        if attempt.is_overdue and requests[1:]:
+            self.sizes.size = 1
+            results = [each or _Alone(request) for each, request in zip(results, requests, strict=True)]
         return results, attempt.native_seconds
 
     def _turns_out_to_suit_numpy(self, piece: Piece, attempt: _Attempt) -> bool:
