@@ -83,7 +83,7 @@ class _Rewriter(Editor):
 
     def leave_AssignTarget(self, original_node: cst.AssignTarget, updated_node: cst.AssignTarget) -> Any:
         if variable := self.copies.get(self._place(original_node.target)):
-            return cst.FlattenSentinel([updated_node, cst.AssignTarget(cst.Name(variable))])
+            return cst.FlattenSentinel([cst.AssignTarget(cst.Name(variable)), updated_node])
         return updated_node
 
     def leave_Subscript(self, original_node: cst.Subscript, updated_node: cst.Subscript) -> Any:

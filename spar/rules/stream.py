@@ -374,9 +374,9 @@ class StreamFlow:
             given = f"{ast.unparse(store.value)}, {tables.key_text(store.slice)}, {variable}"
             found |= dict.fromkeys(reads, f"{self.history}.entry({given})")
         for node in itertools.chain(*self.new_keys.values()):
-            found[node] = noted(node, f"{self.history}.key", self.updates)
+            found[node] = noted(node, f"{self.history}.key", self.updates, self.copies[node])
         for node in itertools.chain(*self.helpers_keys.values()):
-            found[node] = noted(node, f"{runtime}.new_key")
+            found[node] = noted(node, f"{runtime}.new_key", self.copies[node])
         for site in self._undone(False, self.moved):
             if isinstance(site.target, ast.Subscript):
                 found[site.target] = noted(site.target, f"{self.history}.save_at", self.updates)
@@ -399,6 +399,9 @@ class StreamFlow:
         has_history = any(map(self._uses_history, self.segments))
         self.history = program.fresh("history", scope) if has_history or self.read_back else ""
         self.updates = program.fresh("defer", scope) if self.sites or has_history else ""
+        stores = itertools.chain(*self.new_keys.values(), *self.helpers_keys.values())
+        self.copies = dict.fromkeys(stores, program.fresh("assigned"))
+        self.copies |= {each.store: each.variable for each in self.read_back}
         stages: list[Stage] = []
         self.described = stages
         for segment in self.moved:
@@ -448,7 +451,7 @@ class StreamFlow:
             owner=program.owner(self.node),
             history=self.history,
             subscripts=self._subscripts(runtime),
-            copies=tuple((place_of(each.store), each.variable) for each in self.read_back),
+            copies=tuple((place_of(node), variable) for node, variable in self.copies.items()),
         )
 
     def _describe_stage(self, segment: Segment, inputs: Names) -> Stage:

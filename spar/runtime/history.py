@@ -113,7 +113,7 @@ class History(ExitStack):
             stage.count += 1
             updates.append((_LAND, (stage, stage.count, moment)))
 
-    def key(self, updates: Deferred, table: Any, key: Any) -> Any:
+    def key(self, updates: Deferred, value: Any, table: Any, key: Any) -> Any:
         """Stands for `key` in a replicated stage's `table[key] = value`."""
         if getattr(type(table), "__setitem__", None) is dict.__setitem__ or type(table) is OrderedDict:
             if not (keys := self._tables.get(id(table))):
@@ -123,6 +123,8 @@ class History(ExitStack):
             if key not in table:
                 keys.added.add(key)
             updates.append((keys.land, (key,)))
+            if id(table) in self.set_once:  # again in item order, as another replica may have the same key
+                updates.append((table.__setitem__, (key, value)))
         return key
 
     def entry(self, table: Any, key: Any, assigned: Any) -> Any:
@@ -157,10 +159,10 @@ class History(ExitStack):
         updates.append((self._undoing.__delitem__, (undo,)))
 
 
-def new_key(table: Any, key: Any) -> Any:
+def new_key(value: Any, table: Any, key: Any) -> Any:
     """Stands for `key` in `table[key] = value`, in a function that a replicated stage may be calling."""
     if (filling := _filling.get()) and id(table) in filling[0].lasting:
-        filling[0].key(filling[1], table, key)
+        filling[0].key(filling[1], value, table, key)
     return key
 
 

@@ -581,6 +581,18 @@ with to_stream():
         seen[path] = path.name
         with stage():
             print(seen.get(path))
+== the last item's entry stays where a farm's keys repeat
+own, through = {}, {}
+def put(key, value):
+    through[key] = value
+with to_stream():
+    for i, key in enumerate("abaabbca"):
+        with stage(replicate=3), batch(1):
+            for _ in range(9 * (i in (3, 4))):
+                lag()
+            own[key] = i
+            put(key, i)
+print(own, through)
 == a library reads it
 class G:
     n = 0

@@ -42,14 +42,14 @@ def field_at(memory: Memory, place: Place, key: Key) -> fields.Entry | None:
 
 
 def carry_entries(memory: Memory) -> None:
-    """Lets items read back what they have assigned, where nothing else can have changed the entry."""
-    for place, read in memory.read_back:
-        is_plain = id(type(memory.live(place[0]))) in map(id, _PLAIN_TABLES)
-        writes = {(each.file, each.node) for at, each in memory.log if at == place and each.writes}
-        if memory.history and is_plain and len(writes) == 1 and place not in memory.changed_otherwise:
-            memory.history.set_once.add(place[0])
-        else:
-            memory.log.append((place, read))
+    """Lets items carry the entries that they assign, in the tables that nothing else changes."""
+    if history := memory.history:
+        writes = {(at, each.stage, each.node) for at, each in memory.log if each.writes and at[1] == CONTENTS}
+        for place, count in Counter(place for place, _, _ in writes).items():
+            is_plain = id(type(memory.live(place[0]))) in map(id, _PLAIN_TABLES)
+            if is_plain and count == 1 and not (memory.is_incomplete or place in memory.changed_otherwise):
+                history.set_once.add(place[0])
+        memory.log += [each for each in memory.read_back if each[0][0] not in history.set_once]
 
 
 def follow_state(memory: Memory, steps: Sequence[Step], every: Sequence[Assigned]) -> None:
