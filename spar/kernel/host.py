@@ -124,7 +124,11 @@ def _lookup(cls: type, name: str, after: type | None) -> Any:
     order = cls.__mro__[cls.__mro__.index(after) + 1 :] if after else cls.__mro__
     for each in order:
         if name in each.__dict__:
-            return each.__dict__[name]
+            found = each.__dict__[name]
+            if not getattr(type(found), "is_a_streams_view", False):
+                return found
+            if found.has_replaced:
+                return found.replaced
     return marshal.MISSING
 
 

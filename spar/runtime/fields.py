@@ -116,8 +116,11 @@ class View:
 class _Viewed:
     """Stands in a class while a stream runs, and lets each thread see a value of its own."""
 
+    is_a_streams_view = True  # so the compiler takes the attribute for the plain one that it reads as
+
     def __init__(self, kind: type, name: str) -> None:
         self.name, self.replaced = name, _attributes_of(kind).get(name, MISSING)
+        self.has_replaced = self.replaced is not MISSING
         self.default = declaration(classes_of(kind), name)
         self.slot = self.default if type(self.default) is MemberDescriptorType else None
         self.views: dict[View, object] = {}  # replaced, never changed: other threads read it

@@ -367,3 +367,29 @@ def test_entries_of_a_dict_under_constant_keys(oracle):
                     totals["sum"] += i * settings["gain"] + settings[2]
 
     oracle.same(run, {"gain": 3, 2: 7}, {"sum": 1})
+
+
+class Level:
+    def __init__(self, height):
+        self.height = height
+
+
+def test_a_field_that_a_suspended_stream_keeps_state_in_compiles(oracle):
+    def run(levels):
+        def rising(tide):
+            with spar.to_stream():
+                for step in range(6):
+                    tide.height += 1.5
+                    with spar.stage():
+                        yield step
+
+        sums, tide = [], levels[7]
+        for step in rising(tide):
+            out = np.zeros(len(levels))
+            with spar.pure():
+                for j in range(len(levels)):
+                    out[j] = levels[j].height * step + tide.height
+            sums.append(out.tolist())
+        return sums
+
+    oracle.same(run, [Level(float(n)) for n in range(70)])
