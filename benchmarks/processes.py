@@ -90,7 +90,7 @@ def compare(table: Table, title: str, work: Work, items: Sequence[Any], chunk: i
 
 def small_items(table: Table, args: argparse.Namespace) -> None:
     seeds = [*range(100)]
-    items = [seeds[n % len(seeds)] for n in range(args.items or 160 * args.workers)]
+    items = [seeds[n % len(seeds)] for n in range(args.items or 400 * args.workers)]
     compare(table, f"{len(items)} numbers", partial(commonest_word, words=args.words), items, 4, args)
 
 
@@ -109,7 +109,7 @@ def main() -> None:
     parser.add_argument("--work", nargs="+", choices=WORK, default=list(WORK), help="which to measure")
     parser.add_argument("--alone", action="store_true", help="leave out the peers")
     add("--workers", default=settings.workers(), help="processes, or threads")
-    add("--items", help="numbers; without it, 160 for each worker")
+    add("--items", help="numbers; without it, 400 for each worker")
     add("--frames", help="frames; without it, 30 for each worker")
     add("--words", default=30_000, help="steps of Python for each number; a frame has half as many")
     args = parser.parse_args()

@@ -31,14 +31,14 @@ class BatchSize:
         self._code, self._given, self._replicas, self._launches = code, given, replicas, launches
         self._compiling = launches and code not in self._learned
         self._confirmed = self._is_compiled = False
-        self._budget = self.LAUNCH_SECONDS if launches else self.PLAIN_SECONDS
+        self.budget = self.LAUNCH_SECONDS if launches else self.PLAIN_SECONDS
         self._enough = self.largest = self.LARGEST if launches else self.LARGEST_PLAIN
         self.size = given or self._learned.get(code, 1)
         self.most = sys.maxsize  # that the stream's latency target allows
 
     def restart(self, is_compiled: bool, may_batch: bool) -> None:
         """For a plain stage that goes on at another speed. Compiled, each new size would need a proof."""
-        self._budget = self.COMPILED_SECONDS if is_compiled else self.PLAIN_SECONDS
+        self.budget = self.COMPILED_SECONDS if is_compiled else self.PLAIN_SECONDS
         self._is_compiled, self.largest = is_compiled, self.LARGEST_PLAIN if may_batch else 1
         self.size = min(self._given or 1, self.largest)
 
@@ -57,7 +57,7 @@ class BatchSize:
     def record(self, count: int, seconds: float) -> None:
         if self._given:
             return
-        budget = self._budget
+        budget = self.budget
         if self._compiling and seconds > budget:
             self._compiling = False
             return

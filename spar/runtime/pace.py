@@ -25,6 +25,7 @@ CAUTIOUS_ROUNDS = 400  # from a miss to the next try, since only one item in a h
 HALF_LIFE = 50  # of the memory of a slow item, in targets
 PERIODS = 3  # each as long as the target
 RECURRING_ROUNDS = 50  # within which more late items are no accident
+USEFUL_ROUNDS = 3  # of an item for each thread and a batch, that keep every stage busy
 HOPELESS_ITEMS = 3  # in a row that are late although they had the stream to themselves
 RESTING_ROUNDS = 100  # before a target that was out of reach is tried again
 
@@ -66,6 +67,7 @@ class Pace:
     ) -> None:
         """`fewest` items keep every thread busy, which is all there is to do for a target out of reach."""
         self._target, self._fewest, self._warn, self._clock = target, fewest, warn, clock
+        self.batch_seconds = math.inf  # that the stages want their batches to take, at most
         self._goal, self._limit = GOAL * target, 1.0
         self._admitted: deque[tuple[float, int, int]] = deque()  # when, under what limit, behind how many
         self._caution = 0.0  # rounds that are left of it
@@ -112,6 +114,8 @@ class Pace:
         if 2 * (ahead + 1) >= limit:
             # One more is worth a try: replicas side by side add no latency at all.
             most = min(fitting, self._ceiling) if self._caution > 0 else max(fitting, limit + 1)
+            # More would only queue, and all be late if the items became heavier.
+            most = min(most, USEFUL_ROUNDS * (self._fewest + self.batch_seconds * limit / seconds))
             is_cheap = limit < max(DOUBLING_ITEMS, self._finished / DOUBLING_ITEMS)  # to overshoot
             grown = self._limit + (1 if is_cheap else GROWTH)
             self._limit = max(self._limit, min(grown, most, Window.MOST_ITEMS))

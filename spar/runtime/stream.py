@@ -249,6 +249,8 @@ class Stream:
                 "a child process that was forked inside this stream has gone on with it, without its threads",
                 "End the child with `os._exit`, or start it with `multiprocessing`.",
             )
+        if self._pace:
+            self._pace.batch_seconds = max([worker.sizes.budget for worker in self._workers])
         with self._lock:
             for worker in self._workers:
                 worker.deliver(finished)

@@ -18,6 +18,7 @@ def simulate(cost, count, replicas=1, overhead=0.0):
     """A source that is always ready, and a stage that pays `overhead` for a third of all in flight."""
     now, warned, latencies = 0.0, [], []
     pace = Pace(TARGET, replicas + 2, warned.append, lambda: now)
+    pace.batch_seconds = math.inf if overhead else 0.001
     free, in_flight, last = [0.0] * replicas, [], 0.0
     for n in range(count):
         while len(in_flight) >= pace.items:
@@ -50,6 +51,11 @@ def test_the_target_is_held_and_the_stage_kept_busy(cost, replicas, overhead, le
 def test_a_target_out_of_reach_warns_and_keeps_the_replicas_busy():
     on_time, use, warned = simulate(lambda n: 0.05, 20_000, replicas=8)
     assert on_time == 0 and use > 0.95 and "one item alone takes 0.05 s" in warned[0]
+
+
+def test_no_queue_builds_up_that_a_tenfold_load_would_make_late():
+    on_time, use, _ = simulate(lambda n: 0.0004 if n < 2500 else 0.004, 4000, replicas=1)
+    assert on_time > 0.99 and use > 0.99
 
 
 def test_one_pause_is_soon_forgotten():
