@@ -20,6 +20,8 @@ from spar.rules.reductions import Site, find_sites, without_targets
 from spar.rules.residency import ResidencyPlanner
 from spar.rules.segments import sole_pure_loop
 from spar.rules.stream import StreamFlow
+from spar.rules.stream_checks import check_closures, check_moved_code
+from spar.rules.stream_plan import StreamPlanner
 from spar.sources import first_line, parameters
 
 DEEPEST = 120
@@ -168,13 +170,16 @@ class _Planner:
             self._pure(node, marked, rule, context)
             return
         flow.settle()
+        check_moved_code(flow)
+        check_closures(flow)
         for segment in flow.moved:
             self._move(flow.nodes(segment), node)
             for jump in jumps_out(segment.body):
                 if not (segment is flow.source and isinstance(jump, ast.Continue)):
                     self.plan.jumps.add((jump.lineno, type(jump).__name__))
-        stream = flow.describe(rule, pattern, self.plan.runtime)
-        flow.edit(self.plan.residency.edits)
+        planner = StreamPlanner(flow)
+        stream = planner.describe(rule, pattern, self.plan.runtime)
+        planner.edit(self.plan.residency.edits)
         self.plan.streams.append(stream)
         self.streams[node] = flow
         for segment, stage in zip(flow.moved, (stream.source, *stream.stages), strict=True):

@@ -3,14 +3,10 @@
 from __future__ import annotations
 
 import ast
-import itertools
-from collections.abc import Iterable
-from dataclasses import replace
 
-from spar.rules import closures, layout, tables, templates
+from spar.rules import layout, tables
 from spar.rules.flow import Flow, ignoring, iteration, jumps_out, walk_scope
 from spar.rules.marks import Marks
-from spar.rules.plan import EarlyRead, Edit, Names, Place, Stage, Stream, place_of
 from spar.rules.program import looks_up_names
 from spar.rules.pure import is_steady
 from spar.rules.reductions import (
@@ -18,8 +14,6 @@ from spar.rules.reductions import (
     check_whole,
     find_sites,
     other_use,
-    plan_reduction,
-    root_name,
     without_targets,
 )
 from spar.rules.segments import Segment, cut, sole_pure_loop
@@ -30,8 +24,6 @@ from spar.rules.state import (
     starts_as_a_number,
     state_in_loops,
 )
-
-_HARMLESS_AFTER_BREAK = {"close", "closed", "name", "release"}
 
 
 class StreamFlow:
@@ -51,8 +43,6 @@ class StreamFlow:
         self._choose_undone()
         self._follow_names()
         self._follow_state()
-        self._check_moved_code()
-        self._check_closures()
 
     def nodes(self, segment: Segment) -> list[ast.AST]:
         return iteration(self.loop, segment.body) if segment is self.source else [*segment.body]
@@ -109,13 +99,13 @@ class StreamFlow:
                 for site in self.outliving[segment]
                 if site not in self.sites and site.can_be_undone
                 if not (site.variables and starts_as_a_number(self.scope, self.loop, site.root))
-                if not self._is_under(site.marker, "to_stream")
+                if not self.is_under(site.marker, "to_stream")
             ]
             for segment in self.moved
             if self._may_stop_after(segment) and not segment.may_leave_the_process
         }
 
-    def _is_under(self, node: ast.AST, marker: str) -> bool:
+    def is_under(self, node: ast.AST, marker: str) -> bool:
         return any(marker in self.marks.on(each) for each in self.program.ancestors(node, self.loop))
 
     def _cannot_wait(self, sites: list[Site]) -> set[str]:
@@ -129,7 +119,7 @@ class StreamFlow:
                 (site.variables and not site.update.in_place)  # each item carries the variable's value
                 or ([site.marker, *around][-1] in self.source.body and self._source_updates_at_once())
                 or any(isinstance(each, ast.Try | ast.TryStar) for each in around)
-                or self._is_under(site.marker, "to_stream")
+                or self.is_under(site.marker, "to_stream")
                 or name_of(site.holder) in mentioned
                 or other_use(program, site, moved, sites)
                 or tables.is_counted(program, site.holder, moved)
@@ -160,23 +150,6 @@ class StreamFlow:
         self.new_keys = {each: tables.new_keys(self.marks, each, self.variables) for each in farms}
         self.helpers_keys = {each: tables.helpers_keys(self.marks, each, reaches[each]) for each in farms}
 
-    def _early_reads(self, segment: Segment) -> tuple[EarlyRead, ...]:
-        lines: dict[str, set[int]] = {}
-        for read in self.read_early.get(segment, ()):
-            lines.setdefault(ast.unparse(read), set()).add(read.lineno)
-        return tuple(
-            EarlyRead(self.program.fresh(path.replace(".", "_"), self.scope), path, frozenset(where))
-            for path, where in lines.items()
-        )
-
-    def _totals(self, segment: Segment) -> Names:
-        """State that later stages read, and that `+=` may come to change in place."""
-        later = set().union(*(self.needs[each] for each in self.segments[self.segments.index(segment) + 1 :]))
-        updates = (node for node in walk_scope(segment.body) if isinstance(node, ast.AugAssign))
-        names = {ast.unparse(each.target) for each in updates if not isinstance(each.value, ast.Constant)}
-        names &= self.state[segment] & later & self.bound_before
-        return tuple(sorted(name for name in names if starts_as_a_number(self.scope, self.loop, name)))
-
     def _can_batch(self, stage: Segment, outliving: dict[Segment, list[Site]]) -> bool:
         """Whether a serial stage is allocations and one pure loop, which need not wait for the last item."""
         new = {
@@ -206,7 +179,7 @@ class StreamFlow:
                 "Use it in the last serial stage or after the loop, where it is up to date.",
                 (site.statement.lineno, "it is reduced here"),
             )
-        if self._is_under(site.marker, "to_stream"):
+        if self.is_under(site.marker, "to_stream"):
             raise self.program.refuse(
                 site.statement.lineno,
                 f"`{site.path}` is reduced across two nested streams",
@@ -282,226 +255,8 @@ class StreamFlow:
                 ),
             )
 
-    def _check_moved_code(self) -> None:
-        for segment in self.moved:
-            for node in walk_scope(self.nodes(segment)):
-                if isinstance(node, ast.Yield | ast.YieldFrom):
-                    problem = "only the last serial stage of a stream can `yield`"
-                    raise self.program.refuse(node.lineno, problem, "Move it to the end of the loop body.")
-        for closure in (each for segment in self.moved for each in self.flows[segment].closures):
-            for node in ast.walk(closure) if self.scope is self.program.tree else ():
-                if isinstance(node, ast.Global) and (
-                    names := sorted(self.variables.intersection(node.names))
-                ):
-                    problem = f"`{names[0]}` belongs to each item, so a function cannot reach it as a global"
-                    raise self.program.refuse(node.lineno, problem, "Pass it to the function as an argument.")
-        for stage in self.stages:
-            for mark in (stage.marks[name] for name in ("stage", "batch") if name in stage.marks):
-                for name, line in Flow(mark.arguments.values()).reads.items():
-                    if name in self.variables:
-                        problem = f"a stage's arguments are evaluated once, but the loop assigns `{name}`"
-                        raise self.program.refuse(line, problem, "Use a value that is set before the stream.")
-
-    def _check_closures(self) -> None:
-        for place, segment in enumerate(self.moved):
-            flow, later = self.flows[segment], [self.flows[each] for each in self.segments[place + 1 :]]
-            closures.check_closures(self.program, flow, self.loop.body, self.variables - self._all_state())
-            for closure, free in flow.closures.items():
-                names = closures.holders(self.program, closure, segment.body)
-                used = [each for each in later if names & each.exposed.keys()]
-                inner = (node for node in ast.walk(closure) if isinstance(node, ast.Nonlocal))
-                for node in (each for each in inner if used and self.variables & free & {*each.names}):
-                    raise self.program.refuse(
-                        node.lineno,
-                        f"`{node.names[0]}` is changed by a function that a later stage calls",
-                        "Return the new value and assign it there, or define the function in that stage.",
-                        (used[0].exposed[min(names & used[0].exposed.keys())], "the function is used here"),
-                    )
-                changers = later[: later.index(used[-1]) + 1] if used else []
-                for each in [flow] if names & self.state[segment] & flow.carried.keys() else changers:
-                    for name in sorted(free & each.assigned.keys() - names):
-                        raise self.program.refuse(
-                            getattr(closure, "lineno", segment.line),
-                            f"this closure over `{name}` is used after `{name}` has changed",
-                            closures.FIX,
-                            (each.assigned[name], "it is assigned here"),
-                        )
-
-    def _all_state(self) -> set[str]:
+    def all_state(self) -> set[str]:
         return set().union(*self.state.values())
-
-    def _reread(self) -> dict[str, int]:
-        """Names and attributes that the source uses, and that are used again after a later stage's stop."""
-        program, jumps = self.program, {type(jump) for stage in self.stages for jump in jumps_out(stage.body)}
-        runs = [*program.continuations(self.node)] if ast.Break in jumps else []
-        if ast.Return in jumps:
-            runs += (getattr(each, "finalbody", []) for each in program.enclosing(self.node))
-        header = [self.loop.iter] if isinstance(self.loop, ast.For) else []
-        nodes = [*header, *self.nodes(self.source)]
-        used = Flow(nodes).reads.keys() - self.variables
-        paths = _paths(walk_scope(nodes), used) if runs else {}
-        reread: dict[str, int] = {}
-        for run in runs:
-            code = [*walk_scope(run), *Reach(program, run, set(), {}).called]
-            attributes = [node for node in code if isinstance(node, ast.Attribute)]
-            harmless = {node.value for node in attributes if node.attr in _HARMLESS_AFTER_BREAK}
-            rewound = {ast.unparse(node.value) for node in attributes if node.attr == "seek"}
-            renewed = {ast.unparse(node) for node in attributes if isinstance(node.ctx, ast.Store)}
-            functions = [
-                each for each in code if isinstance(each, ast.FunctionDef) and each is not self.scope
-            ]
-            names = {*Flow(run).exposed, *Flow(functions).exposed} & used
-            found = _paths((each for each in code if each not in harmless), names)
-            reread = {path: found[path] for path in found.keys() & paths.keys() - rewound - renewed} | reread
-        return reread
-
-    def _uses_history(self, segment: Segment) -> bool:
-        return segment in self.with_history or any(
-            each.get(segment) for each in (self.new_keys, self.helpers_keys, self.undone)
-        )
-
-    def _undone(self, in_pure_loops: bool, segments: Iterable[Segment]) -> list[Site]:
-        sites = (site for segment in segments for site in self.undone.get(segment, ()))
-        return [site for site in sites if self._is_under(site.marker, "pure") == in_pure_loops]
-
-    def _subscripts(self, runtime: str) -> tuple[tuple[Place, str, str], ...]:
-        def noted(node: ast.Subscript, function: str, *first: str) -> str:
-            table = ast.unparse(node.value)
-            return f"{table}[{function}({', '.join([*first, table, tables.key_text(node.slice)])})]"
-
-        found: dict[ast.Subscript, str] = {}
-        for store, _, variable, reads in self.read_back:
-            given = f"{ast.unparse(store.value)}, {tables.key_text(store.slice)}, {variable}"
-            found |= dict.fromkeys(reads, f"{self.history}.entry({given})")
-        for node in itertools.chain(*self.new_keys.values()):
-            found[node] = noted(node, f"{self.history}.key", self.updates, self.copies[node])
-        for node in itertools.chain(*self.helpers_keys.values()):
-            found[node] = noted(node, f"{runtime}.new_key", self.copies[node])
-        for site in self._undone(False, self.moved):
-            if isinstance(site.target, ast.Subscript):
-                found[site.target] = noted(site.target, f"{self.history}.save_at", self.updates)
-        return tuple((place_of(node), ast.unparse(node), text) for node, text in found.items())
-
-    def edit(self, edits: dict[Place, Edit]) -> None:
-        """Adds what the user's statements gain, once the stream has been described."""
-        for segment, stage in zip(self.moved, self.described, strict=True):
-            for name, statement in self.deletions[segment]:
-                if name in stage.may_delete:
-                    note = templates.deletion(name, self.program.owner(self.node))
-                    edits.setdefault(place_of(statement), Edit()).before.append(note)
-        for site in self._undone(False, self.moved):
-            if not isinstance(site.target, ast.Subscript):
-                given = f"{self.updates}, {ast.unparse(site.target)}, {site.update.operator!r}"
-                edits.setdefault(place_of(site.statement), Edit()).around = f"{self.history}.save({given})"
-
-    def describe(self, rule: str, pattern: str, runtime: str) -> Stream:
-        program, scope = self.program, self.scope
-        has_history = any(map(self._uses_history, self.segments))
-        self.history = program.fresh("history", scope) if has_history or self.read_back else ""
-        self.updates = program.fresh("defer", scope) if self.sites or has_history else ""
-        stores = itertools.chain(*self.new_keys.values(), *self.helpers_keys.values())
-        self.copies = dict.fromkeys(stores, program.fresh("assigned"))
-        self.copies |= {each.store: each.variable for each in self.read_back}
-        stages: list[Stage] = []
-        self.described = stages
-        for segment in self.moved:
-            stages.append(self._describe_stage(segment, stages[-1].outputs if stages else ()))
-        outputs, bound = stages[-1].outputs, self.bound_on_exit[self.moved[-1]]
-        wanted = self.live | (self.needs[self.last] if self.last else set())
-        last_inputs = tuple(name for name in outputs if name in bound and name in wanted)
-        stages[-1] = replace(stages[-1], outputs=_ordered([*last_inputs, *outputs]))
-        kept = self.live | self._all_state() | (wanted & set(outputs) - set(last_inputs))
-        later = {name for stage in self.stages for name in self.flows[stage].assigned}
-        stale = kept | (self.variables - self.bound_on_exit[self.source])
-        reductions = [
-            plan_reduction(
-                program,
-                site,
-                self.variables,
-                self.updates,
-                program.bindings(site.variables, self.node, self.own),
-            )
-            for site in {site.statement: site for site in self.sites}.values()
-        ]
-        unbound = [
-            name for name in program.bindings(kept, self.node, self.own).unbound if name not in last_inputs
-        ]
-        jumps = [jump for segment in self.moved for jump in jumps_out(segment.body)]
-        return Stream(
-            line=self.node.lineno,
-            rule=rule,
-            pattern=pattern,
-            variable=program.fresh("stream", scope),
-            arguments=self.marks.on(self.node)["to_stream"].texts(),
-            parameter=program.fresh("items") if isinstance(self.loop, ast.For) else "",
-            items=ast.unparse(self.loop.iter) if isinstance(self.loop, ast.For) else "",
-            source=stages[0],
-            stages=tuple(stages[1:]),
-            last_line=self.last.line if self.last else None,
-            last_arguments=self.last.arguments if self.last else (),
-            last_inputs=last_inputs,
-            kept=tuple(sorted(kept)),
-            unbound=_ordered([*unbound, *(name for each in reductions for name in each.bindings.unbound)]),
-            cleared=tuple(name for name in stages[0].outputs if name in later & stale),
-            reread=tuple(sorted(self._reread().items())),
-            updates=self.updates,
-            reductions=tuple(reductions),
-            returns=any(isinstance(jump, ast.Return) for jump in jumps),
-            in_stage=self.own is not None,
-            owner=program.owner(self.node),
-            history=self.history,
-            subscripts=self._subscripts(runtime),
-            copies=tuple((place_of(node), variable) for node, variable in self.copies.items()),
-        )
-
-    def _describe_stage(self, segment: Segment, inputs: Names) -> Stage:
-        place, flow, state = self.segments.index(segment), self.flows[segment], self.state[segment]
-        wanted = self.live.union(state, *(self.needs[each] for each in self.segments[place + 1 :]))
-        available = [*inputs, *flow.assigned]
-        has_updates = self.deferred[segment] or self._uses_history(segment)
-        creates_updates = bool(has_updates) and self.updates not in inputs
-        outputs = _ordered(name for name in available if name in wanted or name == self.updates)
-        outputs += (self.updates,) * creates_updates
-        doubtful = {*inputs, *state} & self.needs[segment] - self.bound_on_entry[segment]
-        deletes = {name for name, _ in self.deletions[segment]}
-        sees = (
-            self.program.variables(self.scope)
-            - self.variables
-            - self.program.flow(self.scope).declared.keys()
-        )
-        looks = looks_up_names(segment.body) and self.scope is not self.program.tree
-        return Stage(
-            line=segment.line,
-            function=self.program.fresh(f"stage_{place}" if place else "source", self.scope),
-            replicated=segment.replicated,
-            arguments=segment.arguments,
-            inputs=inputs,
-            state=tuple(sorted(state)),
-            outputs=outputs,
-            doubtful=tuple(sorted(doubtful)),
-            complete=all(
-                name in self.bound_on_exit[segment] or name not in flow.assigned and name not in doubtful
-                for name in outputs
-            ),
-            guarded=tuple(sorted(self.guarded[segment])),
-            creates_updates=creates_updates,
-            sees=tuple(sorted(sees)) if looks else (),
-            enters_history=segment in self.with_history,
-            read_early=self._early_reads(segment),
-            totals=self._totals(segment),
-            saved=_ordered(site.path for site in self._undone(True, [segment])),
-            fills_through_helpers=bool(self.helpers_keys.get(segment)),
-            may_delete=tuple(sorted(self.deleted & (doubtful | deletes & set(outputs)))),
-        )
-
-
-def _paths(nodes: Iterable[ast.AST], roots: set[str]) -> dict[str, int]:
-    """Each `a` and `a.b.c` that starts at one of the roots, with the first line that reads it."""
-    read = (
-        each for each in nodes if isinstance(each, ast.Name | ast.Attribute) and type(each.ctx) is ast.Load
-    )
-    lines = {ast.unparse(each): each.lineno for each in reversed([*read]) if root_name(each) in roots}
-    return {path: line for path, line in lines.items() if "[" not in path}
 
 
 def _deletions(marks: Marks, segment: Segment) -> list[tuple[str, ast.stmt]]:
@@ -515,10 +270,6 @@ def _deletions(marks: Marks, segment: Segment) -> list[tuple[str, ast.stmt]]:
             names = (each for each in ast.walk(node) if isinstance(each, ast.Name))
             found += ((each.id, node) for each in names if isinstance(each.ctx, ast.Del))
     return found
-
-
-def _ordered(names: Iterable[str]) -> Names:
-    return tuple(dict.fromkeys(names))
 
 
 def _with_partners(paths: set[str], sites: list[Site]) -> set[str]:

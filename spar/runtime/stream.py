@@ -20,8 +20,9 @@ from spar.runtime.batching import BatchSize, Window
 from spar.runtime.channel import Bell, Channel
 from spar.runtime.items import End, Failure, Item, Return, Scope, bound
 from spar.runtime.pace import Pace
+from spar.runtime.source_worker import SourceWorker
 from spar.runtime.steps import Last, Step
-from spar.runtime.workers import SourceWorker, StageWorker, Worker
+from spar.runtime.workers import StageWorker, Worker
 
 LISTEN_SECONDS = 0.2  # for Ctrl-C, which does not end a wait for a lock on every system
 

@@ -1,26 +1,21 @@
-"""Runs the source and the stages. `claim` needs the stream's lock and never waits; `work` runs without it."""
+"""Runs the steps of a stream. `claim` needs the stream's lock and never waits; `work` runs without it."""
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Iterator
 from time import perf_counter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from spar.cancellation import is_cancelled
 from spar.excerpts import refusal
 from spar.runtime.batching import BatchSize, Window
 from spar.runtime.channel import OPEN_ENDED, Bell, Channel, Slot
-from spar.runtime.items import Break, End, Exit, Failure, Item, Scope, bound, packed
+from spar.runtime.items import Break, Exit, Failure, Item, Scope, bound, packed
 from spar.runtime.load import Load, Sample, is_held_back_by_the_gil, spare_threads
 from spar.runtime.native_pools import NativePools
 from spar.runtime.steps import Step
 
-if TYPE_CHECKING:
-    from spar.runtime.pace import Pace
-
 BRIEF_SECONDS = 100e-6  # of an item that is alone in its stream, which measuring would only delay
-IDLE_PLACES = 8
 
 Job = tuple[list[Item], Slot]
 
@@ -107,79 +102,6 @@ class Worker:
         if isinstance(result, Exit):
             return result.settle(self.step.gives)
         return packed(self.step.gives, result)
-
-
-class SourceWorker(Worker):
-    def __init__(
-        self,
-        step: Step,
-        wakeup: Bell,
-        output: Channel,
-        window: Window,
-        scope: Scope,
-        pace: Pace | None,
-    ) -> None:
-        super().__init__(step, wakeup, output, window)
-        self._pace = pace
-        state = step.takes[len(step.iterable) :]
-        self._source = step.function(*map(_HandedOver, step.iterable), *packed(state, scope.read(state)))
-        self._items = _with_its_end(self._source, self.failures)
-        step.iterable.clear()  # the generator alone decides how long the user's iterator lives
-
-    @property
-    def most_ahead(self) -> int:
-        return min(self.window.items, self._pace.items) if self._pace else self.window.items
-
-    def claim(self) -> Job | None:
-        is_idle = self.started - self.delivered <= 1  # then each claim would delay an item
-        if count := min(self.room(), max(self.sizes.size, IDLE_PLACES * is_idle)):
-            self.started += count
-            return [()] * count, self.output.reserve(count)
-        return None
-
-    def work(self, job: Job) -> None:
-        places, slot = job
-        output, publish, start = self.output, slot.items.append, perf_counter()
-        admit = self._pace.admit if self._pace else None
-        item: Any = ()
-        for item in itertools.islice(self._items, 0 if self.cancelled else len(places)):
-            if type(item) is not tuple and isinstance(item := self._as_item(item), Exit):
-                self.exhausted = True
-                publish(item)
-                output.wake()
-                return
-            if admit:
-                admit()
-            publish(item)
-            if output.hungry:
-                output.wake()
-            if self.cancelled:
-                return
-        self.sizes.record(len(places), perf_counter() - start)
-        self.window.record(item)
-
-    def close(self) -> None:
-        self._source.close()
-
-
-class _HandedOver:
-    """Leaves the loop the only holder of its iterator, so that an error closes it, traceback or no."""
-
-    def __init__(self, iterable: Iterable[Any]) -> None:
-        self._held = [iterable]
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter(self._held.pop())
-
-
-def _with_its_end(source: Generator[Any, None, Exit | None], failures: list[Failure]) -> Iterator[Any]:
-    try:
-        end = (yield from source) or End().settle(())
-    except GeneratorExit:
-        raise
-    except BaseException as error:
-        failures.append(end := Failure(error))
-    yield end
 
 
 class StageWorker(Worker):
