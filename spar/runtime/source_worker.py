@@ -69,7 +69,9 @@ class SourceWorker(Worker):
         self.window.record(item)
 
     def close(self) -> None:
-        self._source.close()
+        if source := vars(self).pop("_source", None):
+            self._items = iter(())  # before Python 3.12.4, a closed generator may keep its iterator
+            source.close()
 
 
 class _HandedOver:

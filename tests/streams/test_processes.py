@@ -48,7 +48,7 @@ def shared_memory():
 
 def python(folder, *arguments, **options):
     root = str(Path(spar.__file__).parents[1])
-    environment = {**os.environ, "PYTHONPATH": root}
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join([root, os.environ.get("PYTHONPATH", root)])}
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     return subprocess.Popen([sys.executable, *arguments], cwd=folder, env=environment, **pipes, **options)
 
