@@ -92,17 +92,21 @@ class Contender:
 
 def peer(path: str, *args: Any) -> Callable[[], Any]:
     """A call of "module.function" in `benchmarks.peers`, which is imported only when it runs."""
-    return lambda: _load(path)(*args)
+
+    def run() -> Any:
+        try:
+            return _load(path)(*args)
+        except ModuleNotFoundError as error:
+            raise Skipped(f"{error.name} is not installed") from error
+
+    return run
 
 
 @cache
 def _load(path: str) -> Callable[..., Any]:
     module, function = path.split(".")
-    try:
-        found: Callable[..., Any] = getattr(importlib.import_module(f"benchmarks.peers.{module}"), function)
-        return found
-    except ModuleNotFoundError as error:
-        raise Skipped(f"{error.name} is not installed") from error
+    found: Callable[..., Any] = getattr(importlib.import_module(f"benchmarks.peers.{module}"), function)
+    return found
 
 
 def on_device(device: str, function: Callable[..., Any], *args: Any) -> Callable[[], Any]:

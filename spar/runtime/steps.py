@@ -52,6 +52,7 @@ class Step:
         self.batch = None if batch is None else operator.index(batch)
         self.name = name or function.__name__.lstrip("_")
         self.main_thread, self.executor = main_thread, executor
+        self.may_compile = executor == "auto"
         self.is_remote = executor not in ("auto", "thread")
         self.launches = bool(self.code.co_flags & _CO_GENERATOR)  # it yields at each pure loop
         self.waits_for_last = False  # it takes an item only once the last stage is done with the one before

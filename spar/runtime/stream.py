@@ -124,7 +124,7 @@ class Stream:
             return RemoteWorker(*common)
         if step.launches:
             return BatchWorker(*common, self._invariant)
-        if step.replicated and step.executor == "auto":
+        if step.replicated and step.may_compile:
             from spar.runtime.numeric.worker import NumericWorker, plan_for
 
             if plan := plan_for(step, self._last.applies):

@@ -6,7 +6,7 @@ import threading
 import time
 import warnings
 
-import numpy  # noqa: F401
+import numpy
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
@@ -93,6 +93,29 @@ def test_replicas_share_the_cores_of_native_pools(
     with pytest.raises(ZeroDivisionError):
         run(seen := set())
     assert seen == {threads}
+
+
+class LazyModel:
+    weights = None
+
+    def predict(self):
+        if self.weights is None:
+            self.weights = numpy.ones(3)
+        return blas_threads()
+
+
+def test_a_farm_that_loads_its_model_on_first_use_is_limited_too(four_blas_threads, monkeypatch):
+    monkeypatch.setattr(load, "SAMPLE_SECONDS", PATIENCE)
+
+    @spar.parallel
+    def run(model):
+        with spar.to_stream():
+            for _ in range(6):
+                with spar.stage(replicate=4):
+                    threads = model.predict()
+                yield from threads
+
+    assert list(run(LazyModel())) == [1] * 6
 
 
 def test_an_idle_farm_leaves_the_pool_to_a_serial_stage(four_blas_threads):

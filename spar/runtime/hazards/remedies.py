@@ -155,7 +155,7 @@ def let_one_item_go_first(step: Step) -> None:
             return Failure(error)
 
     if step.replicas > 1 and not (step.launches or step.is_remote or step.guards):
-        step.function, step.executor = cast(FunctionType, gated), "thread"  # so it is not compiled
+        step.function, step.may_compile = cast(FunctionType, gated), False
 
 
 def _run_here(step: Step) -> None:
