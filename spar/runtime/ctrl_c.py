@@ -1,4 +1,7 @@
-"""Keeps Ctrl-C out of `Thread.start` and `Thread.join`, which it would break, and out of the items' order."""
+"""Keeps Ctrl-C out of the items' order, and out of what it would break.
+
+That is `Thread.start`, `Thread.join` and, on Python 3.14, the start of a `with`, which would keep its lock.
+"""
 
 from __future__ import annotations
 

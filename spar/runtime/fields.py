@@ -11,6 +11,7 @@ from functools import partial
 from types import CellType, GetSetDescriptorType, MemberDescriptorType
 from typing import Any
 
+from spar.runtime import ctrl_c
 from spar.runtime.inspection import MISSING
 
 CURRENT: Any = object()  # in the place of an item's value: whatever the object holds now
@@ -175,16 +176,18 @@ def can_view(holder: object, name: str) -> bool:
 def viewing(holder: object, name: str) -> Iterator[View]:
     view = View(name)
     token, place = view.set(CURRENT), ClassAttribute(type(holder), name)
-    with _classes_lock:
-        viewed = found if type(found := place.read()) is _Viewed else _Viewed(type(holder), name)
-        viewed.views = {view: holder, **viewed.views}
-        place.write(viewed)
+    viewed = None
     try:
+        with ctrl_c.Held(), _classes_lock:
+            viewed = found if type(found := place.read()) is _Viewed else _Viewed(type(holder), name)
+            viewed.views = {view: holder, **viewed.views}
+            place.write(viewed)
         yield view
     finally:
-        with _classes_lock:
-            viewed.views = {each: other for each, other in viewed.views.items() if each is not view}
-            if not viewed.views and place.read() is viewed:
-                place.write(viewed.replaced)
+        with ctrl_c.Held(), _classes_lock:
+            if viewed:
+                viewed.views = {each: other for each, other in viewed.views.items() if each is not view}
+                if not viewed.views and place.read() is viewed:
+                    place.write(viewed.replaced)
         with suppress(ValueError):  # a generator is closed from another context
             view.variable.reset(token)

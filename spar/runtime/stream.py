@@ -102,12 +102,12 @@ class Stream:
         try:
             for watch in watchers:
                 watch(self._workers)
-            collector.hold(self)
             if any(step.launches for step in steps):
                 cancellation.streams[self._interrupt] = threading.get_ident()
                 _finish_queued_work()
             # The source goes last, or starting would wait on it for the GIL.
             with ctrl_c.Held():
+                collector.hold(self)
                 for worker in reversed(self._workers):
                     for _ in range(0 if worker.step.main_thread else worker.threads):
                         self._start(worker)
