@@ -88,6 +88,11 @@ def is_project_file(path: str) -> bool:
     return not installed and not path.startswith((*_NOT_THE_PROJECT, "<frozen"))
 
 
+def is_project_module(name: str | None) -> bool:
+    file = getattr(sys.modules.get(name or ""), "__dict__", {}).get("__file__")
+    return isinstance(file, str) and file.endswith(".py") and is_project_file(file)
+
+
 def is_machinery(path: str) -> bool:
     """Whether the code is spar's own, or Python's for importing."""
     return path.startswith(_MACHINERY)

@@ -32,6 +32,11 @@ def workers() -> int:
     return int(text)
 
 
+def workers_each(callers: int) -> int:
+    """The threads that a native pool may use for each of its callers."""
+    return max(1, workers() // callers)
+
+
 @cache
 def host_memory() -> int:
     """In bytes; a guess where the system does not say."""

@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache, lru_cache
-from types import CodeType, FunctionType
+from types import CellType, CodeType, FunctionType
 from typing import NamedTuple
 
 LAZY_ANNOTATIONS = __future__.annotations.compiler_flag  # a notebook's cells inherit it from earlier ones
@@ -157,3 +157,7 @@ def _definitions(node: ast.AST, owner: str | None) -> Iterator[Definition]:
         yield Definition(node, owner)
     for child in ast.iter_child_nodes(node):
         yield from _definitions(child, node.name if isinstance(node, ast.ClassDef) else owner)
+
+
+def cells_of(function: Callable[..., object]) -> dict[str, CellType]:
+    return dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))

@@ -16,7 +16,7 @@ from pathlib import Path
 from types import MemberDescriptorType, SimpleNamespace
 from typing import Any, NamedTuple
 
-from spar.loader import is_project_file
+from spar.loader import is_project_module
 
 MOST_PARTS = 50_000  # of one value
 DEEPEST = 16
@@ -88,9 +88,8 @@ class Camera:
 
     def is_users(self, kind: type) -> bool:
         if (known := self._users.get(kind)) is None:
-            file = getattr(sys.modules.get(kind.__module__), "__dict__", {}).get("__file__")
             is_record = issubclass(kind, SimpleNamespace) or "__dataclass_fields__" in vars(kind)
-            is_own = is_record or isinstance(file, str) and file.endswith(".py") and is_project_file(file)
+            is_own = is_record or is_project_module(kind.__module__)
             known = self._users[kind] = is_own and not issubclass(kind, tuple | enum.Enum | type)
         return known
 

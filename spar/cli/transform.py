@@ -18,9 +18,8 @@ def transform_file(script: str, output: str | None) -> None:
     with tokenize.open(script) as file:
         text, encoding = file.read(), file.encoding
     generated = transform(text, script)
-    data = (generated[0] if generated else text).encode(
-        encoding, "backslashreplace"
-    )  # any coding line is still there
+    # Any coding line is still there.
+    data = (generated[0] if generated else text).encode(encoding, "backslashreplace")
     if output:
         Path(output).write_bytes(data)
     else:

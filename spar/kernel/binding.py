@@ -4,12 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
-
-if TYPE_CHECKING:
-    pass
 
 Bound = tuple[tuple[Any, ...], tuple[np.ndarray[Any, Any], ...], tuple[Any, ...]]  # scalars, arrays, objects
 Binder = Callable[[Any, Any, int, dict[int, Any]], Bound | None]  # of loop, items, limit and a memo

@@ -11,14 +11,9 @@ from spar.rules import tables, templates
 from spar.rules.flow import jumps_out, walk_scope
 from spar.rules.plan import EarlyRead, Edit, Names, Place, Stage, Stream, place_of
 from spar.rules.program import looks_up_names
-from spar.rules.reductions import (
-    Site,
-    plan_reduction,
-)
+from spar.rules.reductions import Site, plan_reduction
 from spar.rules.segments import Segment
-from spar.rules.state import (
-    starts_as_a_number,
-)
+from spar.rules.state import starts_as_a_number
 from spar.rules.stream import StreamFlow
 from spar.rules.stream_checks import reread
 

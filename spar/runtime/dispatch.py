@@ -49,9 +49,8 @@ def run(
         if len(launches) == 1:
             launch, name = launches[0], launches[0].device or device
             form, bound = first = _bind_one(launch, name, NO_LIMIT, {})
-            is_plain = not (
-                launch.shared or (stage and name == "auto")
-            )  # a stage's loops are placed together
+            # A stage's loops are placed together.
+            is_plain = not (launch.shared or (stage and name == "auto"))
             if is_plain and type(form) is Form and not (form.compiled.copies_arrays and launch.kept):
                 if passed := shortcuts.take(launch, form, bound, name):
                     return [None]

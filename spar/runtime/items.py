@@ -9,6 +9,7 @@ from types import FrameType
 from typing import Any
 
 from spar.runtime import ctrl_c
+from spar.sources import cells_of
 
 UNBOUND: Any = type("Unbound", (), {"__repr__": lambda self: "UNBOUND"})()
 # The item has unbound the name, so no earlier item's value stands in for it.
@@ -71,14 +72,14 @@ Item = tuple[Any, ...] | Exit
 
 def variables() -> dict[str, Any]:
     """The calling stage's variables, for when some of its outputs may be unbound."""
-    return _with_deleted(sys._getframe(1).f_locals)
+    return dict(_with_deleted(sys._getframe(1).f_locals))
 
 
-def _with_deleted(found: Mapping[str, Any]) -> dict[str, Any]:
+def _with_deleted(found: Mapping[str, Any]) -> Mapping[str, Any]:
     """Generated code notes in `__deleted__` each name that it unbinds."""
     if "__deleted__" in found:
         return {**dict.fromkeys(found["__deleted__"], DELETED), **found}
-    return dict(found)
+    return found
 
 
 def packed(names: Sequence[str], values: Mapping[str, Any]) -> tuple[Any, ...]:
@@ -95,10 +96,9 @@ class Scope:
     """Reads and writes the variables around a stream, through a function that mentions each of them."""
 
     def __init__(self, mentions: Callable[[], object]) -> None:
-        code = mentions.__code__
-        self.cells = dict(zip(code.co_freevars, mentions.__closure__ or (), strict=True))
+        self.cells = cells_of(mentions)
         self.globals = mentions.__globals__
-        self.global_names = frozenset(code.co_names)
+        self.global_names = frozenset(mentions.__code__.co_names)
 
     def read(self, names: Sequence[str]) -> dict[str, Any]:
         values = {name: self.globals[name] for name in self.global_names & {*names} if name in self.globals}

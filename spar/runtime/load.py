@@ -61,7 +61,7 @@ class Load:
 def spare_threads(sample: Sample, replicas: int) -> int:
     """For each caller of a native pool."""
     is_idle = sample.seconds < (time.perf_counter() - sample.began) * replicas / 2
-    return max(1, settings.workers() // (max(1, math.ceil(sample.cores)) if is_idle else replicas))
+    return settings.workers_each(max(1, math.ceil(sample.cores)) if is_idle else replicas)
 
 
 def is_held_back_by_the_gil(sample: Sample) -> bool:

@@ -40,7 +40,7 @@ class NativePools:
     """One farm's. A shared pool obeys one thread, so the first replica sets and restores it for all."""
 
     def __init__(self, replicas: int) -> None:
-        self._share = self._threads = self.wanted = max(1, settings.workers() // replicas)
+        self._share = self._threads = self.wanted = settings.workers_each(replicas)
         self._inside, self._first = 0, 0
         self._shared: Any = None
         self._limit: Any = None

@@ -18,8 +18,8 @@ T = TypeVar("T")
 
 GOAL = 0.75  # of the target. The rest is for the load to change in before an item is late.
 DOUBLING_ITEMS = 32  # up to which the limit doubles with each round of items, and further in a long stream
-ROOM = 1.1  # that the goal leaves for an item alone
 GROWTH = 0.25  # with each round beyond that
+ROOM = 1.1  # that the goal leaves for an item alone
 CLOSE = 0.8  # to the goal
 CAUTIOUS_ROUNDS = 400  # from a miss to the next try, since only one item in a hundred may be late
 HALF_LIFE = 50  # of the memory of a slow item, in targets

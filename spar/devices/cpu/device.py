@@ -181,9 +181,8 @@ class CpuProgram:
     def _launch(self, memory: Array, tasks: int, vectors: int, own: ThreadMemory, stop: Stop) -> int:
         """Works alone if the last launch says that helpers would come too late. Gives the threads used."""
         expected, start = self._seconds_a_vector * vectors, address(memory)
-        is_short = expected < SOLO_SECONDS and (
-            expected or not self._has_loop
-        )  # with a loop, a chunk may be long
+        # With a loop, a chunk may be long.
+        is_short = expected < SOLO_SECONDS and (expected or not self._has_loop)
         if not ((is_short or tasks == 1) and self._work(start, 0, int(SOLO_SECONDS * 1e9))):
             self._share(memory, tasks, expected or math.inf, own, stop)
         own_tasks, nanoseconds, threads = entry.OWN_SHARE.unpack_from(memory.data, entry.OWN_TASKS)

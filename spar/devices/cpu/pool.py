@@ -149,9 +149,8 @@ class Pool:
         self._words = (_WORD * ((MAX_HELPERS + 1) * LINE // 8))()
         self._address, self._lock, self._helpers = ctypes.addressof(self._words), _thread.allocate_lock(), 0
         self._words[NAP_LOCK // 8] = _held_lock()
-        ctypes.pythonapi.Py_IncRef(
-            ctypes.py_object(self)
-        )  # a helper may still be in its code as Python exits
+        # A helper may still be in its code as Python exits.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
 
     def drive(self, work: int, launch: int, most: int, cores: int, seconds: float) -> bool:
         cores = min(cores, MAX_HELPERS + 1)

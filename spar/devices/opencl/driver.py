@@ -177,9 +177,8 @@ class OpenclKernel(Kernel):
     def __init__(self, device: OpenclAccelerator, source: str, name: str, handle: Any) -> None:
         most = handle.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device.handle)
         super().__init__(device, source, name, most, handle)
-        self.first = (
-            MOST_SLABS if re.search(rf"\b{name}\s*\(\s*SLABS\b", source) else 0
-        )  # the caller's argument
+        # The place of the caller's first argument.
+        self.first = MOST_SLABS if re.search(rf"\b{name}\s*\(\s*SLABS\b", source) else 0
         self.lock = Lock()  # arguments are part of the kernel's state until it is queued
         self.slabs: set[object] | None = None
         # PoCL 3.1 miscounts the users of a kernel's code, and aborts, if two launches of it overlap.

@@ -77,9 +77,8 @@ class Memory:
         self.unsettled: Set[Hashable] = frozenset()  # places that the stream is known to change
         self.relied_on: set[Hashable] = set()  # places whose values have decided a branch
         self.changed_otherwise: set[Place] = set()  # under a lock, or as a generator is closed
-        self.assigned_values: defaultdict[Place, set[Key]] = defaultdict(
-            set
-        )  # None: one that is not constant
+        # None stands for a value that is not constant.
+        self.assigned_values: defaultdict[Place, set[Key]] = defaultdict(set)
         self.shifted: set[Hashable] = set()  # queues that have lost their first element
         self.augmented: set[Place] = set()
         self.set_up: dict[Place, Access] = {}  # on first use, to the same value whichever item does it
@@ -87,9 +86,8 @@ class Memory:
         self.read_raw: set[Place] = set()  # of an object or a class, where a descriptor would not serve
         self.read_back: list[tuple[Place, Access]] = []  # entries that the item has assigned itself
         self.draws: list[int] = []  # places in the log, of draws from random generators
-        self.probed: set[tuple[Hashable, int, int]] = (
-            set()
-        )  # dictionaries that an item's stage looks a key up in
+        # Dictionaries that an item's stage looks a key up in.
+        self.probed: set[tuple[Hashable, int, int]] = set()
         self.yields = False  # the last stage does, so code that is not walked sees its item
         self.is_skipping = False  # walking a branch that is not taken
         self.is_closing = False  # walking what the source's generator does last

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 from spar.runtime.fields import Slot, classes_of, declaration, entries_of
 from spar.runtime.inspection import MISSING
+from spar.sources import cells_of
 
 IMMUTABLE = (int, float, complex, str, bytes, type(None), frozenset, range)
 CONTAINERS = (list, dict, set, deque, bytearray, memoryview, array.array)
@@ -222,7 +223,7 @@ class Frame:
     def __init__(self, function: FunctionType, owner: str | None, parent: Frame | None = None) -> None:
         self.function, self.owner, self.parent = function, owner, parent
         self.file = function.__code__.co_filename
-        self.cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+        self.cells = cells_of(function)
         self.locals = frozenset((*function.__code__.co_varnames, *function.__code__.co_cellvars))
         self.variables: dict[str, Value] = {}
         self.outer: set[str] = set()  # declared `global` or `nonlocal`

@@ -75,7 +75,7 @@ class Cut(NamedTuple):
     may_batch: bool  # none of that comes before a piece, where it could wait for an earlier item
 
     def bind(self, code: CodeType, original: FunctionType) -> FunctionType:
-        cells = dict(zip(original.__code__.co_freevars, original.__closure__ or (), strict=True)) | _HELPERS
+        cells = sources.cells_of(original) | _HELPERS
         return FunctionType(
             code, original.__globals__, closure=tuple(cells[name] for name in code.co_freevars)
         )

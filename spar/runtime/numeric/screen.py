@@ -19,6 +19,7 @@ from spar.loader import is_project_file
 from spar.runtime.hazards.calls import definition
 from spar.runtime.inspection import MISSING, class_attribute, contents
 from spar.runtime.numeric.syntax import assigned, names, own_nodes
+from spar.sources import cells_of
 
 MOST_FUNCTIONS = 64
 
@@ -100,7 +101,7 @@ class Screen:
         self._function, self._seen, self._defer = function, seen, defer
         code = function.__code__
         self._locals = {*code.co_varnames, *code.co_cellvars}
-        self._cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
+        self._cells = cells_of(function)
 
     def verdict(self, node: ast.AST) -> Verdict:
         if isinstance(node, _FOREIGN):

@@ -136,9 +136,8 @@ class NumericWorker(StageWorker):
         super().__init__(step, before, output, window, scope)
         self._plan, self._defer, self._cores = plan, defer, settings.workers()
         self._cut: Cut | None = None  # while it runs compiled
-        self._own = (
-            threading.local()
-        )  # the cut as it was when the thread claimed its batch, and that one's cost
+        # The cut as it was when the thread claimed its batch, and that one's cost.
+        self._own = threading.local()
         self._is_weighed = plan.choice.has_compiled
         self._weighed: set[int] = set()  # pieces
         self._converting = threading.Lock()  # which needs the GIL anyway

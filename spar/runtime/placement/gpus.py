@@ -90,9 +90,8 @@ class Gpus:
         preparation = Preparation()
         with self._lock:
             if not (self._thread or self._is_closed):
-                run = (
-                    contextvars.Context().run
-                )  # or it may inherit warning filters that `_quietly` cannot see
+                # In an empty context, or it may inherit warning filters that `_quietly` cannot see.
+                run = contextvars.Context().run
                 thread = threading.Thread(target=run, args=[self._warm_up], name="spar-warm-up", daemon=True)
                 with suppress(RuntimeError):  # no more threads are to be had
                     thread.start()

@@ -18,18 +18,13 @@ from typing import Any
 import cloudpickle
 
 from spar import sources
-from spar.loader import is_project_file
+from spar.loader import is_project_module
 from spar.runtime.inspection import contents
 from spar.runtime.remote.reducers import is_importable
 
 Assignment = tuple[Any, str, Any]  # a module, class or function, a name, and its value
 
 _registry_lock = threading.RLock()
-
-
-def is_the_users(name: str | None) -> bool:
-    file = getattr(sys.modules.get(name or ""), "__dict__", {}).get("__file__")
-    return isinstance(file, str) and file.endswith(".py") and is_project_file(file)
 
 
 @contextmanager
@@ -64,12 +59,12 @@ class Reach:
             for code in sources.nested_code(value):  # a string may be for `getattr`
                 self._names.update(code.co_names, (each for each in code.co_consts if type(each) is str))
         elif kind is ModuleType:
-            if is_the_users(value.__name__) and is_importable(value.__name__):
+            if is_project_module(value.__name__) and is_importable(value.__name__):
                 self._holders[id(value)] = value
         elif kind is FunctionType:
             self._walked[id(value)] = value
             self._meet_function(value)
-        elif issubclass(kind, type) and is_the_users(value.__module__):
+        elif issubclass(kind, type) and is_project_module(value.__module__):
             self._walked[id(value)] = value
             if _is_found_by_name(value) and not issubclass(value, enum.Enum):
                 self._holders[id(value)] = value
@@ -84,21 +79,22 @@ class Reach:
             self.meet(wrapped)
 
     def _meet_function(self, function: FunctionType) -> None:
-        if is_the_users(name := function.__globals__.get("__name__")):
+        if is_project_module(name := function.__globals__.get("__name__")):
             self.meet(function.__code__)
             self.meet(sys.modules[str(name)])
             if _is_found_by_name(function) and function.__defaults__:  # which may be a module's sentinel
                 self._defaults.append((function, "__defaults__", function.__defaults__))
             if _is_found_by_name(function) and function.__kwdefaults__:
                 self._defaults.append((function, "__kwdefaults__", function.__kwdefaults__))
-        if is_the_users(function.__module__):  # a decorator's wrapper has the name of what it wraps
+        if is_project_module(function.__module__):  # a decorator's wrapper has the name of what it wraps
             for cell in function.__closure__ or ():
                 if callable(part := contents(cell)):
                     self.meet(part)
 
     def assignments(self, can_travel: Callable[[Any], bool]) -> list[Assignment]:
         """Those not given yet. What cannot travel, a lock say, stays as the import has made it."""
-        for name in [*filter(is_the_users, self._names & sys.modules.keys())]:  # imported inside a function
+        # Those imported inside a function.
+        for name in [*filter(is_project_module, self._names & sys.modules.keys())]:
             self.meet(sys.modules[name])
         found, self._defaults = self._defaults, []
         for holder in [*self._holders.values()]:

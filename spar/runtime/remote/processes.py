@@ -66,7 +66,7 @@ def fate(process: Process) -> str:
 
 
 def environment_for(replicas: int) -> dict[str, str]:
-    share, environment = max(settings.workers() // replicas, 1), {}
+    share, environment = settings.workers_each(replicas), {}
     for name in _THREAD_LIMITS:
         given = os.environ.get(name, "")
         environment[name] = str(min(share, int(given)) if given.isdecimal() and int(given) else share)

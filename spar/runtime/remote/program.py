@@ -20,6 +20,7 @@ from weakref import WeakValueDictionary
 import cloudpickle
 
 from spar import sources
+from spar.loader import is_project_module
 from spar.runtime.inspection import contents
 from spar.runtime.remote import changes, failures, modules
 from spar.runtime.remote.packing import Contents, Frames, Key, Known, Packer, pack
@@ -109,7 +110,7 @@ class _Outbound(Packer):
         if isinstance(value, FunctionType | type | ModuleType):
             name = value.__name__ if isinstance(value, ModuleType) else value.__module__
             if name not in self.program.importable:
-                self.program.importable[name] = not modules.is_the_users(name) or is_importable(name)
+                self.program.importable[name] = not is_project_module(name) or is_importable(name)
             if not self.program.importable[name]:
                 with modules.by_value(name):
                     if isinstance(value, ModuleType):
@@ -199,7 +200,7 @@ def _is_lasting_code(value: Any) -> bool:
     if type(value) is FunctionType and "<" in value.__qualname__:
         return False
     name = value.__module__
-    return name == "__main__" or name not in sys.modules or modules.is_the_users(name)
+    return name == "__main__" or name not in sys.modules or is_project_module(name)
 
 
 def _shared(key: Key) -> Any:
