@@ -10,6 +10,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from spar.errors import DeviceError
+from spar.observing import preparing
 from spar.once import Once
 
 if TYPE_CHECKING:
@@ -21,6 +22,7 @@ KINDS = ("cuda", "opencl")  # of accelerator
 
 
 @Once
+@preparing()
 def get(kind: str, index: int) -> Device:
     if kind == "cpu":
         from spar.devices.cpu.device import CpuDevice

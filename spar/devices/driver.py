@@ -6,7 +6,7 @@ import math
 import operator
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -21,6 +21,9 @@ if TYPE_CHECKING:
     from numpy.typing import DTypeLike
 
 MOST_BLOCKS = (2**31 - 1, 65535, 65535)  # CUDA's limits, held on OpenCL too so that a launch suits both
+
+
+Timing = Callable[[], tuple[float, float]]  # when some finished work began and ended, by `perf_counter`
 
 
 class OutOfMemory(DeviceError):
@@ -200,6 +203,17 @@ class Queue(ABC):
         self, kernel: Kernel, blocks: tuple[int, ...], threads: tuple[int, ...], args: Sequence[Any]
     ) -> None:
         """`args` are `Memory`, `Signal` and NumPy scalars. A Python int is 64 bits."""
+
+    def with_timing(self) -> Queue:
+        """This queue, or else a second one that belongs to it, on which `measure` works."""
+        return self
+
+    @abstractmethod
+    def measure(self, raw: Callable[..., None], *args: Any) -> Timing:
+        """Calls one of its raw methods. Once that work is done, the result gives its time on the device.
+
+        On CUDA the end is no earlier than this call's return, which other threads may have delayed.
+        """
 
     @abstractmethod
     def follow_user(self) -> None:

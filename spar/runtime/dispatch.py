@@ -13,6 +13,7 @@ from spar.devices.base import Failure, Room
 from spar.devices.driver import OutOfMemory
 from spar.kernel import ir, outcomes
 from spar.kernel.frontend import Refused
+from spar.observing import observers
 from spar.runtime import loops, overlap
 from spar.runtime.launching import SPARE_DEPTH, Group, Wait
 from spar.runtime.loops import Form
@@ -203,6 +204,8 @@ def _interpret(launch: Launch, part: tuple[int, int | None]) -> None:
     items, (start, stop) = launch.items, part
     reveal(launch)
     turns.give()
+    for observer in observers:
+        observer.interpreting([launch])
     if start or stop:
         items = items[start:stop] if type(items) is range else itertools.islice(items, start, stop)
     launch.interpret(items)

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from spar import settings
 from spar.arguments import check_arguments
+from spar.observing import Entered, observers, preparing
 from spar.runtime import placement
 from spar.runtime.residency.copies import reveal
 from spar.spaces import in_kernels, over
@@ -144,9 +145,20 @@ def run_batch(
     Unless they are `independent`, they take effect in order. Those after the first that fails may
     not have run, and share its error.
     """
+    if observers:
+        with Entered(launches):
+            return _run_batch(launches, independent, stage)
+    return _run_batch(launches, independent, stage)
+
+
+def _run_batch(
+    launches: Sequence[Launch], independent: bool, stage: Stage | None
+) -> list[BaseException | None]:
     default, finished = settings.default_device(), 0
     if (launches[0].device or default) != "auto" or not placement.interprets(launches):
         return _dispatch().run(launches, independent, default, stage)  # type: ignore[no-any-return]
+    for observer in observers:
+        observer.interpreting(launches)
     began = perf_counter()
     try:
         for launch in launches:
@@ -161,4 +173,5 @@ def run_batch(
 
 @cache
 def _dispatch() -> Any:
-    return importlib.import_module("spar.runtime.dispatch")
+    with preparing():
+        return importlib.import_module("spar.runtime.dispatch")

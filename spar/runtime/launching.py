@@ -21,6 +21,7 @@ from spar.devices.base import PASSED, Device, Held, Jobs, Result, Room, Schedule
 from spar.devices.driver import OutOfMemory
 from spar.errors import CompileError, DeviceError
 from spar.kernel.binding import Bound
+from spar.observing import observers
 from spar.runtime import overlap, placement, undo
 from spar.runtime.loops import Form, Proof, Variant
 from spar.runtime.residency import copies, shortcuts, stays
@@ -284,6 +285,8 @@ class Group:
             elif run.leases or launches[0].kept is not None:
                 stays.to_host(form, launches, jobs.bounds, run.leases)
             batch.append(self._protect(run.first, jobs, at_risk) if at_risk else jobs)
+        for observer in observers:
+            observer.launching(self, device, schedule, variant, batch)
         finish = partial(_refuse, batch, device, shortage) if shortage else variant.program.start(batch)
 
         def wait() -> bool:
@@ -305,17 +308,17 @@ class Group:
                     for each in () if result.failure else task.saved:
                         each.commit()
             if not (has_failed or at_risk or self._has_company or schedule.in_order):
-                self._remember(runs[0].proof, batch[0], variant, not device.writes_in_place)
+                self._remember(runs[0].proof, batch[0], variant, device)
             return not has_failed
 
         return wait
 
-    def _remember(self, proof: Proof, job: Jobs, variant: Variant, is_offloaded: bool) -> None:
+    def _remember(self, proof: Proof, job: Jobs, variant: Variant, device: Device) -> None:
         form, launch = self.form, self.launches[0]
         if launch.shared or not proof.levels or form.may_be_inconclusive or form.recurses:
             return
         arrays, mirrors = job.bounds[0][1], None
-        if is_offloaded:
+        if not device.writes_in_place:
             proof.shortcuts.pop(self.name, None)
             mirrors = launch.kept.mirrors if launch.kept else None
             if not mirrors or form.on_device or form.has_arena or launch.last:
@@ -323,9 +326,8 @@ class Group:
             if not all([n in job.kept and mirrors.holding(array) for n, array in enumerate(arrays)]):
                 return
         run = variant.program.repeater(job, form.is_steady)
-        shortcuts.remember(
-            shortcuts.Shortcut(run, proof, launch.enough, variant.has_guards), self.name, arrays, mirrors
-        )
+        shortcut = shortcuts.Shortcut(run, proof, device.name, launch.enough, variant.has_guards)
+        shortcuts.remember(shortcut, self.name, arrays, mirrors)
 
     def _protect(self, first: int, jobs: Jobs, at_risk: list[int]) -> Jobs:
         has_company, bounds = self._has_company or threading.active_count() > 1, []

@@ -19,6 +19,7 @@ from spar.kernel.frontend import Compiled, Options, Refused, compile_loop
 from spar.kernel.independence import Use
 from spar.kernel.outcomes import Scene
 from spar.kernel.ranges import Analyser
+from spar.observing import preparing
 
 MAX_FORMS = 32  # kept for one loop
 MAX_BAKED_FORMS = 4  # after these, a "constant" that keeps changing becomes a parameter
@@ -56,7 +57,8 @@ class Variant(NamedTuple):
 class Form:
     """A loop compiled for one set of types."""
 
-    def __init__(self, compiled: Compiled) -> None:
+    def __init__(self, compiled: Compiled, code: CodeType) -> None:
+        self.code = code
         self.compiled, self.kernel, self.binding = compiled, compiled.kernel, compiled.binding
         self._analyser = Analyser(self.kernel)
         whole = [n for n, param in enumerate(self.kernel.params) if param.type.kind != "f"]
@@ -196,7 +198,7 @@ class Form:
         global compiles
         if chosen := self._chosen.get((device, schedule, facts)):
             return chosen
-        with _compiling:
+        with preparing(self.code), _compiling:
             known = self._variants.setdefault((device, schedule), [])
             chosen = max((v for v in known if v.facts <= facts), key=lambda v: len(v.facts), default=None)
             if chosen is None:
@@ -272,13 +274,13 @@ def bind(
         for form in (seen := forms.get(options, ())):
             if bound := form.binding.one(loop, items, limit, memo):
                 return form, bound
-        with _compiling:
+        with preparing(loop.__code__), _compiling:
             if forms.get(options, ()) is seen:  # or another thread has compiled something meanwhile
                 compiled = compile_loop(
                     loop, items, Options(*options), bake_constants=len(seen) < MAX_BAKED_FORMS
                 )
                 forms[options] = [
-                    compiled if isinstance(compiled, Refused) else Form(compiled),
+                    compiled if isinstance(compiled, Refused) else Form(compiled, loop.__code__),
                     *seen[: MAX_FORMS - 1],
                 ]
     return None, ((), (), ())

@@ -33,7 +33,7 @@ class SourceWorker(Worker):
         self._pace = pace
         state = step.takes[len(step.iterable) :]
         self._source = step.function(*map(_HandedOver, step.iterable), *packed(state, scope.read(state)))
-        self._items = _with_its_end(self._source, self.failures)
+        self.items = _with_its_end(self._source, self.failures)
         step.iterable.clear()  # the generator alone decides how long the user's iterator lives
 
     @property
@@ -52,7 +52,7 @@ class SourceWorker(Worker):
         output, publish, start = self.output, slot.items.append, perf_counter()
         admit = self._pace.admit if self._pace else None
         item: Any = ()
-        for item in itertools.islice(self._items, 0 if self.cancelled else len(places)):
+        for item in itertools.islice(self.items, 0 if self.cancelled else len(places)):
             if type(item) is not tuple and isinstance(item := self._as_item(item), Exit):
                 self.exhausted = True
                 publish(item)
@@ -70,7 +70,7 @@ class SourceWorker(Worker):
 
     def close(self) -> None:
         if source := vars(self).pop("_source", None):
-            self._items = iter(())  # before Python 3.12.4, a closed generator may keep its iterator
+            self.items = iter(())  # before Python 3.12.4, a closed generator may keep its iterator
             source.close()
 
 

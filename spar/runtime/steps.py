@@ -57,6 +57,7 @@ class Step:
         self.launches = bool(self.code.co_flags & _CO_GENERATOR)  # it yields at each pure loop
         self.waits_for_last = False  # it takes an item only once the last stage is done with the one before
         self.shown: list[tuple[Any, str]] = []  # attributes whose values go with each item to its executor
+        self.carried: Any = None  # the syntax of an object in which it keeps something from item to item
         self.iterable: list[Iterable[Any]] = []  # a `for` loop's, until the source takes it
 
     @property
@@ -94,7 +95,8 @@ class Last:
         **others: object,
     ) -> None:
         caller = sys._getframe(1)
-        check_arguments(caller.f_code.co_filename, caller.f_lineno, size=batch, name=name, **others)
+        self.place = caller.f_code.co_filename, caller.f_lineno  # the stream's own, for a generated collector
+        check_arguments(*self.place, size=batch, name=name, **others)
         self.takes, self.applies, self.name = takes.split(), applies, name or "last"
 
 

@@ -9,11 +9,13 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from time import perf_counter
 from typing import Any
 
 from spar import cancellation
 from spar.arguments import check_arguments
 from spar.excerpts import refusal
+from spar.observing import Meter, observers
 from spar.runtime import collector, ctrl_c, stopping
 from spar.runtime.batch_worker import BatchWorker
 from spar.runtime.batching import BatchSize, Window
@@ -62,19 +64,21 @@ class Stream:
         keeps: Callable[[], object] = lambda: None,
         reread: str = "",
     ) -> None:
+        self.began = perf_counter()
         from spar.runtime.hazards import check_hazards, check_reread  # a lone pure loop starts without them
 
-        self._steps: list[Step] = list(steps[:-1])
-        self._last: Last = steps[-1]
-        source = self._steps[0]
+        self.steps: list[Step] = list(steps[:-1])
+        self.last: Last = steps[-1]
+        source = self.steps[0]
+        self.place = source.place[0], sys._getframe(1).f_lineno
         check_arguments(
             *source.place, ordered=ordered, latency=latency, shared=shared, main_thread=main_thread
         )
         source.main_thread = main_thread
-        self._scope, self._ordered = Scope(keeps), ordered
+        self._scope, self.ordered, self.latency = Scope(keeps), ordered, latency
         check_reread(reread.split(), source, sys._getframe(1))
-        self._invariant = check_hazards(self._steps, self._scope, sys._getframe(1), shared) or {}
-        self._fewest = sum(step.replicas * (1 + step.is_remote) for step in self._steps) + 1
+        self._invariant = check_hazards(self.steps, self._scope, sys._getframe(1), shared) or {}
+        self._fewest = sum(step.replicas * (1 + step.is_remote) for step in self.steps) + 1
         self._pace = Pace(latency, self._fewest, source.warn) if latency else None
         self.exhausted = self.returned = False
         self.value: Any = None  # of a stage's `return`
@@ -84,13 +88,15 @@ class Stream:
         self._threads: list[tuple[threading.Thread, Worker]] = []
         self._failure: BaseException | None = None  # of the user's code
         self._crash: BaseException | None = None  # of anything else
+        self._meters: list[Meter] = []
         self._forks, self._is_stopped = _forks, False
 
     def __enter__(self) -> Stream:
-        steps = self._steps
+        steps = self.steps
+        self._meters = [meter for observer in observers if (meter := observer.meter(self))]
         readers = [self._wakeup if step.main_thread else Bell(self._lock) for step in steps]
         for step, own, following in zip(steps, readers, [*readers[1:], self._wakeup], strict=True):
-            output = Channel(following, self._ordered or step.replicas == 1)
+            output = Channel(following, self.ordered or step.replicas == 1)
             window = _OneItem(1) if step.waits_for_last else Window(self._fewest)
             if self._workers:
                 self._workers.append(self._stage_worker(step, output, window))
@@ -102,6 +108,8 @@ class Stream:
         try:
             for watch in watchers:
                 watch(self._workers)
+            for meter in self._meters:
+                meter.attach(self._workers)
             if any(step.launches for step in steps):
                 cancellation.streams[self._interrupt] = threading.get_ident()
                 _finish_queued_work()
@@ -127,8 +135,8 @@ class Stream:
         if step.replicated and step.may_compile:
             from spar.runtime.numeric.worker import NumericWorker, plan_for
 
-            if plan := plan_for(step, self._last.applies):
-                return NumericWorker(*common, plan, self._last.applies)
+            if plan := plan_for(step, self.last.applies):
+                return NumericWorker(*common, plan, self.last.applies)
         return StageWorker(*common)
 
     @property
@@ -161,6 +169,8 @@ class Stream:
 
     def __exit__(self, kind: type[BaseException] | None = None, *_: object) -> None:
         try:
+            while self._meters and not self._is_forked:
+                self._meters.pop().stop(has_failed=kind is not None and kind is not GeneratorExit)
             self._stop(presses=int(kind is KeyboardInterrupt))
         except KeyboardInterrupt:  # perhaps before it could be held
             self._stop(presses=1)
@@ -192,7 +202,7 @@ class Stream:
             with self._lock:
                 for worker in self._workers:
                     worker.forget()
-            self._workers, self._threads, self._steps, self._invariant = [], [], [], {}
+            self._workers, self._threads, self.steps, self._invariant = [], [], [], {}
 
     def _join(self, presses: Callable[[], int]) -> None:
         stages = [thread for thread, worker in self._threads if not isinstance(worker, SourceWorker)]
@@ -204,13 +214,16 @@ class Stream:
 
     def _batches(self) -> Iterator[Iterable[Any]]:
         channel = self._workers[-1].output
-        is_plain = len(self._steps[-1].gives) == len(self._last.takes) and not self._pace
+        is_plain = len(self.steps[-1].gives) == len(self.last.takes) and not self._pace
         items: list[Any] = []
+        timed: Iterable[Any]
         while not channel.final:
-            items = self._next_items(len(items))
-            yield items if is_plain and not channel.has_exits else self._landed(items)
+            timed = items = self._next_items(len(items))
+            for meter in self._meters:
+                timed = meter.timed(timed, len(items))
+            yield timed if is_plain and not channel.has_exits else self._landed(timed)
         final = channel.final
-        if not self._ordered:  # the item that has arrived last need not be the last that a stage saw
+        if not self.ordered:  # the item that has arrived last need not be the last that a stage saw
             for worker in self._workers:
                 self._scope.write(worker.state_at(final))
         self._land(final.values)
@@ -218,9 +231,9 @@ class Stream:
         self.exhausted, self.returned = isinstance(final, End), isinstance(final, Return)
         self.value = final.value if self.returned else None
 
-    def _landed(self, items: list[Any]) -> Iterator[tuple[Any, ...]]:
-        names, count = self._steps[-1].gives, len(self._last.takes)
-        only_updates = names[count:] == [self._last.applies]
+    def _landed(self, items: Iterable[Any]) -> Iterator[tuple[Any, ...]]:
+        names, count = self.steps[-1].gives, len(self.last.takes)
+        only_updates = names[count:] == [self.last.applies]
         for item in self._pace.timed(items) if self._pace else items:
             if type(item) is not tuple:
                 self._land(bound(names, item))
@@ -238,7 +251,7 @@ class Stream:
     def _land(self, values: dict[str, Any]) -> None:
         """Does to the caller's variables what the earlier stages did for one item."""
         self._scope.write(values)
-        if updates := values.get(self._last.applies):
+        if updates := values.get(self.last.applies):
             updates.apply()
 
     def _next_items(self, finished: int) -> list[Item]:
@@ -246,7 +259,7 @@ class Stream:
         channel = self._workers[-1].output
         if self._is_forked:
             raise refusal(
-                *self._steps[0].place,
+                *self.steps[0].place,
                 "a child process that was forked inside this stream has gone on with it, without its threads",
                 "End the child with `os._exit`, or start it with `multiprocessing`.",
             )

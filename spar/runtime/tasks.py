@@ -9,6 +9,7 @@ from spar.devices.base import Jobs, Result, Room
 from spar.errors import CompileError, PerformanceWarning
 from spar.kernel.binding import Bound
 from spar.kernel.frontend import Refused
+from spar.observing import observers
 from spar.runtime import loops, undo
 from spar.runtime.loops import Form
 
@@ -46,6 +47,8 @@ def uncompiled(launch: Launch, device: str, reason: str) -> CompileError:
 def warn(launch: Launch, message: str) -> None:
     """Once for each loop."""
     code = launch.loop.__code__
+    for observer in observers:
+        observer.slowed(launch, message)
     if not launch.is_quiet and loops.first_warning(code):
         module = launch.loop.__globals__.get("__name__")
         warnings.warn_explicit(message, PerformanceWarning, code.co_filename, code.co_firstlineno, module)

@@ -183,7 +183,7 @@ class StageWorker(Worker):
         with self.wakeup.lock:
             slot = self.output.reserve(OPEN_ENDED)
         before = self.started
-        result = self._work_on(self._trickle(), slot)
+        result = self._work_on(self.trickle(), slot)
         if isinstance(result, Exit) and result.final:
             return self._end()
         with self.wakeup.lock:
@@ -192,7 +192,7 @@ class StageWorker(Worker):
                 self.exhausted = True
                 self.output.finish(self.input.final)
 
-    def _trickle(self) -> Iterator[Item]:
+    def trickle(self) -> Iterator[Item]:
         channel, lock, wait = self.input, self.wakeup.lock, self.wakeup.wait
         while not self.exhausted:
             with lock:

@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from functools import partial
+from time import perf_counter
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from spar.devices.cpu.straighten import convert_branches, exit_loops_late
 from spar.devices.cpu.threads import ThreadMemory
 from spar.kernel import ir, passes
 from spar.kernel.binding import Bound
+from spar.observing import observers
 
 MIN_FOR_VECTORS = 64  # iterations; fewer are better spread over the cores one by one
 MIN_WIDTH = 12  # a shorter innermost level would leave too many lanes off
@@ -162,8 +164,11 @@ class CpuProgram:
         memory = np.empty(states + tasks * layout.state.size, np.uint8)
         memory.data[:states] = b"".join([entry.HEADER.pack(0, 0, tasks, chunks, states, 0, 0, 1), *rows])
         stop = Stop(memory, tasks, len(rows), layout, self._is_exact and first.counts[0] > 1)
+        began = perf_counter()
         with stop if self._has_loop else nullcontext():
             threads = self._launch(memory, tasks, all_vectors, own, stop)
+        for observer in observers:
+            observer.computed(began, perf_counter())
         if layout.states and chunks > 1:
             self._finish(address(memory), len(rows))
         if not (layout.guards or layout.states or shapes):

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Sequence
+from functools import partial
 from threading import Lock
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -13,7 +15,7 @@ from cupy import cuda
 from spar.cancellation import restore_signals
 from spar.devices.base import Array, address
 from spar.devices.cuda import nvrtc
-from spar.devices.driver import Accelerator, Kernel, Memory, OutOfMemory, Queue, Signal, byte_count
+from spar.devices.driver import Accelerator, Kernel, Memory, OutOfMemory, Queue, Signal, Timing, byte_count
 from spar.devices.prelude import PRELUDES
 from spar.errors import DeviceError
 from spar.once import Once
@@ -22,6 +24,7 @@ runtime = cuda.runtime
 _ERRORS = runtime.CUDARuntimeError, cuda.driver.CUDADriverError
 _OUT_OF_MEMORY, _NOT_FOUND, _NOT_READY = 2, 500, 600  # the same in the runtime's and the driver's API
 _UP, _DOWN, _ACROSS = 1, 2, 3  # cudaMemcpyKind
+_EPOCH_SECONDS = 5.0  # after which the float32 milliseconds from one event to another get coarse
 _get_device, _copy = runtime.getDevice, runtime.memcpyAsync
 
 
@@ -42,6 +45,7 @@ class CudaAccelerator(Accelerator):
         self.resident_threads: int = facts["multiProcessorCount"] * facts["maxThreadsPerMultiProcessor"]
         self._stack_bytes, self._stack_lock = 0, Lock()
         self._side = Once(self._make_side)
+        self._epoch: tuple[Any, float] | None = None
 
     def call(self, function: Callable[..., Any], *args: Any) -> Any:
         """Calls CuPy with this device current, and leaves the thread's own as it was."""
@@ -90,6 +94,15 @@ class CudaAccelerator(Accelerator):
         words = self.pinned(8).view(np.uint32)
         words[:] = 0, 1
         return self.call(lambda: cuda.Stream(non_blocking=True, priority=-1)), words
+
+    def epoch(self) -> tuple[Any, float]:
+        """A recent event, and the host's time of it."""
+        if not self._epoch or perf_counter() - self._epoch[1] > _EPOCH_SECONDS:
+            event, stream = cuda.Event(), self._side()[0]
+            event.record(stream)
+            self._epoch = event, perf_counter()
+            event.synchronize()
+        return self._epoch
 
     def compile(self, source: str, name: str, fastmath: bool = False) -> Kernel:
         binary = nvrtc.compile_source(PRELUDES["cuda"] + source, self.architecture, fastmath)
@@ -158,7 +171,8 @@ class CudaQueue(Queue):
     def __init__(self, device: CudaAccelerator) -> None:
         super().__init__(device)
         self.stream = device.call(lambda: cuda.Stream(non_blocking=True))
-        self._call, self._pointer = device.call, self.stream.ptr
+        self._call, self._pointer, self._epoch = device.call, self.stream.ptr, device.epoch
+        self._spare_events: list[tuple[Any, Any]] = []
 
     def raw_upload(self, target: int, host: int, nbytes: int) -> None:
         self._call(_copy, target, host, nbytes, _UP, self._pointer)
@@ -177,6 +191,25 @@ class CudaQueue(Queue):
     ) -> None:
         values = [getattr(each, "handle", each) for each in args]
         self._call(kernel.handle, blocks, threads, values, 0, self.stream)
+
+    def measure(self, raw: Callable[..., None], *args: Any) -> Timing:
+        timing: Timing = self._call(self._measure, raw, args)
+        return timing
+
+    def _measure(self, raw: Callable[..., None], args: tuple[Any, ...]) -> Timing:
+        epoch, zero = self._epoch()
+        first, last = pair = self._spare_events.pop() if self._spare_events else (cuda.Event(), cuda.Event())
+        runtime.eventRecord(first.ptr, self._pointer)
+        raw(*args)
+        runtime.eventRecord(last.ptr, self._pointer)
+
+        def read() -> tuple[float, float]:
+            began = zero + runtime.eventElapsedTime(epoch.ptr, first.ptr) / 1e3
+            ended = began + runtime.eventElapsedTime(first.ptr, last.ptr) / 1e3
+            self._spare_events.append(pair)
+            return began, ended
+
+        return partial(self._call, read)
 
     def follow_user(self) -> None:
         self._call(self._follow_user)

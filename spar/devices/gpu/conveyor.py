@@ -34,7 +34,8 @@ def bytes_of(block: Block) -> Array:
 class Conveyor:
     def __init__(self, device: GpuDevice) -> None:
         self.device, self._traffic = device, device.traffic
-        self.queue, self.signal = device.accelerator.queue(), device.accelerator.signal()
+        self.queue = self.own_queue = device.accelerator.queue()  # an observer may stand in for it
+        self.signal = device.accelerator.signal()
         self.held: list[object] = []  # until it is released
         self._staged = 0  # bytes of its own pinned memory that queued work is using
         self.block, self._staging = device.memory.take(OWN_BYTES), bytes_of(device.pinned.take(OWN_BYTES))

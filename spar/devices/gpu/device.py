@@ -12,6 +12,7 @@ from spar.devices.gpu.conveyor import Conveyor
 from spar.devices.gpu.pools import Block, Pool
 from spar.devices.gpu.program import GpuProgram
 from spar.kernel import ir
+from spar.observing import observers
 
 SPARE_SHARE = 8  # of the device's memory stays in the pool for later launches, at most
 KEPT_SHARE = 0.6
@@ -73,6 +74,9 @@ class GpuDevice:
                 conveyor = self._idle.pop()
             except IndexError:
                 conveyor = Conveyor(self)
+            conveyor.queue = conveyor.own_queue
+            for observer in observers:
+                conveyor.queue = observer.queue(conveyor.queue)
             cancellation.begin(conveyor)
             self._open.conveyor = conveyor
         return conveyor

@@ -13,6 +13,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from threading import Lock, Thread
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ from pyopencl import _cl
 
 from spar.cancellation import restore_signals
 from spar.devices.base import Array, address
-from spar.devices.driver import Accelerator, Kernel, Memory, OutOfMemory, Queue, Signal, byte_count
+from spar.devices.driver import Accelerator, Kernel, Memory, OutOfMemory, Queue, Signal, Timing, byte_count
 from spar.devices.prelude import ADDRESS_BITS, MOST_SLABS, PRELUDES
 from spar.errors import DeviceError
 from spar.once import Once
@@ -228,12 +229,13 @@ class CopiedSignal(Signal):
 class OpenclQueue(Queue):
     device: OpenclAccelerator
 
-    def __init__(self, device: OpenclAccelerator) -> None:
+    def __init__(self, device: OpenclAccelerator, properties: int = 0) -> None:
         super().__init__(device)
+        self._timed: Queue | None = None
         # Dropping the event of an unfinished copy would wait for it, with the GIL held.
         self._events: deque[Any] = deque()
         self._lock, self._failure = Lock(), 0
-        self._queue, self._buffers = cl.CommandQueue(device.context()), device.buffers
+        self._queue, self._buffers = cl.CommandQueue(device.context(), None, properties), device.buffers
 
     def _enqueue(self, function: Callable[..., Any], *args: Any) -> None:
         try:
@@ -285,6 +287,24 @@ class OpenclQueue(Queue):
             self._queue.flush()
         except cl.Error as error:
             raise self.device.error(error) from None
+
+    def with_timing(self) -> Queue:
+        if not self._timed:
+            with self.device.errors():
+                self._timed = OpenclQueue(self.device, cl.command_queue_properties.PROFILING_ENABLE)
+        return self._timed
+
+    def measure(self, raw: Callable[..., None], *args: Any) -> Timing:
+        queued = perf_counter()
+        raw(*args)
+        event = self._events[-1]
+
+        def read() -> tuple[float, float]:
+            with self.device.errors():
+                zero = queued - event.profile.queued / 1e9
+                return zero + event.profile.start / 1e9, zero + event.profile.end / 1e9
+
+        return read
 
     def follow_user(self) -> None:
         pass

@@ -263,8 +263,11 @@ def _check_object(memory: Memory, place: Place, steps: Sequence[Step]) -> list[r
             assigned.setdefault(second.key, remedies.Assigned(place, field, second, [])).later_reads.append(
                 first
             )
-        if second.stage == first.stage < len(steps) and steps[first.stage].replicated:
+        if second.stage == first.stage < len(steps):
             write, (file, line) = first if first.writes else second, steps[first.stage].place
+            steps[first.stage].carried = write.node
+            if not steps[first.stage].replicated:
+                continue
             raise refusal(
                 write.file,
                 write.node.lineno,

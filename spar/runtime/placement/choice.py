@@ -8,6 +8,7 @@ from time import perf_counter
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
+from spar.observing import preparing
 from spar.runtime.placement.costs import CPU, GPU, MOVE_SECONDS, Case, Group, Profile, Work
 from spar.runtime.placement.gpus import Gpus, accelerator
 
@@ -121,7 +122,9 @@ class Chooser:
             preparation = profile.preparation
         assert preparation
         if group.saving > (COMPILE_SECONDS if have_started else START_SECONDS):
-            preparation.done.wait(group.saving)
+            with preparing():
+                preparation.done.wait(group.saving)
         elif is_new and is_urgent and have_started:
-            preparation.done.wait(COMPILE_SECONDS)
+            with preparing():
+                preparation.done.wait(COMPILE_SECONDS)
         return preparation.ready if preparation.done.is_set() else None

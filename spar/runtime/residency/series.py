@@ -10,7 +10,7 @@ from __future__ import annotations
 import itertools
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
@@ -22,6 +22,7 @@ from spar.devices.base import Array, Even, Held, address, slots
 from spar.devices.gpu.pools import aligned
 from spar.devices.gpu.transfers import packed_strides
 from spar.kernel.outcomes import Scene
+from spar.observing import Entered, observers
 from spar.runtime import loops
 from spar.runtime.dispatch import NO_LIMIT
 from spar.runtime.inspection import contents
@@ -146,11 +147,12 @@ class _Together:
         groups = [self._bind(launch, launch.device or default, memo) for launch in self._launches]
         uses = Counter(_identity(array) for group, _ in groups for array in group.bounds[0][1])
         for group, tasks in groups:
-            self._supply(group, uses)
-            runs = group.prove()
-            if tasks or not all([run.proof.levels for run in runs]):
-                raise _Unsuited
-            group.start(runs, self._stage)()
+            with Entered(group.launches) if observers else nullcontext():
+                self._supply(group, uses)
+                runs = group.prove()
+                if tasks or not all([run.proof.levels for run in runs]):
+                    raise _Unsuited
+                group.start(runs, self._stage)()
             for task in tasks.values():
                 if not task.result or task.result.failure:
                     raise _Unsuited

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from spar import turns
 from spar.devices.base import Result, address
 from spar.kernel.binding import Bound
+from spar.observing import observers
 from spar.runtime import overlap
 from spar.runtime.loops import Form, Proof
 from spar.runtime.residency.copies import Hidden
@@ -29,8 +30,8 @@ Repeater = Callable[[Bound], Callable[[], Result]]
 
 
 class Shortcut:
-    def __init__(self, run: Repeater, proof: Proof, enough: int, may_fail: bool) -> None:
-        self.run, self.enough, self.may_fail = run, enough, may_fail
+    def __init__(self, run: Repeater, proof: Proof, device: str, enough: int, may_fail: bool) -> None:
+        self.run, self.device, self.enough, self.may_fail = run, device, enough, may_fail
         self.proof = proof  # keeps its identity from being reused
         self.uses, self.seconds = 0, 0.0
 
@@ -75,6 +76,10 @@ def take(launch: Launch, form: Form, bound: Bound, name: str) -> bool | None:
             return None
         if not mirrors and shortcut.seconds > BRIEF_SECONDS:
             return None
+    if not mirrors and overlap.overlapping(arrays, form.written):
+        return None
+    for observer in observers:
+        observer.repeating(launch, shortcut)
     if mirrors:
         mirrors.catch_up()
         finish = shortcut.run(bound)
@@ -82,8 +87,6 @@ def take(launch: Launch, form: Form, bound: Bound, name: str) -> bool | None:
             mirrors.landing = lambda: form.apply(bound, finish())
             return True
         result = finish()
-    elif overlap.overlapping(arrays, form.written):
-        return None
     else:
         if Hidden.expose:
             Hidden.expose(arrays)
