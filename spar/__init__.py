@@ -24,11 +24,19 @@ __all__ = [
 
 if TYPE_CHECKING:
     from spar import devices
+    from spar.profiling import profile as profile  # nor this, for the same reason
 else:
+    _HOMES = {"profile": "spar.profiling"}
 
     def __getattr__(name):
-        if name != "devices":
-            raise AttributeError(f"module 'spar' has no attribute {name!r}")
-        import spar.devices
+        from importlib import import_module
 
-        return spar.devices
+        if name == "devices":
+            return import_module("spar.devices")
+        if name not in _HOMES:
+            raise AttributeError(f"module 'spar' has no attribute {name!r}")
+        value = globals()[name] = getattr(import_module(_HOMES[name]), name)
+        return value
+
+    def __dir__():
+        return sorted({*globals(), *_HOMES, "devices"})

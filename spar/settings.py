@@ -22,11 +22,16 @@ def parse_device(name: str) -> tuple[str, int]:
     return match[1], int(match[2] or 0)
 
 
+def cores() -> int:
+    """Those that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def workers() -> int:
     """Replicas of a `replicate=True` stage, and threads of a pure loop on the CPU."""
     text = os.environ.get("SPAR_NUM_WORKERS")
     if not text:
-        return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        return cores()
     if not text.isdecimal() or int(text) < 1:
         raise SparError(f"SPAR_NUM_WORKERS must be a whole number from 1 up, not {text!r}")
     return int(text)

@@ -22,10 +22,11 @@ STALLS_IN_ALL = 4  # a run that keeps busy gets this many times as long
 GRACE_SECONDS = 2.0  # for the program to clean up after itself
 POLL_SECONDS = 0.2
 
-_START = (
-    f"import sys; sys.path[: not sys.flags.safe_path] = [{str(Path(__file__).parents[2])!r}];"
-    "from spar.checking.child import main; main()"
-)
+
+def python_calling(module: str) -> list[str]:
+    """The command that runs `main` of one of this spar's modules, whatever the current folder holds."""
+    path = f"sys.path[: not sys.flags.safe_path] = [{str(Path(__file__).parents[2])!r}]"
+    return [sys.executable, "-c", f"import sys; {path}; from {module} import main; sys.exit(main())"]
 
 
 class Runner:
@@ -44,7 +45,7 @@ class Runner:
         self._count += 1
         (folder := self._folder / str(self._count)).mkdir()
         (trace := folder / "trace").touch()
-        command = [sys.executable, "-c", _START, str(folder), repr(tuple(mode)), *self._program]
+        command = [*python_calling("spar.checking.child"), str(folder), repr(tuple(mode)), *self._program]
         before, began = self._stamps(), monotonic()
         with open(folder / "stdout", "ab") as stdout, open(folder / "stderr", "ab") as stderr:
             process = subprocess.Popen(
@@ -61,7 +62,7 @@ class Runner:
             status = self._wait(process, trace)
             seconds, recorded = monotonic() - began, trace.stat().st_size
         finally:
-            _end(process)
+            end(process)
         os.truncate(trace, recorded)  # what a hung run does once it is interrupted says nothing
         written = {
             path: before.get(path, (0, 0))[1] if self._files[path] else None
@@ -98,7 +99,7 @@ def _busy_seconds(pid: int) -> int:
     return 0
 
 
-def _end(process: subprocess.Popen[bytes]) -> None:
+def end(process: subprocess.Popen[bytes]) -> None:
     try:
         if process.poll() is None and os.name == "posix":
             process.send_signal(signal.SIGINT)

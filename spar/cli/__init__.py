@@ -5,7 +5,8 @@ from __future__ import annotations
 import argparse
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 from spar import settings
 from spar.cli.report import report
@@ -13,13 +14,24 @@ from spar.errors import SparError
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    options = _parser().parse_args(arguments)
+    options = _parser().parse_args(_with_sweep_joined(sys.argv[1:] if arguments is None else arguments))
     try:
         status: int = options.command(options)
     except (SparError, SyntaxError, OSError) as error:
         report(error)
         return 2 if isinstance(error, OSError) or options.command is _check else 1
     return status
+
+
+def _with_sweep_joined(arguments: Sequence[str]) -> list[str]:
+    """`--sweep` takes each `name=values` that follows it, where argparse would take the script too."""
+    words, n = list(arguments), 1
+    while words[:1] == ["profile"] and n < len(words) and words[n].startswith("--") and words[n] != "--":
+        is_sweep = words[n].partition("=")[0] == "--sweep"
+        n += 1 if "=" in words[n] or words[n] == "--quiet" else 2
+        while is_sweep and n < len(words) and "=" in words[n] and words[n].partition("=")[0].isalpha():
+            words[n - 1] += " " + words.pop(n)
+    return words
 
 
 def _run(options: argparse.Namespace) -> int:
@@ -32,6 +44,18 @@ def _check(options: argparse.Namespace) -> int:
     from spar.cli.check import check_script
 
     return check_script(*_prepare(options))
+
+
+def _profile(options: argparse.Namespace) -> int:
+    from spar.cli.profile import profile_script
+
+    return profile_script(_prepare(options), options)
+
+
+def _explain(options: argparse.Namespace) -> int:
+    from spar.cli.explain import explain_script
+
+    return explain_script(_prepare(options), options.run, options.code)
 
 
 def _prepare(options: argparse.Namespace) -> list[str]:
@@ -67,6 +91,16 @@ def _workers(text: str) -> int:
     return int(text)
 
 
+def _positive(kind: Callable[[str], float], wanted: str) -> Callable[[str], float]:
+    def parse(text: str) -> float:
+        with suppress(ValueError):
+            if 0 < (value := kind(text)) < float("inf"):
+                return value
+        raise argparse.ArgumentTypeError(f"must be {wanted} above 0, not {text!r}")
+
+    return parse
+
+
 class _Version(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, *_: object) -> None:
         from importlib.metadata import version  # slow to import
@@ -80,11 +114,8 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
-    usage = "%(prog)s [-h] [--device D] [--workers N] script [args ...]"
-    for name, command, about in (
-        ("run", _run, "run a script, and the project modules that it imports, in parallel"),
-        ("check", _check, "run a script several times, sequentially and in parallel, and compare"),
-    ):
+    def add_runner(name: str, command: object, about: str) -> argparse.ArgumentParser:
+        usage = "%(prog)s [options] script [args ...]"
         run = commands.add_parser(name, help=about, description=about, usage=usage)
         run.add_argument(
             "--device", metavar="D", help="for pure loops: auto, cpu, cuda[:N], opencl[:N] or python"
@@ -94,6 +125,29 @@ def _parser() -> argparse.ArgumentParser:
             "program", metavar="script", nargs=argparse.PARSER, help="the file, then its arguments"
         )
         run.set_defaults(command=command)
+        return run
+
+    add_runner("run", _run, "run a script, and the project modules that it imports, in parallel")
+    add_runner("check", _check, "run a script several times, sequentially and in parallel, and compare")
+
+    add = add_runner("profile", _profile, "run a script, and show where its time goes").add_argument
+    add("--json", metavar="FILE", help="write the figures as JSON")
+    add("--html", metavar="FILE", help="write a page with charts")
+    add("--trace", metavar="FILE", help="write a Chrome trace, which Perfetto opens")
+    add("--rate", metavar="N", type=_positive(float, "a number"), help="pace the source at N items a second")
+    add("--batch", metavar="N", help="items a batch, or auto, in the place of the script's own size")
+    add("--quiet", action="store_true", help="only write the files")
+    add(
+        "--sweep",
+        metavar="NAME=A,B",
+        action="append",
+        help="try every combination, as in `--sweep workers=1,2,4 batch=1,8,64 device=cpu,cuda`",
+    )
+    add("--repeat", metavar="N", type=_positive(int, "a whole number"), help="runs of each setting (3)")
+
+    add = add_runner("explain", _explain, "show what spar makes of each marked loop").add_argument
+    add("--run", action="store_true", help="run it too, and add each loop's types, device and checks")
+    add("--code", choices=("cuda", "opencl", "llvm"), help="add the generated code; implies --run")
 
     about = "print the parallel Python that a script becomes"
     transform = commands.add_parser("transform", help=about, description=about)

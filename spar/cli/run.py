@@ -32,7 +32,10 @@ def load_script(script: str, *arguments: str) -> Callable[[], None]:
 
 
 def run_script(script: str, *arguments: str) -> int:
-    execute = load_script(script, *arguments)
+    return run_loaded(load_script(script, *arguments))
+
+
+def run_loaded(execute: Callable[[], None]) -> int:
     try:
         execute()
     except SystemExit:

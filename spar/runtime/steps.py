@@ -96,7 +96,7 @@ class Last:
     ) -> None:
         caller = sys._getframe(1)
         self.place = caller.f_code.co_filename, caller.f_lineno  # the stream's own, for a generated collector
-        check_arguments(*self.place, size=batch, name=name, **others)
+        check_arguments(self.place[0], self.place[1], size=batch, name=name, **others)
         self.takes, self.applies, self.name = takes.split(), applies, name or "last"
 
 

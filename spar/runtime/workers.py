@@ -23,6 +23,8 @@ Job = tuple[list[Item], Slot]
 class Worker:
     """What the threads of one step share."""
 
+    remote_seconds = 0.0, 0.0  # that other processes have spent on its items: working, and copying
+
     def __init__(self, step: Step, wakeup: Bell, output: Channel, window: Window) -> None:
         self.step, self.wakeup, self.output, self.window = step, wakeup, output, window
         self.sizes = BatchSize(step.code, step.batch, step.replicas, step.launches)

@@ -185,6 +185,7 @@ class RemoteWorker(StageWorker):
             raise failures.stage_error(self.step.place, problem, fix) from error
         self._replay(events)
         self._sizes.record_remote(len(outcomes), *seconds)
+        self.remote_seconds = self.remote_seconds[0] + seconds[0], self.remote_seconds[1] + seconds[1]
         return [*outcomes]
 
     def _failed(self, items: list[Values], error: Exception) -> Trip:

@@ -1,0 +1,89 @@
+"""Stands in for an accelerator's queue, and times its copies and kernels with the device's own events."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Sequence
+from time import perf_counter
+from typing import TYPE_CHECKING, Any
+
+from spar.profiling.loops import Work
+
+if TYPE_CHECKING:
+    from spar.devices.driver import Kernel, Queue, Timing
+    from spar.profiling.recorder import Recorder
+
+# Timing costs some microseconds, so of brief work that is alike, only the first and then a sample get it.
+ALWAYS_TIMED, BRIEF_SECONDS, SAMPLE_SECONDS = 8, 1e-3, 5e-3
+PROMPT_SECONDS = 100e-6  # of a call that has not had to wait for the GIL
+
+
+class TimedQueue:
+    def __init__(self, queue: Queue, recorder: Recorder, track: int) -> None:
+        self.inner, self._recorder, self._track = queue.with_timing(), recorder, track
+        self._pending: list[tuple[Work, Timing, float, int]] = []
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.inner, name)
+
+    def with_timing(self) -> TimedQueue:
+        return self
+
+    def raw_upload(self, target: int, host: int, nbytes: int) -> None:
+        if nbytes:
+            self._do("upload", nbytes.bit_length(), nbytes, self.inner.raw_upload, target, host, nbytes)
+
+    def raw_download(self, host: int, source: int, nbytes: int) -> None:
+        if nbytes:
+            self._do("download", nbytes.bit_length(), nbytes, self.inner.raw_download, host, source, nbytes)
+
+    def raw_launch(
+        self, kernel: Kernel, blocks: tuple[int, ...], threads: tuple[int, ...], args: Sequence[Any]
+    ) -> None:
+        like = id(kernel), math.prod(blocks).bit_length()
+        self._do("kernel", like, 0, self.inner.raw_launch, kernel, blocks, threads, args)
+
+    def _do(self, kind: str, like: Hashable, nbytes: int, raw: Callable[..., None], *args: Any) -> None:
+        recorder = self._recorder
+        # An array may come back well after its loop, and on another stage's thread.
+        if not (loop := recorder.threads.own.loop or recorder.latest_loop):
+            return raw(*args)
+        if not (work := loop.work.get((kind, like))):
+            with recorder.lock:
+                label = recorder.spans.label(f"{kind} {loop.name}", "bytes" if nbytes else "")
+                work = loop.work.setdefault((kind, like), Work(label))
+        work.count += 1
+        work.nbytes += nbytes
+        now = perf_counter()
+        if now < work.due and work.count > ALWAYS_TIMED and work.latest < BRIEF_SECONDS and recorder.samples:
+            work.untimed += 1
+            work.was_skipped = True
+            return raw(*args)
+        work.due = now + SAMPLE_SECONDS
+        timing = self.inner.measure(raw, *args)
+        self._pending.append((work, timing, perf_counter() - now, nbytes))
+
+    def wait(self) -> None:
+        self.inner.wait()
+        self._read()
+
+    def is_done(self) -> bool:
+        if is_done := self.inner.is_done():
+            self._read()
+        return is_done
+
+    def _read(self) -> None:
+        pending, self._pending = self._pending, []
+        for work, timing, call_seconds, nbytes in pending:
+            began, ended = timing()
+            seconds = ended - began
+            # Then the second event was queued late, and the work may have been over long before it.
+            if (
+                PROMPT_SECONDS < call_seconds
+                and call_seconds / 2 < seconds < call_seconds + PROMPT_SECONDS / 2
+            ):
+                work.add_doubtful(seconds)
+                work.was_skipped, ended = True, began + min(work.latest or seconds, seconds)
+            else:
+                work.add(seconds)
+            self._recorder.spans.add_one(self._track, work.label, began, ended, nbytes)

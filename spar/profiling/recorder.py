@@ -1,0 +1,214 @@
+"""The observer behind a profile: it hands each event to the stream or the loop that it belongs to."""
+
+from __future__ import annotations
+
+import copy
+import math
+import threading
+from collections import Counter
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from time import perf_counter, thread_time
+from types import CodeType
+from typing import TYPE_CHECKING, Any, cast
+
+from spar import observing
+from spar.profiling import advice, figures
+from spar.profiling.loops import LONG_LOG, LoopTotals
+from spar.profiling.meter import StreamMeter
+from spar.profiling.queues import TimedQueue
+from spar.profiling.spans import Spans
+from spar.profiling.stages import Shape, StageTotals
+from spar.profiling.streams import StreamTotals
+from spar.profiling.threads import Threads
+from spar.profiling.ticker import Probe, Ticker
+
+if TYPE_CHECKING:
+    from spar.devices.base import Device, Jobs, Schedule
+    from spar.devices.driver import Queue
+    from spar.runtime.launch import Launch
+    from spar.runtime.launching import Group
+    from spar.runtime.loops import Variant
+    from spar.runtime.residency.shortcuts import Shortcut
+
+MOST_STREAMS, MOST_LOOPS = 128, 512
+# A young stream is probed often, so that a short one has a verdict on the GIL too.
+YOUNG_SECONDS, QUICK_TICK, SLOW_TICK = 0.5, 0.01, 0.05
+
+
+class Recorder(observing.Observer):
+    def __init__(self, rate: float | None, sample: bool) -> None:
+        self.rate, self._sample = rate, sample
+        self.lock, self.spans = threading.RLock(), Spans()
+        self.threads = Threads(self.spans, self.lock)
+        self.latest_loop: LoopTotals | None = None
+        self._streams: dict[Hashable, StreamTotals] = {}
+        self._running: list[StreamMeter] = []
+        self._loops: dict[tuple[StageTotals | None, str, int], LoopTotals] = {}
+        self._by_code: dict[tuple[str, int], LoopTotals] = {}  # the latest, for a compile in the background
+        self._others = LoopTotals(("other loops", 0), False, self.spans)
+        self._queues: dict[int, int] = {}  # their tracks
+        self._queue_counts: Counter[str] = Counter()
+        self._is_incomplete = False
+        self._final: figures.Figures | None = None
+
+    def __enter__(self) -> Recorder:
+        self._ticker = Ticker(self._tick, QUICK_TICK)
+        observing.observers.append(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self in observing.observers:  # but not in a forked child
+            observing.observers.remove(self)
+            with self.lock:
+                for meter in self._running[:]:  # of a generator, or another thread
+                    self.close(meter)
+                self._final = self.figures()
+            self._ticker.stop()
+
+    @property
+    def samples(self) -> bool:
+        return self._sample or self.spans.is_full
+
+    def _tick(self, probe: Probe) -> float:
+        with self.lock:
+            for meter in self._running:
+                meter.tick(probe)
+            is_old = self._running and probe.woke - self._running[0].began > YOUNG_SECONDS
+        return SLOW_TICK if is_old else QUICK_TICK
+
+    def figures(self) -> figures.Figures:
+        """So far."""
+        with self.lock:
+            if self._final:
+                return self._final
+            loops: dict[StageTotals | None, list[figures.Loop]] = {}
+            for (stage, *_), loop in sorted(self._loops.items(), key=lambda each: each[1].place):
+                if (found := loop.figures()).devices or not found.is_automatic:
+                    loops.setdefault(stage, []).append(found)
+            streams = []
+            for totals in self._streams.values():
+                running = [meter for meter in self._running if meter.totals is totals]
+                so_far = copy.deepcopy(totals) if running else totals
+                for meter in running:
+                    meter.sum_up(so_far, keep=True)
+                    so_far.add_run(meter, perf_counter())
+                streams.append(so_far.figures([loops.get(stage, []) for stage in totals.stages]))
+        for stream in streams:
+            stream.bottleneck, stream.advice = advice.for_stream(stream)
+        for alone in loops.get(None, []):
+            alone.advice = advice.for_loop(alone)
+        return figures.Figures(streams, loops.get(None, []), self._is_incomplete)
+
+    def meter(self, stream: observing.Outline) -> StreamMeter | None:
+        shapes = *[Shape.of(step, not n) for n, step in enumerate(stream.steps)], Shape.of_last(stream.last)
+        with self.lock:
+            if (key := (stream.place, shapes, stream.latency)) not in self._streams:
+                if len(self._streams) >= MOST_STREAMS:
+                    self._is_incomplete = True
+                    return None
+                self._streams[key] = StreamTotals(*key)
+            self._running.append(meter := StreamMeter(self, stream, self._streams[key]))
+        return meter
+
+    def close(self, meter: StreamMeter) -> None:
+        now = perf_counter()
+        with self.lock:
+            if meter in self._running:
+                self._running.remove(meter)
+                meter.is_over = True
+                meter.sum_up(meter.totals, keep=False)
+                meter.totals.add_run(meter, now)
+
+    @contextmanager
+    def preparing(self, loop: CodeType | None) -> Iterator[None]:
+        thread, key, stages = self.threads.own, object(), []
+        began, cpu, before, stage = perf_counter(), thread_time(), thread.paused, thread.stage
+        while stage:
+            stages.append(stage)
+            stage.stream.preparing[key] = began
+            stage = stage.stream.outer
+        try:
+            yield
+        finally:
+            ended, cpu = perf_counter(), thread_time() - cpu
+            thread.paused = before + ended - began
+            with self.lock:
+                for stage in stages:
+                    stage.stream.paused(began, ended, stage, loop is not None, cpu)
+                    stage.stream.preparing.pop(key, None)
+                own = thread.calls[-1][0] if thread.calls else None
+                if totals := own or (loop and self._by_code.get((loop.co_filename, loop.co_firstlineno))):
+                    for pauses in [totals.warmup] * bool(own) + [totals.compiling] * bool(loop):
+                        pauses.add(began, ended)
+                label = self.spans.label("compile" if loop else "start up", "")
+                self.spans.add_one(thread.track, label, began, ended, 0)
+
+    def _totals(self, launch: Launch, stage: StageTotals | None) -> LoopTotals:
+        code = launch.loop.__code__
+        if not (loop := self._loops.get(key := (stage, code.co_filename, code.co_firstlineno))):
+            with self.lock:
+                if len(self._loops) >= MOST_LOOPS:
+                    self._is_incomplete = True
+                    return self._others
+                loop = self._loops.setdefault(key, LoopTotals(key[1:], launch.is_quiet, self.spans))
+                self._by_code[key[1:]] = loop
+        return loop
+
+    def entered(self, launches: Sequence[Launch]) -> None:
+        thread, now = self.threads.own, perf_counter()
+        if stage := thread.stage:
+            stage.enter_loop(thread, now)
+        self.latest_loop = thread.loop = loop = self._totals(launches[0], stage.totals if stage else None)
+        thread.calls.append((loop, stage, now, thread.paused, len(launches)))
+
+    def left(self) -> None:
+        thread, now = self.threads.own, perf_counter()
+        loop, stage, began, paused, items = thread.calls.pop()
+        if stage:
+            stage.leave_loop(thread, now)
+        loop.log += thread.track, began, now, thread.paused - paused, items
+        if len(loop.log) > LONG_LOG:
+            with self.lock:
+                loop.sum_up()
+
+    def _own(self, launch: Launch) -> LoopTotals:
+        """The items of a batch may have reached different loops."""
+        thread = self.threads.own
+        thread.loop = self._totals(launch, thread.stage.totals if thread.stage else None)
+        return thread.loop
+
+    def launching(
+        self, group: Group, device: Device, schedule: Schedule, variant: Variant, batch: list[Jobs]
+    ) -> None:
+        loop = self._own(group.launches[0])
+        for jobs in batch:
+            loop.devices[device.name] += len(jobs.bounds)
+            loop.iterations += len(jobs.bounds) * math.prod(jobs.counts)
+
+    def repeating(self, launch: Launch, shortcut: Shortcut) -> None:
+        if loop := self.threads.own.loop:
+            loop.devices[shortcut.device] += 1
+            loop.iterations += shortcut.proof.iterations
+
+    def interpreting(self, launches: Sequence[Launch]) -> None:
+        if not launches[0].is_quiet:
+            self._own(launches[0]).devices["python"] += len(launches)
+
+    def slowed(self, launch: Launch, message: str) -> None:
+        if not launch.is_quiet:
+            self._own(launch).warning = message
+
+    def computed(self, began: float, ended: float) -> None:
+        if loop := self.threads.own.loop:
+            loop.computing += ended - began
+
+    def queue(self, queue: Queue) -> Queue:
+        own: Any = queue
+        while isinstance(own, TimedQueue):  # of another profile
+            own = own.inner
+        if (track := self._queues.get(id(own))) is None:
+            with self.lock:
+                self._queue_counts[name := queue.device.name] += 1
+                track = self._queues[id(own)] = self.spans.track(name, f"queue {self._queue_counts[name]}", 0)
+        return cast("Queue", TimedQueue(queue, self, track))

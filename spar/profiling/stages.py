@@ -1,0 +1,292 @@
+"""Notes each job of one stage, in one run of its stream, and sums up such notes."""
+
+from __future__ import annotations
+
+import ast
+import math
+import sys
+from collections.abc import Callable, Iterator
+from time import perf_counter, thread_time
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from spar.profiling import figures
+from spar.profiling.scheduler import core_wait, switches
+from spar.profiling.tallies import Array, Bins, Pauses, drained
+from spar.profiling.threads import Thread, Threads
+
+if TYPE_CHECKING:
+    from spar.profiling.meter import StreamMeter
+    from spar.runtime.steps import Last, Step
+    from spar.runtime.workers import Worker
+
+TIME_BINS, FIRST_STEP = 256, 2**-16
+CPU_EVERY = 0.005  # seconds between two readings of a thread's clock, each of which is a system call
+FULL = 0.7  # of the stream's window, with items that have passed a stage: its input then ends for their sake
+HELD_BACK = 0.25  # of its busy time, that a stage waits for the GIL
+COLD_SECONDS, COLD_FACTOR, FEWEST_LATER = 0.02, 4, 4  # by which a first job stands out from so many others
+
+
+class Jobs(NamedTuple):
+    track: Array
+    rested: Array  # since when the thread had been idle
+    was_blocked: Array
+    began: Array
+    ended: Array
+    items: Array
+    waiting: Array
+
+
+class Shape(NamedTuple):
+    """What all runs of a stage have in common."""
+
+    name: str
+    line: int
+    kind: str
+    executor: str
+    replicas: int
+    batch_limit: int | None
+    state: tuple[str, ...]
+    launches: bool
+
+    @staticmethod
+    def of(step: Step, is_source: bool) -> Shape:
+        kind = "source" if is_source else "farm" if step.replicated else "serial"
+        remote = "process" if step.executor == "process" else "executor"
+        executor = remote if step.is_remote else "caller" if step.main_thread else "thread"
+        state = *step.state, *([ast.unparse(step.carried)] if step.carried else [])
+        name = "source" if is_source else step.name
+        return Shape(name, step.place[1], kind, executor, step.replicas, step.batch, state, step.launches)
+
+    @staticmethod
+    def of_last(last: Last) -> Shape:
+        return Shape(last.name, last.place[1], "last", "caller", 1, None, (), False)
+
+
+class Lane:
+    """One thread of the stage."""
+
+    __slots__ = ("began", "cpu", "is_blocked", "items", "read", "rested", "switches", "thread", "waiting")
+
+    def __init__(self, thread: Thread, rested: float) -> None:
+        self.thread, self.rested, self.is_blocked = thread, rested, False
+        self.began = 0.0  # of its job, while it has one
+        self.items = self.waiting = 0
+        self.read, self.cpu, self.switches = rested, thread_time(), switches()
+
+
+class StageMeter:
+    def __init__(
+        self, stream: StreamMeter, totals: StageTotals, threads: Threads, shares_thread: bool
+    ) -> None:
+        self.stream, self.totals, self._threads, self._shares_thread = stream, totals, threads, shares_thread
+        self.before = self  # the source has none
+        self.worker: Worker | None = None
+        self.log: list[float] = []  # of `Jobs`
+        self.lanes: dict[Thread, Lane] = {}
+        self.taken = self.given = self.switches = 0
+        self.cpu = self.latest = self.in_loops = 0.0
+        self.pauses = Pauses()
+        self._in_loop: set[Thread] = set()
+        self._in_loop_since = 0.0
+        self._core_waits: dict[Thread, float] = {}  # of its threads that have ended
+        is_lone_caller = totals.shape.kind == "last" and not shares_thread
+        self._earlier_core_wait = core_wait(threads.own.native_id) if is_lone_caller else 0.0
+
+    def begin(self, items: int) -> Lane:
+        thread = self._threads.own
+        thread.stage = self
+        if not (lane := self.lanes.get(thread)):
+            lane = self.lanes[thread] = Lane(thread, self.stream.began)
+        elif self._shares_thread:
+            lane.cpu, lane.switches = thread_time(), switches()
+        self.taken += items
+        lane.items, lane.waiting, lane.began = items, self.before.given - self.taken, perf_counter()
+        return lane
+
+    def end(self, lane: Lane, is_blocked: bool) -> None:
+        """`is_blocked` is about the wait that may follow."""
+        self.latest = now = perf_counter()
+        began, lane.began = lane.began, 0.0
+        self.log += lane.thread.track, lane.rested, lane.is_blocked, began, now, lane.items, lane.waiting
+        lane.rested, lane.is_blocked = now, is_blocked
+        if now - lane.read > CPU_EVERY or self._shares_thread:
+            cpu, count = thread_time(), switches()
+            self.cpu += cpu - lane.cpu
+            self.switches += count - lane.switches
+            lane.read, lane.cpu, lane.switches = now, cpu, count
+
+    def belongs_to(self, worker: Worker) -> None:
+        self.worker, close = worker, worker.close
+
+        def noting_close() -> None:
+            if (thread := self._threads.own) in self.lanes and not self.stream.is_over:
+                self._core_waits[thread] = core_wait(thread.native_id)
+            close()
+
+        vars(worker)["close"] = noting_close
+
+    def core_wait(self) -> float:
+        if self._shares_thread:
+            return 0.0
+        waits = [self._core_waits.get(each) or core_wait(each.native_id) for each in self.lanes.copy()]
+        return max(sum(waits) - self._earlier_core_wait, 0)
+
+    def follow(self, worker: Worker, source: Worker) -> None:
+        """A stage that has threads or jobs of its own."""
+        work: Callable[[Any], None] = worker.work
+
+        def finish(lane: Lane) -> None:
+            self.given += lane.items
+            self.end(lane, worker.held_back or worker.started - worker.delivered >= FULL * source.most_ahead)
+
+        def timed_work(job: Any) -> None:
+            lane = self.begin(len(job[0]))
+            try:
+                work(job)
+            finally:
+                finish(lane)
+
+        def timed_trickle() -> Iterator[Any]:
+            for item in trickle():
+                lane = self.begin(1)
+                try:
+                    yield item
+                finally:
+                    finish(lane)
+                del item  # or it would live for as long as the stage waits
+
+        trickle: Callable[[], Iterator[Any]] = getattr(worker, "trickle")  # noqa: B009
+        self.belongs_to(worker)
+        vars(worker).update(work=timed_work, trickle=timed_trickle)
+
+    def enter_loop(self, thread: Thread, now: float) -> None:
+        if not self._in_loop:
+            self._in_loop_since = now
+        self._in_loop.add(thread)
+
+    def leave_loop(self, thread: Thread, now: float) -> None:
+        self._in_loop.discard(thread)
+        self.in_loops += now - self._in_loop_since
+        self._in_loop_since = now
+
+    def jobs(self, keep: bool) -> Jobs:
+        return Jobs(*drained(self.log, len(Jobs._fields), keep))
+
+    def open_jobs(self, now: float) -> Jobs:
+        """Those under way, as if they ended now. An idle thread of a running stage has an empty one."""
+        rows: list[float] = []
+        is_running = not (self.stream.is_over or (self.worker and self.worker.exhausted))
+        for lane in self.lanes.copy().values():
+            if (began := lane.began) or is_running:
+                rows += lane.thread.track, lane.rested, lane.is_blocked, min(began or now, now), now, 0, 0
+        return Jobs(*drained(rows, len(Jobs._fields)))
+
+    def cold_start(self) -> tuple[float, float] | None:
+        """The part of its first job that later ones show to be a start: of a process, say, or a model."""
+        jobs = self.jobs(keep=True)
+        if not jobs.items.size:
+            return None
+        seconds, first = self.pauses.net(jobs.began, jobs.ended), jobs.ended.argmin()
+        later = (jobs.began >= jobs.ended[first]) & (jobs.items > 0)
+        if later.sum() < FEWEST_LATER:
+            return None
+        scaled = seconds[later] * (jobs.items[first] / jobs.items[later])
+        expected = max(np.median(scaled), seconds[later].min())
+        if seconds[first] < COLD_SECONDS + max(COLD_FACTOR * expected, 2 * scaled.max()):
+            return None
+        return float(jobs.began[first]), float(jobs.ended[first] - expected)
+
+
+class Gil(NamedTuple):
+    """What a thread that came back from a sleep has found, on average."""
+
+    wait: float
+    switches: float
+    cpu: float  # of all the stages
+
+
+class StageTotals:
+    def __init__(self, shape: Shape) -> None:
+        self.shape = shape
+        self.items = self.batches = self.largest_batch = self.longest_queue = self.switches = 0
+        self.busy = self.idle = self.blocked = self.alive = self.in_loops = self.cpu = self.queued = 0.0
+        self.remote = self.copying = self.core_wait = 0.0
+        self.threads = shape.replicas
+        self.use = Bins(TIME_BINS, FIRST_STEP)
+
+    def add_jobs(self, jobs: Jobs, meter: StageMeter) -> None:
+        stream = meter.stream
+        self.busy += float(meter.pauses.net(jobs.began, jobs.ended).sum())
+        waits = stream.pauses.net(jobs.rested, jobs.began)
+        self.idle += float(waits.sum())
+        self.blocked += float((waits * jobs.was_blocked).sum())
+        self.use.add_spans(jobs.began - stream.origin, jobs.ended - stream.origin)
+        if (items := jobs.items[has_items := jobs.items > 0]).size:
+            self.items, self.batches = self.items + int(items.sum()), self.batches + items.size
+            self.largest_batch = max(self.largest_batch, int(items.max()))
+            if self.shape.kind != "source":
+                # But for a launch, the items of a batch wait for each other too.
+                waiting, behind = jobs.waiting[has_items].clip(0), (items - 1) * (not self.shape.launches)
+                self.queued += float(((waiting + behind / 2) * items).sum())
+                self.longest_queue = max(self.longest_queue, int((waiting + behind).max()))
+
+    def add_run(self, meter: StageMeter, now: float) -> None:
+        """All but its finished jobs."""
+        stream, jobs = meter.stream, meter.open_jobs(now)
+        self.add_jobs(jobs, meter)
+        until = now if jobs.ended.size else min(meter.latest, now)
+        self.alive += float(stream.pauses.net(np.array(stream.began), np.array(until)))
+        self.in_loops += max(meter.in_loops - meter.pauses.seconds, 0)
+        self.cpu, self.switches = self.cpu + max(meter.cpu, 0), self.switches + meter.switches
+        if stream.is_over:
+            self.core_wait += meter.core_wait()
+        if worker := meter.worker:
+            self.threads = worker.threads
+            working, copying = worker.remote_seconds
+            self.remote, self.copying = self.remote + working + copying, self.copying + copying
+
+    @property
+    def busy_each(self) -> float:
+        """A remote stage's threads also wait in line for its processes, so those are asked."""
+        return (min(self.remote or math.inf, self.busy)) / self.shape.replicas
+
+    def figures(self, seconds: float, wall: float, gil: Gil, loops: list[figures.Loop]) -> figures.Stage:
+        shape, busy = self.shape, self.busy_each
+        idle = max(min(self.alive, seconds) - busy, 0)
+        blocked = idle * self.blocked / self.idle if self.idle else 0.0
+        cpu, on_devices = min(self.cpu, self.busy), sum([loop.on_device for loop in loops])
+        unexplained = 0.0 if self.remote else max(self.busy - max(cpu, on_devices), 0)
+        for_cores = min(self.core_wait, unexplained)
+        gil_wait = min(unexplained - for_cores, self._gil_wait(gil))
+        return figures.Stage(
+            *shape[:5],
+            items=self.items,
+            busy=busy,
+            starved=idle - blocked,
+            blocked=blocked,
+            in_loops=min(self.in_loops, seconds),
+            cpu=cpu,
+            copying=self.copying,
+            core_wait=for_cores,
+            gil_wait=gil_wait,
+            held_by_gil=gil_wait > HELD_BACK * self.busy and busy > HELD_BACK * seconds,
+            queue=figures.Spread(self.queued / max(self.items, 1), self.longest_queue),
+            batch=figures.Spread(self.items / max(self.batches, 1), self.largest_batch),
+            batch_limit=shape.batch_limit,
+            state=[*shape.state],
+            loops=loops,
+            use=self.use.density(wall, 1 / self.threads),
+        )
+
+    def _gil_wait(self, gil: Gil) -> float:
+        """Each time that it needed the GIL back, it is taken to have waited as the probe did."""
+        if gil.switches:
+            returns = self.switches / gil.switches
+        else:
+            calls = self.batches if self.shape.launches else self.items
+            returns = calls + self.cpu / sys.getswitchinterval()
+        own = self.cpu / self.shape.replicas
+        for_others = min((gil.cpu - own) / max(own, 1e-9), 1)  # the probe has waited for this thread too
+        return returns * gil.wait * for_others
