@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from types import CodeType
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Literal, Protocol
 
 if TYPE_CHECKING:
     from spar.devices.base import Device, Jobs, Schedule
@@ -18,6 +18,10 @@ if TYPE_CHECKING:
     from spar.runtime.residency.shortcuts import Shortcut
     from spar.runtime.steps import Last, Step
     from spar.runtime.workers import Worker
+
+# Why a launch is interpreted; is compiled for the first time; is on the CPU or a GPU under `auto`;
+# runs in order; or has been turned away from its device.
+Question = Literal["interpreter", "compiler", "side", "order", "memory"]
 
 
 class Meter(Protocol):
@@ -71,6 +75,9 @@ class Observer:
     def interpreting(self, launches: Sequence[Launch]) -> None:
         pass
 
+    def decided(self, question: Question, reason: str, seconds: tuple[float, ...]) -> None:
+        """Before the `launching` or `interpreting` that it explains. Each of `seconds` has a `{}` in it."""
+
     def slowed(self, launch: Launch, message: str) -> None:
         """Each time that there is cause for the loop's one warning."""
 
@@ -83,6 +90,11 @@ class Observer:
 
 
 observers: list[Observer] = []
+
+
+def decided(question: Question, reason: str, *seconds: float) -> None:
+    for observer in observers:
+        observer.decided(question, reason, seconds)
 
 
 @contextmanager

@@ -6,6 +6,7 @@ import ast
 import itertools
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from spar.decorator import RUNTIME_GLOBAL
 from spar.excerpts import refusal
@@ -37,11 +38,28 @@ class Context:
     live: set[str] = field(default_factory=set)
 
 
+class Analysis(NamedTuple):
+    """A plan, with the syntax that it was made from. Each marked loop goes by its `with`."""
+
+    plan: Plan
+    marks: Marks | None = None
+    loops: Mapping[ast.AST, PureLoop] = {}
+    streams: Mapping[ast.AST, StreamFlow] = {}
+
+
 def analyse(text: str, file: str, function_line: int | None = None, known: Mapping[str, str] = {}) -> Plan:
     """The plan for a file, or for only the function that starts on `function_line`."""
+    return examine(text, file, function_line, known).plan
+
+
+def is_transformed(text: str) -> bool:
+    return any(line.startswith("from spar import") and line.endswith(SIGNATURE) for line in text.split("\n"))
+
+
+def examine(text: str, file: str, function_line: int | None, known: Mapping[str, str]) -> Analysis:
     tree = ast.parse(text, file)
-    if any(line.startswith("from spar import") and line.endswith(SIGNATURE) for line in text.split("\n")):
-        return Plan()
+    if is_transformed(text):
+        return Analysis(Plan())
     root: ast.Module | ast.FunctionDef | ast.AsyncFunctionDef = tree
     if function_line is not None:
         functions = (
@@ -59,7 +77,7 @@ def analyse(text: str, file: str, function_line: int | None = None, known: Mappi
         problem = f"the code here is nested more than {DEEPEST} levels deep"
         raise refusal(file, deep_line, problem, "Split it up, or move it to a file that does not use spar.")
     if marks is None or not marks and function_line is None:
-        return Plan()
+        return Analysis(Plan())
     helpers = Helpers(marks.program)
     if function_line is None:
         starred = any(isinstance(node, ast.alias) and node.name == "*" for node in ast.walk(tree))
@@ -69,7 +87,7 @@ def analyse(text: str, file: str, function_line: int | None = None, known: Mappi
     planner = _Planner(marks, plan)
     planner.visit([root], Context())
     ResidencyPlanner(marks, plan, helpers, planner.loops, planner.streams).scope(root)
-    return plan
+    return Analysis(plan, marks, planner.loops, planner.streams)
 
 
 def _too_deep(tree: ast.Module) -> int | None:

@@ -12,6 +12,7 @@ from spar.rules.pure import is_range, writes_own_slots
 from spar.rules.segments import Segment, sole_pure_loop
 
 BLOCK = "□"
+LEGEND = f"In a pattern, {BLOCK} is plain code, E a farm's source, W its workers and C its collector."
 
 
 def skeleton(marks: Marks, body: list[ast.stmt]) -> str:
@@ -56,6 +57,24 @@ RULES = (whole_stream_map, farm, pipe)
 def choose(marks: Marks, loop: ast.For | ast.While, stages: Sequence[Segment]) -> tuple[str, str]:
     """The first rule that applies, and its pattern."""
     return next((rule.__name__, pattern) for rule in RULES if (pattern := rule(marks, loop, stages)))
+
+
+def reason_for_map(rule: str, reduces: bool) -> str:
+    if rule == whole_stream_map.__name__:
+        return "it runs over a range, and its body is one pure stage whose iterations are independent"
+    return "its iterations are independent" + ", apart from what they reduce" * reduces
+
+
+def reason(rule: str, stages: Sequence[Segment]) -> str:
+    """What made `choose` settle on a farm or a pipe."""
+    if rule == farm.__name__:
+        return (
+            "of its two stages only the first is replicated" if stages[1:] else "its one stage is replicated"
+        )
+    if not any(stage.replicated for stage in stages):
+        return "no stage is replicated"
+    cause = f"it has {len(stages)} stages" if stages[2:] else "its second stage is replicated"
+    return f"{cause}, so it is no plain farm; each replicated stage is a farm inside it"
 
 
 def _role(letter: str, work: str) -> str:

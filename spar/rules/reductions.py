@@ -27,9 +27,7 @@ class Site:
 
     @property
     def holder(self) -> ast.expr:
-        """The target up to its first subscript: `self.hist` for `self.hist[k]`."""
-        subscripts = [node for node in spine(self.target) if isinstance(node, ast.Subscript)]
-        return subscripts[-1].value if subscripts else self.target
+        return holder_of(self.target)
 
     @property
     def path(self) -> str:
@@ -67,6 +65,12 @@ def spine(node: ast.expr) -> Iterator[ast.expr]:
     while isinstance(node, ast.Attribute | ast.Subscript):
         node = node.value
         yield node
+
+
+def holder_of(target: ast.expr) -> ast.expr:
+    """The target up to its first subscript: `self.hist` for `self.hist[k]`."""
+    subscripts = [node for node in spine(target) if isinstance(node, ast.Subscript)]
+    return subscripts[-1].value if subscripts else target
 
 
 def root_name(node: ast.expr) -> str:

@@ -13,7 +13,7 @@ from spar.devices.base import Failure, Room
 from spar.devices.driver import OutOfMemory
 from spar.kernel import ir, outcomes
 from spar.kernel.frontend import Refused
-from spar.observing import observers
+from spar.observing import decided, observers
 from spar.runtime import loops, overlap
 from spar.runtime.launching import SPARE_DEPTH, Group, Wait
 from spar.runtime.loops import Form
@@ -197,6 +197,7 @@ def _finish(task: Task, attempt: _Attempt, batch: Sequence[Launch]) -> None:
             task.excuse = str(reason)
     if task.excuse:
         warn(task.launch, f"this loop runs in the interpreter: {task.excuse}")
+    decided("interpreter", task.excuse)
     _interpret(task.launch, (0, attempt.stop))
 
 
@@ -220,6 +221,7 @@ def _run_in_less_memory(
             reveal(launch)
         _run_alone(task.launch, attempt._replace(keeps_arrays=False))
     elif task.device == "auto" and not form.on_device:
+        decided("memory", f"one run of it {shortage}")
         _run_alone(task.launch, attempt._replace(device="cpu", overrides_marker=True))
     else:
         fix = "Work on smaller arrays, or use the device `cpu` or `auto`."
@@ -238,8 +240,9 @@ def _recover(task: Task, form: Form, failure: Failure, attempt: _Attempt) -> Non
     passed = failure.passed * math.prod(task.jobs.counts[1 : form.compiled.item_levels])
     if passed:
         _run_alone(task.launch, attempt._replace(limit=failure.passed, stop=passed))
-    _interpret(task.launch, (passed, attempt.stop))
     reason = f"{failure.guard.reason} ({failure.guard.position})"
+    decided("interpreter", f"it took over where a check failed: {reason}")
+    _interpret(task.launch, (passed, attempt.stop))
     warn(task.launch, f"this loop went on in the interpreter from iteration {passed}: {reason}")
 
 

@@ -21,7 +21,7 @@ from spar.devices.base import PASSED, Device, Held, Jobs, Result, Room, Schedule
 from spar.devices.driver import OutOfMemory
 from spar.errors import CompileError, DeviceError
 from spar.kernel.binding import Bound
-from spar.observing import observers
+from spar.observing import decided, observers
 from spar.runtime import overlap, placement, undo
 from spar.runtime.loops import Form, Proof, Variant
 from spar.runtime.residency import copies, shortcuts, stays
@@ -66,6 +66,7 @@ class Group:
         self.places: list[int] = []
         self.supplied: dict[int, Callable[[Any], Held]] = {}  # buffers that exist only on an accelerator
         self.home: Device | None = None  # which has some of those already
+        self.independent: tuple[int, ...] = ()  # the lengths of the levels that may run in parallel
         self.keeps_arrays = not (form.may_be_inconclusive or form.compiled.leaks_arrays)
 
     def _task(self, n: int) -> Task:
@@ -213,6 +214,7 @@ class Group:
             start = stop
 
     def _parallel(self, proof: Proof, device: Device, levels: int) -> Schedule:
+        self.independent = proof.counts[:levels]
         return (
             Schedule(levels) if self.form.needs_one_lane else _schedule_on(self.form, proof, device, levels)
         )
@@ -246,6 +248,7 @@ class Group:
             self._task(run.first + n).excuse = reason
             return None
         warn(launch, f"this loop is compiled, but runs in order on one core: {reason}")
+        decided("order", reason)
         return IN_ORDER
 
     def _launch(

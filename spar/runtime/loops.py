@@ -52,6 +52,7 @@ class Variant(NamedTuple):
     facts: passes.Facts
     program: Program
     has_guards: bool
+    kernel: ir.Kernel  # as the passes left it
 
 
 class Form:
@@ -207,7 +208,7 @@ class Form:
                 )
                 kernel = passes.specialise(self.kernel, assumed, schedule.levels)
                 has_guards = any(isinstance(s, ir.Guard) for s in ir.walk(kernel.body))
-                known.append(chosen := Variant(assumed, device.compile(kernel, schedule), has_guards))
+                known.append(chosen := Variant(assumed, device.compile(kernel, schedule), has_guards, kernel))
                 compiles += 1
             self._chosen[device, schedule, facts] = chosen
             return chosen

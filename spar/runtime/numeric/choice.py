@@ -29,6 +29,7 @@ class Choice:
         """With `uses_arrays`, NumPy may be quicker than compiled code, and may let go of the GIL too."""
         self.is_compiled = self.has_compiled = False
         self.uses_arrays = uses_arrays
+        self.excuse = "the stage had too little work to repay a compile"  # while it is not compiled
         self._due = compile_seconds  # of interpreting, after which compiled code has its turn
         self._trusted = compile_seconds  # and the reverse
         self._spent, self._period = 0.0, Cost()  # since the last switch, and since the last judgement
@@ -50,11 +51,13 @@ class Choice:
 
     def start_over_with_arrays(self) -> None:
         self.uses_arrays, self.is_compiled = True, False
+        self.excuse = "its arithmetic is on long arrays, at which NumPy is as quick"
         self._spent, self._period = 0.0, Cost()
 
     def switch(self) -> None:
         if self.is_compiled:
             self._due = max(PATIENCE * min(self._spent, self._due), self._due)
+            self.excuse = "compiled code was tried, and did not pay"
         self.is_compiled, self.has_compiled = not self.is_compiled, True
         self._spent, self._period = 0.0, Cost()
 
@@ -63,6 +66,10 @@ class Choice:
             return True
         is_parallel = plain.cpu * replicas > PARALLEL_SHARE * plain.elapsed * min(replicas, cores)
         is_light = plain.cpu < LIGHTEST_SECONDS * plain.items
+        if is_light:
+            self.excuse = "an item takes less time than handing it to compiled code would"
+        elif self.uses_arrays and is_parallel:
+            self.excuse = "its replicas run side by side already, in NumPy"
         return self._spent > self._due and not (is_light or self.uses_arrays and is_parallel)
 
     def _doubts(self, compiled: Cost, replicas: int, cores: int) -> bool:

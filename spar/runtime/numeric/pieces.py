@@ -98,6 +98,13 @@ def cut(function: FunctionType, gives: Collection[str], defer: str, refused: Col
     return Cut(codes[0], pieces, cutter.may_wait, cutter.may_batch)
 
 
+def inputs_of(loop: Any) -> dict[str, Any]:
+    """The first item's values in a loop that `Piece.batch` has made, by the stage's own names."""
+    cells = {name: cell.cell_contents for name, cell in sources.cells_of(loop).items()}
+    code = cells["_spar_piece"].__code__
+    return {name: cells[f"_spar_{n}"][0] for n, name in enumerate(code.co_varnames[: code.co_argcount])}
+
+
 def _compiled(definitions: list[ast.FunctionDef], original: CodeType, owner: str | None) -> list[CodeType]:
     """In a function for the closure's names, in a class for the private ones."""
     outer = f"def outer({', '.join([*original.co_freevars, *_HELPERS])}): pass"

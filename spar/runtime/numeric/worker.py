@@ -55,7 +55,7 @@ class Plan:
     def __init__(self, first: Cut) -> None:
         self.cut: Cut | None = first
         self.refused: list[Key] = []
-        self.excuse = ""
+        self.excuses: list[str] = []  # for each of those
         self.compiles, self.saved_seconds = 0, 0.0
         self.lock = threading.Lock()
         verdicts = [piece.verdict for piece in first.pieces]
@@ -142,6 +142,10 @@ class NumericWorker(StageWorker):
         self._weighed: set[int] = set()  # pieces
         self._converting = threading.Lock()  # which needs the GIL anyway
         self._watch: Watch | None = None
+
+    @property
+    def plan(self) -> Plan:
+        return self._plan
 
     def forget(self) -> None:
         super().forget()
@@ -328,7 +332,8 @@ class NumericWorker(StageWorker):
         with plan.lock:
             if plan.cut is own:
                 plan.refused.append(key)
-                plan.excuse, plan.compiles = reason, plan.compiles // 2
+                plan.excuses.append(reason)
+                plan.compiles //= 2
                 is_over = len(plan.refused) >= MOST_REFUSALS
                 plan.cut = (
                     None if is_over else cut(self.step.function, self.step.gives, self._defer, plan.refused)
@@ -344,4 +349,4 @@ class NumericWorker(StageWorker):
             super()._on_sample(sample)
 
     def _excuse(self) -> str:
-        return f"It is not compiled, since {self._plan.excuse}. " if self._plan.excuse else ""
+        return f"It is not compiled, since {self._plan.excuses[-1]}. " if self._plan.excuses else ""

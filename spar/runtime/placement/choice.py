@@ -8,7 +8,7 @@ from time import perf_counter
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
-from spar.observing import preparing
+from spar.observing import decided, observers, preparing
 from spar.runtime.placement.costs import CPU, GPU, MOVE_SECONDS, Case, Group, Profile, Work
 from spar.runtime.placement.gpus import Gpus, accelerator
 
@@ -21,6 +21,7 @@ COMPILE_PRICE = 0.02  # and after which a group is compiled for them
 START_SECONDS, COMPILE_SECONDS = 2.0, 0.5  # that each may take
 URGENT_SECONDS = 0.5e-3  # a loop that would save this much at each call waits for its compile
 MAX_CHAINS = 1024
+NO_GPU, WARMING = "no GPU was found", "GPUs were still being looked for, or compiled for, in the background"
 
 
 class Chooser:
@@ -37,13 +38,17 @@ class Chooser:
         """None for the CPU."""
         gpus, home = self.gpus, work.home
         if gpus.found == []:
+            decided("side", NO_GPU)
             return None
         case, group = self._find(form, work)
         if home and not group.has_left_gpu and gpus.include(home) and can_run(home):
+            _tell("its arrays were on that GPU already", case, work)
             return gpus.book(home, work.iterations)
         if group.side == GPU and group.is_restless:
             self._move(group, GPU)
         if group.side == CPU and not group.is_restless:
+            if observers:
+                self._tell_why_not(form, case, group, work)
             return None
         ready = self._ready(case, group, can_run, prepare)
         if ready is None:
@@ -51,11 +56,15 @@ class Chooser:
         usable = [device for device in ready if can_run(device)]
         case.is_barred = not usable
         if not usable:
+            if observers:
+                self._tell_why_not(form, case, group, work)
             return None
         if group.side == CPU:
             if case.is_chained and gpus.are_warming:  # its other loops may not be ready
+                decided("side", WARMING)
                 return None
             self._move(group, CPU)
+        _tell("a GPU promised to be quicker", case, work)
         if home in usable:
             return gpus.book(home, work.iterations)
         return gpus.least_busy(usable, work.iterations, in_turn=case.is_chained)
@@ -82,6 +91,17 @@ class Chooser:
             group.weigh(case, work, crowd if side == group.side else 0)
             if side == group.side == CPU:
                 self._missed += max(group.saving, 0)
+
+    def _tell_why_not(self, form: Form, case: Case, group: Group, work: Work) -> None:
+        if case.is_barred:
+            lacks = (form.lacks(gpu) or f"compiling for {gpu.name} failed" for gpu in self.gpus.found or ())
+            decided("side", next(lacks, NO_GPU))
+        elif not (case.is_trusted(CPU) or group.has_left_gpu):
+            decided("side", "a loop's first launches are on the CPU, to time it")
+        elif group.saving > 0:
+            _tell("a GPU had not promised enough to pay for the move", case, work)
+        else:
+            _tell("a GPU would not pay", case, work)
 
     def _find(self, form: Form, work: Work) -> tuple[Case, Group]:
         profile = self._profiles.get(form)
@@ -115,8 +135,12 @@ class Chooser:
         with self._lock:
             if is_new := not profile.preparation:
                 if not (is_urgent or group.balance > COMPILE_PRICE):
+                    reason = "a GPU might have saved {} lately, and is compiled for once that is {}"
+                    decided("side", reason, group.balance, COMPILE_PRICE)
                     return None
                 if not have_started and self._missed < START_PRICE:
+                    reason = "a GPU might have saved {} so far, and is looked for once that is {}"
+                    decided("side", reason, self._missed, START_PRICE)
                     return None
                 profile.preparation = gpus.prepare(can_run, prepare)
             preparation = profile.preparation
@@ -127,4 +151,18 @@ class Chooser:
         elif is_new and is_urgent and have_started:
             with preparing():
                 preparation.done.wait(COMPILE_SECONDS)
+        decided("side", WARMING)  # unless the caller has more to say
         return preparation.ready if preparation.done.is_set() else None
+
+
+def _tell(reason: str, case: Case, work: Work) -> None:
+    """With the figures that were weighed."""
+    if observers:
+        cpu, gpu = (
+            "measured" if case.timings[side].rate and case.is_trusted(side) else "estimated"
+            for side in (CPU, GPU)
+        )
+        reason += f"; a launch takes {{}} on the CPU ({cpu}) and {{}} on a GPU ({gpu})"
+        if case.group.has_several_forms:
+            reason += "; it moves together with the loops beside it"
+        decided("side", reason, *case.seconds(work))

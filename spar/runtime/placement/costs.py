@@ -164,11 +164,15 @@ class Case:
             return cpu, self._hopefully(GPU, work)
         return cpu, least_gpu + max(cpu - least_cpu, 0) / ((profile.speedup or profile.hope) * fill)
 
+    def is_trusted(self, side: int) -> bool:
+        """Whether the side's launches are past what only the first ones pay."""
+        return self.timings[side].is_settled or (side == CPU and self.profile.cpu_launches > 1)
+
     def _hopefully(self, side: int, work: Work) -> float:
         """The measured seconds, less what the first launches may have paid that later ones will not."""
         timing = self.timings[side]
         seconds = timing.rate * work.iterations
-        if timing.is_settled or (side == CPU and self.profile.cpu_launches > 1):
+        if self.is_trusted(side):
             return seconds
         hope = seconds - FIRST_SECONDS - (work.moved_bytes + work.kept_bytes) / FIRST_RATE
         return min(seconds, max(hope, overhead(side, work)))
@@ -187,6 +191,10 @@ class Group:
         self._ends = [deque[tuple[float, int]](maxlen=MAX_CROWD) for _ in (CPU, GPU)]  # with their items
         self._moved, self._stay = -inf, 0.0  # when it last moved, and its seconds since
         self._trial, self._patience = CHAIN_MOVE_SECONDS, PATIENCE  # the most that a trial may cost
+
+    @property
+    def has_several_forms(self) -> bool:
+        return len(self._members) > 1
 
     def move(self, now: float) -> None:
         for member, _ in self._members.values() if self.side == GPU else ():

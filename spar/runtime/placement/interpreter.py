@@ -9,6 +9,7 @@ from time import perf_counter
 from types import CodeType
 from typing import TYPE_CHECKING, Any
 
+from spar.observing import decided, observers
 from spar.runtime.inspection import contents
 from spar.runtime.placement.costs import CPU, ITEM_SECONDS, LAUNCH_SECONDS
 from spar.runtime.placement.extents import fingerprint
@@ -66,7 +67,11 @@ class Interpreter:
                     break
             else:
                 loop.steps = steps / len(launches)
+                if observers:
+                    _tell_why_interpreted(steps * rate, compiled)
                 return True
+        if observers and not loop.is_compiled:
+            _tell_why_compiled(first, loop.spent if loop.step_seconds else 0.0)
         loop.is_compiled, loop.too_long, loop.unseen = True, length, SECOND_LOOK
         return False
 
@@ -104,6 +109,25 @@ class Interpreter:
             loop.bounds[key] = steps
             return steps
         return steps + seconds / rate
+
+
+def _tell_why_interpreted(seconds: float, launch_seconds: float) -> None:
+    reason = "too short to compile: it has about {} of work, and "
+    if seconds <= launch_seconds:
+        decided("interpreter", reason + "a compiled launch takes {}", seconds, launch_seconds)
+    else:
+        decided("interpreter", reason + "compiling takes about {}", seconds, compile_seconds())
+
+
+def _tell_why_compiled(launch: Launch, spent: float) -> None:
+    if launch.options[1]:
+        decided("compiler", "the interpreter has no `float32=True`")
+    elif launch.kept and launch.kept.mirrors:
+        decided("compiler", "the interpreter would have to fetch the arrays that are on a device")
+    elif spent:
+        decided("compiler", "it had spent {} in the interpreter, and more could outlast a compile", spent)
+    else:
+        decided("compiler", "interpreting it could outlast a compile")
 
 
 def _key(loop: _Loop, launch: Launch) -> Hashable:
