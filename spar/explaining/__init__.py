@@ -1,0 +1,1 @@
+"""`spar explain`: what the rules make of a program, and what the runtime then decided."""

@@ -1,0 +1,152 @@
+"""The types of the live values that a pure loop and its helpers read. Runs none of the user's code."""
+
+from __future__ import annotations
+
+import dis
+import operator
+import sys
+from collections.abc import Iterator
+from functools import lru_cache
+from inspect import getattr_static
+from types import BuiltinFunctionType, CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from typing import Any
+
+from spar import sources
+from spar.loader import is_project_file, is_project_module
+from spar.runtime.inspection import MISSING, contents
+from spar.spaces import Space
+
+MOST_VALUES = 512  # that are looked at
+SAMPLED = 4  # items of a list, which stand for the rest
+DEEPEST = 3  # of containers, and of fields
+ITEMS = "the loop's items"  # as the compiler calls them
+
+_WRAPPED = {staticmethod: "__func__", classmethod: "__func__", MethodType: "__func__", property: "fget"}
+
+
+class Inputs:
+    def __init__(self, loop: Any, items: object) -> None:
+        self.types: dict[str, str] = {} if type(items) is range else {ITEMS: type_of(items)}
+        self.callees: set[CodeType] = set()
+        self._attributes: dict[str, None] = {}  # that any of the code names
+        self._objects: list[tuple[str, Any]] = []
+        self._add("", loop)
+        self._add_members(items)
+        self._follow_fields()
+        self._objects.clear()
+
+    def _add(self, name: str, value: Any) -> None:
+        kind = type(value)
+        if kind in _WRAPPED:
+            self._add(name, getattr(value, _WRAPPED[kind]))
+        elif kind is FunctionType:
+            self._add_function(value)
+        elif issubclass(kind, type | ModuleType):
+            if is_project_module(_module(value) if issubclass(kind, type) else vars(value).get("__name__")):
+                self._objects.append((name, value))
+        elif _library(kind) != "spar" and not _is_library_function(kind):
+            self.types.setdefault(name, type_of(value))
+            self._add_object(name, value)
+            self._add_members(value)
+
+    def _add_object(self, name: str, value: Any) -> None:
+        if is_project_module(_module(type(value))):
+            self._objects.append((name, value))
+            # No code names the methods that stand behind its operators.
+            members = (pair for each in type(value).__mro__ for pair in vars(each).items())
+            own = (name for name, member in members if type(member) is FunctionType)
+            self._attributes |= dict.fromkeys(
+                each for each in own if each[:2] == "__" and hasattr(operator, each)
+            )
+
+    def _add_members(self, value: Any, depth: int = 0) -> None:
+        """The objects in a container, whose fields go by their class's name."""
+        for each in _members(value) if depth < DEEPEST else ():
+            self._add_object(type(each).__name__, each)
+            self._add_members(each, depth + 1)
+
+    def _add_function(self, function: FunctionType) -> None:
+        code = function.__code__
+        if code in self.callees or len(self.callees) > MOST_VALUES or not is_project_file(code.co_filename):
+            return
+        self.callees.add(code)
+        cells, (variables, attributes) = sources.cells_of(function), _names(code)
+        self._attributes |= dict.fromkeys(attributes)
+        for name in variables:
+            value = contents(cells[name]) if name in cells else function.__globals__.get(name)
+            if value is not None:
+                self._add(name, value)
+
+    def _follow_fields(self) -> None:
+        """Until nothing is new, since a method that is found may name more attributes."""
+        seen: set[tuple[str, str]] = set()
+        while len(seen) < MOST_VALUES:
+            fields = {(name, field): owner for name, owner in self._objects for field in self._attributes}
+            if not (new := [key for key in fields if key not in seen and key[0].count(".") < DEEPEST]):
+                return
+            seen.update(new)
+            for name, field in new:
+                if (value := _field(fields[name, field], field)) is not MISSING:
+                    self._add(f"{name}.{field}", value)
+
+
+@lru_cache(maxsize=MOST_VALUES)
+def _names(code: CodeType) -> tuple[list[str], list[str]]:
+    """The variables from outside that it reads, and the attributes."""
+    steps = [step for inner in sources.nested_code(code) for step in dis.get_instructions(inner)]
+    variables = [
+        step.argval
+        for step in steps
+        if step.opname == "LOAD_GLOBAL" or (step.opname == "LOAD_DEREF" and step.argval in code.co_freevars)
+    ]
+    attributes = [step.argval for step in steps if step.opname.endswith(("_ATTR", "_METHOD"))]
+    return [*dict.fromkeys(variables)], attributes
+
+
+def _field(owner: Any, name: str) -> Any:
+    found = getattr_static(owner, name, MISSING)
+    if type(found) is MemberDescriptorType and not issubclass(type(owner), type):
+        try:
+            return found.__get__(owner)
+        except AttributeError:  # a slot that is not set
+            return MISSING
+    if issubclass(type(owner), tuple) and name in (fields := getattr_static(owner, "_fields", ())):
+        return tuple.__getitem__(owner, fields.index(name))
+    is_descriptor = hasattr(type(found), "__get__") and type(found) not in (*_WRAPPED, FunctionType)
+    return MISSING if is_descriptor else found
+
+
+def _module(kind: type) -> str:
+    return str(getattr(kind, "__module__", ""))  # an extension's class may have anything there
+
+
+def _library(kind: type) -> str:
+    return _module(kind).partition(".")[0]
+
+
+def _is_library_function(kind: type) -> bool:
+    return kind is BuiltinFunctionType or kind.__name__ in ("ufunc", "_ArrayFunctionDispatcher")
+
+
+def _members(value: Any) -> Iterator[Any]:
+    if type(value) is Space:
+        yield from value.call.args
+    elif type(value) in (list, tuple):
+        yield from value[:: -(-len(value) // SAMPLED) or 1]
+
+
+def type_of(value: Any, depth: int = 0) -> str:
+    kind, library = type(value), _library(type(value))
+    numpy = sys.modules.get("numpy")
+    is_foreign = library in ("cupy", "torch") and hasattr(kind, "__dlpack__")
+    if is_foreign or (library == "numpy" and numpy and issubclass(kind, numpy.ndarray)):
+        cells = "record" if getattr(value.dtype, "names", None) else str(value.dtype).removeprefix("torch.")
+        return f"{library} " * is_foreign + f"{cells}[{', '.join(':' * value.ndim) or '()'}]"
+    inner = [type_of(each, depth + 1) for each in _members(value)] if depth < DEEPEST else []
+    if kind is Space:
+        return f"{value.call.function.__name__}({', '.join(inner)})"
+    if kind is tuple and 0 < len(inner) == len(value):
+        return f"tuple[{', '.join(inner)}]"
+    if inner:
+        return f"{kind.__name__}[{' | '.join(dict.fromkeys(inner))}{', ...' * (kind is tuple)}]"
+    return "None" if value is None else "np." * (library == "numpy") + kind.__name__

@@ -1,0 +1,71 @@
+"""Finds the project modules that a script imports, without importing anything."""
+
+from __future__ import annotations
+
+import ast
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import suppress
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from importlib.util import resolve_name
+from pathlib import Path
+
+from spar.loader import is_project_file
+
+
+class Modules:
+    def __init__(self, search_path: list[str]) -> None:
+        """`search_path` is the `sys.path` that the script would start with."""
+        self._search_path = search_path
+        self._specs: dict[str, ModuleSpec | None] = {}
+
+    def reached_from(self, script: str) -> list[str]:
+        """The script and the files that `spar run` may transform for it, nearest first."""
+        packages, seen = {script: ""}, {os.path.realpath(script)}
+        for file in (pending := [script]):
+            for name in _imports(file, packages[file]):
+                spec = self._find(name)
+                if spec and type(spec.loader) is SourceFileLoader and (origin := spec.origin):
+                    if is_project_file(origin) and os.path.realpath(origin) not in seen:
+                        seen.add(os.path.realpath(origin))
+                        is_package = spec.submodule_search_locations is not None
+                        packages[origin] = name if is_package else name.rpartition(".")[0]
+                        pending.append(origin)
+        return pending
+
+    def _find(self, name: str) -> ModuleSpec | None:
+        if name not in self._specs:
+            package, _, own = name.rpartition(".")
+            self._specs[name] = self._find_inside(package, own) if package else self._find_at_top(name)
+        return self._specs[name]
+
+    def _find_at_top(self, name: str) -> ModuleSpec | None:
+        for finder in sys.meta_path:  # which has those of editable installs too
+            if spec := finder.find_spec(name, self._search_path if finder is PathFinder else None):
+                return spec
+        return None
+
+    def _find_inside(self, package: str, name: str) -> ModuleSpec | None:
+        """By its last name alone, or the finder would look for a namespace's parent in `sys.modules`."""
+        parent = self._find(package)
+        folders = parent and parent.submodule_search_locations
+        return PathFinder.find_spec(name, [*folders]) if folders else None
+
+
+def _imports(file: str, package: str) -> Iterator[str]:
+    """Each module that an import anywhere in the file may load, after the packages around it."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            tree = ast.parse(Path(file).read_bytes(), file)
+    except (SyntaxError, OSError, ValueError, RecursionError, MemoryError):
+        return  # outlining the file reports it
+    for node in sorted(ast.walk(tree), key=lambda node: getattr(node, "lineno", 0)):
+        names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
+        if isinstance(node, ast.ImportFrom):
+            with suppress(ImportError):  # a relative one that leaves its package
+                base = resolve_name("." * node.level + (node.module or ""), package)
+                names = [f"{base}.{alias.name}" for alias in node.names]
+        for parts in (name.split(".") for name in names):
+            yield from (".".join(parts[:count]) for count in range(1, len(parts) + 1))
