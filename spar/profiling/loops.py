@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Hashable
+from types import CodeType
 
 from spar.profiling import figures
 from spar.profiling.spans import Spans
@@ -38,12 +39,13 @@ class Work:
 
 
 class LoopTotals:
-    def __init__(self, place: tuple[str, int], is_automatic: bool, spans: Spans) -> None:
-        self.place, self._is_automatic, self._spans = place, is_automatic, spans
-        self.name = f"{os.path.basename(place[0])}:{place[1]}"
+    def __init__(self, code: CodeType, stage: object, is_automatic: bool, spans: Spans) -> None:
+        self.code, self.stage, self._is_automatic, self._spans = code, stage, is_automatic, spans
+        self.place = code.co_filename, code.co_firstlineno
+        self.name = f"{os.path.basename(code.co_filename)}:{code.co_firstlineno}"
         self._label = spans.label(f"loop {self.name}", "items")
         self.log: list[float] = []  # for each launch: its track, two times, its warm-up and its items
-        self.devices: Counter[str] = Counter()
+        self.devices: defaultdict[str, int] = defaultdict(int)
         self.runs = self.launches = self.iterations = 0
         self.seconds = self.computing = 0.0
         self.warmup, self.compiling = Pauses(), Pauses()
@@ -69,7 +71,7 @@ class LoopTotals:
         return figures.Loop(
             *self.place,
             is_automatic=self._is_automatic,
-            devices=dict(self.devices.copy().most_common()),
+            devices=dict(Counter(self.devices.copy()).most_common()),
             runs=self.runs,
             launches=self.launches,
             iterations=self.iterations,

@@ -27,7 +27,10 @@ LONG_LOG = 1 << 14  # numbers, from which they are summed up and dropped
 class StreamMeter:
     def __init__(self, recorder: Recorder, stream: Outline, totals: StreamTotals) -> None:
         self._recorder, self.totals, self._is_ordered = recorder, totals, stream.ordered
-        self.began, self.origin = stream.began, stream.began - totals.wall  # runs follow each other in time
+        self.began, self.origin = (
+            stream.began,
+            stream.began - totals.elapsed,
+        )  # runs follow each other in time
         self._caller = recorder.threads.own
         self.outer = self._caller.stage  # of another stream, inside which this one runs
         shares = any(step.main_thread for step in stream.steps)
@@ -42,8 +45,8 @@ class StreamMeter:
         self.pacer = Pacer(recorder.rate, self) if recorder.rate and not self.outer else None
         self._born: list[float] = []  # in the order in which the items reach the last stage
         self._done: list[float] = []
-        self.first_done = self.unsteady_cpu = self.cpu = 0.0
-        self.is_over = self._has_summed = False
+        self.first_done = self.ended = self._unsteady_cpu = self._cpu = 0.0
+        self._has_stopped = self._has_summed = False
         self._in_hand: Lane | None = None
 
     def attach(self, workers: Sequence[Worker]) -> None:
@@ -53,56 +56,65 @@ class StreamMeter:
             if not self._is_ordered and worker.step.replicas > 1:
                 self._born = _reorder(worker, self._born)
         self.pauses.add(self.began, perf_counter())
-        self.cpu = process_time()
+        self._cpu = process_time()
 
     def _follow_source(self, worker: Any, stage: StageMeter, born: list[float]) -> None:
         work, items, pacer, stamp = worker.work, worker.items, self.pacer, born.append
         lane: Lane
+        given = 0  # as its job began
+        due: float | None = None
+
+        def begin() -> None:
+            nonlocal lane, given
+            lane, given = stage.begin(0), stage.given
+
+        def end(is_blocked: bool) -> None:
+            lane.items, stage.given = stage.given - given, given  # which counts them again
+            stage.end(lane, is_blocked)
 
         def timed_work(job: Job) -> None:
-            nonlocal lane
-            lane = stage.begin(0)
+            begin()
             try:
                 work(job)
             finally:
-                stage.end(lane, True)
+                end(True)
 
         def stamped() -> Iterator[Any]:
             for item in items:
-                stamp(perf_counter())
-                if type(item) is tuple or type(item) is dict:  # and not its end
-                    lane.items += 1
+                if (type(item) is tuple or type(item) is dict) and not self.ended:  # and not the source's end
+                    stamp(due or perf_counter())
                     stage.given += 1
                 yield item
 
         def paced(pacer: Pacer) -> Iterator[Any]:
-            while True:
-                stage.end(lane, False)
-                due = pacer.wait(may_hold=not worker.step.main_thread)
-                stage.begin(0)
+            nonlocal due
+            while not self.ended:
+                end(False)
+                due = pacer.wait(may_hold=not is_on_caller)
+                begin()
                 if due is None:
-                    return
-                item = next(source)
-                born[-1] = min(due, born[-1])
-                yield item
+                    break
+                yield next(source)
+            if not self._has_stopped:  # only the profile has ended
+                yield from source
 
         stage.belongs_to(worker)
-        source = stamped()
+        source, is_on_caller = stamped(), worker.step.main_thread
         vars(worker).update(work=timed_work, items=paced(pacer) if pacer else source)
 
-    def timed(self, items: Iterable[Any], count: int) -> Iterator[Any]:
-        if count:
-            stage, done = self.stages[-1], self._done.append
-            lane = self._in_hand = stage.begin(count)
-            lane.items = 0
-            for item in items:
-                yield item
-                done(perf_counter())
-                lane.items += 1
-            self._in_hand = None
-            if not self.first_done:
-                self.first_done = self._done[0]
-            stage.end(lane, False)
+    def timed(self, items: Iterable[Any], count: int) -> Iterable[Any]:
+        return self._timed(items, count) if count and not self.ended else items
+
+    def _timed(self, items: Iterable[Any], count: int) -> Iterator[Any]:
+        stage, done = self.stages[-1], self._done.append
+        lane = self._in_hand = stage.begin(count)
+        lane.items = 0
+        for item in items:
+            yield item
+            done(perf_counter())
+            lane.items += 1
+        self._in_hand = None
+        stage.end(lane, False)
 
     def stop(self, has_failed: bool) -> None:
         if self._in_hand:  # the last stage has left the loop
@@ -110,10 +122,23 @@ class StreamMeter:
                 self._done.append(perf_counter())
                 self._in_hand.items += 1
             self.stages[-1].end(self._in_hand, False)
+        self._caller.stage, self.outer, self._has_stopped = self.outer, None, True
+        self._recorder.close(self)
+
+    def finish(self) -> None:
+        """The stream has ended, or the profile has."""
+        self.ended, self._cpu = perf_counter(), self.cpu
+        self.totals.elapsed += self.ended - self.began
+        for stage in self.stages:
+            stage.finish(self.ended)
         if self.pacer:
             self.pacer.stop()
-        self._caller.stage, self.outer = self.outer, None
-        self._recorder.close(self)
+
+    @property
+    def cpu(self) -> float:
+        if self.ended or not self._cpu:
+            return self._cpu
+        return max(process_time() - self._cpu - self._unsteady_cpu, 0)
 
     def paused(self, began: float, ended: float, stage: StageMeter, is_compiling: bool, cpu: float) -> None:
         """One of its threads has warmed up. The stream stood still only once no other replica got on."""
@@ -121,13 +146,13 @@ class StreamMeter:
         for pauses in (stage.pauses, self.pauses, *[self.compiling] * is_compiling):
             pauses.add(began, ended)
         stage.cpu -= cpu
-        self.unsteady_cpu += cpu
+        self._unsteady_cpu += cpu
 
-    def tick(self, probe: Probe) -> None:
+    def tick(self, probe: Probe) -> bool:
+        """Says whether it is time to sum up."""
         if not self.preparing and self.pauses.spans and probe.woke > self.pauses.spans[-1][1]:
             self.totals.add_probe(probe)
-        if max(len(self._done), *[len(stage.log) for stage in self.stages]) > LONG_LOG:
-            self.sum_up(self.totals, keep=False)
+        return max(len(self._done), *[len(stage.log) for stage in self.stages]) > LONG_LOG
 
     def sum_up(self, totals: StreamTotals, keep: bool) -> None:
         """Adds the finished items and jobs. Needs the recorder's lock."""
@@ -138,6 +163,8 @@ class StreamMeter:
                     stage.pauses.add(*cold)
                     self.pauses.add(*cold)
         done = np.array(self._done[:])
+        if self.ended:  # a generator's stream may have gone on
+            done = done[done <= self.ended]
         born = np.array(self._born[: done.size])
         if done.size and not self.first_done:
             self.first_done = float(done[0])
@@ -170,7 +197,7 @@ class _StampedSlot:
 
     def append(self, item: Any) -> None:
         with self._lock:
-            self._born.append(next(self._stamps))
+            self._born.append(next(self._stamps, 0.0))
             self._publish(item)
 
     def extend(self, items: Iterable[Any]) -> None:

@@ -33,7 +33,8 @@ if TYPE_CHECKING:
 
 MOST_STREAMS, MOST_LOOPS = 128, 512
 # A young stream is probed often, so that a short one has a verdict on the GIL too.
-YOUNG_SECONDS, QUICK_TICK, SLOW_TICK = 0.5, 0.01, 0.05
+QUICK_TICKS, QUICK_TICK, SLOW_TICK = 16, 0.02, 0.1
+MOST_ENDED = 16
 
 
 class Recorder(observing.Observer):
@@ -46,14 +47,15 @@ class Recorder(observing.Observer):
         self._running: list[StreamMeter] = []
         self._loops: dict[tuple[StageTotals | None, str, int], LoopTotals] = {}
         self._by_code: dict[tuple[str, int], LoopTotals] = {}  # the latest, for a compile in the background
-        self._others = LoopTotals(("other loops", 0), False, self.spans)
+        self._others = LoopTotals(compile("", "other loops", "exec"), None, False, self.spans)
         self._queues: dict[int, int] = {}  # their tracks
         self._queue_counts: Counter[str] = Counter()
+        self._ended: list[StreamMeter] = []  # summed up later, so that a program need not wait for that
+        self._ticker: Ticker | None = None  # while a stream runs
         self._is_incomplete = False
         self._final: figures.Figures | None = None
 
     def __enter__(self) -> Recorder:
-        self._ticker = Ticker(self._tick, QUICK_TICK)
         observing.observers.append(self)
         return self
 
@@ -64,7 +66,9 @@ class Recorder(observing.Observer):
                 for meter in self._running[:]:  # of a generator, or another thread
                     self.close(meter)
                 self._final = self.figures()
-            self._ticker.stop()
+                ticker = self._ticker
+            if ticker:
+                ticker.stop()
 
     @property
     def samples(self) -> bool:
@@ -73,15 +77,22 @@ class Recorder(observing.Observer):
     def _tick(self, probe: Probe) -> float:
         with self.lock:
             for meter in self._running:
-                meter.tick(probe)
-            is_old = self._running and probe.woke - self._running[0].began > YOUNG_SECONDS
-        return SLOW_TICK if is_old else QUICK_TICK
+                if meter.tick(probe):
+                    self._sum_up_ended()  # whose items come first
+                    meter.sum_up(meter.totals, keep=False)
+            if not self._running:
+                self._ticker = None
+                return 0
+            return (
+                QUICK_TICK if min([each.totals.probes for each in self._running]) < QUICK_TICKS else SLOW_TICK
+            )
 
     def figures(self) -> figures.Figures:
         """So far."""
         with self.lock:
             if self._final:
                 return self._final
+            self._sum_up_ended()
             loops: dict[StageTotals | None, list[figures.Loop]] = {}
             for (stage, *_), loop in sorted(self._loops.items(), key=lambda each: each[1].place):
                 if (found := loop.figures()).devices or not found.is_automatic:
@@ -109,16 +120,23 @@ class Recorder(observing.Observer):
                     return None
                 self._streams[key] = StreamTotals(*key)
             self._running.append(meter := StreamMeter(self, stream, self._streams[key]))
+            self._ticker = self._ticker or Ticker(self._tick, QUICK_TICK)
         return meter
 
     def close(self, meter: StreamMeter) -> None:
-        now = perf_counter()
         with self.lock:
             if meter in self._running:
                 self._running.remove(meter)
-                meter.is_over = True
-                meter.sum_up(meter.totals, keep=False)
-                meter.totals.add_run(meter, now)
+                meter.finish()
+                self._ended.append(meter)
+                if len(self._ended) > MOST_ENDED:
+                    self._sum_up_ended()
+
+    def _sum_up_ended(self) -> None:
+        while self._ended:
+            meter = self._ended.pop(0)
+            meter.sum_up(meter.totals, keep=False)
+            meter.totals.add_run(meter, meter.ended)
 
     @contextmanager
     def preparing(self, loop: CodeType | None) -> Iterator[None]:
@@ -151,22 +169,29 @@ class Recorder(observing.Observer):
                 if len(self._loops) >= MOST_LOOPS:
                     self._is_incomplete = True
                     return self._others
-                loop = self._loops.setdefault(key, LoopTotals(key[1:], launch.is_quiet, self.spans))
+                loop = self._loops.setdefault(key, LoopTotals(code, stage, launch.is_quiet, self.spans))
                 self._by_code[key[1:]] = loop
         return loop
 
     def entered(self, launches: Sequence[Launch]) -> None:
         thread, now = self.threads.own, perf_counter()
         if stage := thread.stage:
-            stage.enter_loop(thread, now)
-        self.latest_loop = thread.loop = loop = self._totals(launches[0], stage.totals if stage else None)
+            if not stage.in_loop:
+                stage.in_loop_since = now
+            stage.in_loop.add(thread)
+        loop = thread.loop
+        if not (loop and loop.code is launches[0].loop.__code__ and loop.stage is (stage and stage.totals)):
+            loop = self._own(launches[0])
+        self.latest_loop = loop
         thread.calls.append((loop, stage, now, thread.paused, len(launches)))
 
     def left(self) -> None:
         thread, now = self.threads.own, perf_counter()
         loop, stage, began, paused, items = thread.calls.pop()
         if stage:
-            stage.leave_loop(thread, now)
+            stage.in_loop.discard(thread)
+            stage.in_loops += now - stage.in_loop_since
+            stage.in_loop_since = now
         loop.log += thread.track, began, now, thread.paused - paused, items
         if len(loop.log) > LONG_LOG:
             with self.lock:
@@ -181,7 +206,8 @@ class Recorder(observing.Observer):
     def launching(
         self, group: Group, device: Device, schedule: Schedule, variant: Variant, batch: list[Jobs]
     ) -> None:
-        loop = self._own(group.launches[0])
+        if not ((loop := self.threads.own.loop) and loop.code is group.form.code):
+            loop = self._own(group.launches[0])
         for jobs in batch:
             loop.devices[device.name] += len(jobs.bounds)
             loop.iterations += len(jobs.bounds) * math.prod(jobs.counts)

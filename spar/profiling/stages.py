@@ -19,7 +19,7 @@ from spar.profiling.threads import Thread, Threads
 if TYPE_CHECKING:
     from spar.profiling.meter import StreamMeter
     from spar.runtime.steps import Last, Step
-    from spar.runtime.workers import Worker
+    from spar.runtime.workers import Job, Worker
 
 TIME_BINS, FIRST_STEP = 256, 2**-16
 CPU_EVERY = 0.005  # seconds between two readings of a thread's clock, each of which is a system call
@@ -64,13 +64,24 @@ class Shape(NamedTuple):
         return Shape(last.name, last.place[1], "last", "caller", 1, None, (), False)
 
 
+class Standing(NamedTuple):
+    """How things stand with a stage, besides its finished jobs."""
+
+    open_jobs: list[float]  # as if they ended now. An idle thread of a running stage has an empty one.
+    until: float  # which it has had work, or may yet get some
+    threads: int
+    remote_working: float
+    remote_copying: float
+    core_wait: float = 0.0
+
+
 class Lane:
     """One thread of the stage."""
 
-    __slots__ = ("began", "cpu", "is_blocked", "items", "read", "rested", "switches", "thread", "waiting")
+    __slots__ = ("began", "cpu", "is_blocked", "items", "read", "rested", "switches", "track", "waiting")
 
     def __init__(self, thread: Thread, rested: float) -> None:
-        self.thread, self.rested, self.is_blocked = thread, rested, False
+        self.track, self.rested, self.is_blocked = thread.track, rested, False
         self.began = 0.0  # of its job, while it has one
         self.items = self.waiting = 0
         self.read, self.cpu, self.switches = rested, thread_time(), switches()
@@ -82,35 +93,41 @@ class StageMeter:
     ) -> None:
         self.stream, self.totals, self._threads, self._shares_thread = stream, totals, threads, shares_thread
         self.before = self  # the source has none
-        self.worker: Worker | None = None
+        self._worker: Worker | None = None
         self.log: list[float] = []  # of `Jobs`
-        self.lanes: dict[Thread, Lane] = {}
+        self._note: Callable[[tuple[float, ...]], None] = self.log.extend
+        self._lanes: dict[Thread, Lane] = {}
         self.taken = self.given = self.switches = 0
         self.cpu = self.latest = self.in_loops = 0.0
         self.pauses = Pauses()
-        self._in_loop: set[Thread] = set()
-        self._in_loop_since = 0.0
+        self.in_loop: set[Thread] = set()
+        self.in_loop_since = 0.0
         self._core_waits: dict[Thread, float] = {}  # of its threads that have ended
         is_lone_caller = totals.shape.kind == "last" and not shares_thread
         self._earlier_core_wait = core_wait(threads.own.native_id) if is_lone_caller else 0.0
+        self._ending: Standing | None = None
 
     def begin(self, items: int) -> Lane:
         thread = self._threads.own
         thread.stage = self
-        if not (lane := self.lanes.get(thread)):
-            lane = self.lanes[thread] = Lane(thread, self.stream.began)
+        if not (lane := self._lanes.get(thread)):
+            lane = self._lanes[thread] = Lane(thread, self.stream.began)
         elif self._shares_thread:
             lane.cpu, lane.switches = thread_time(), switches()
-        self.taken += items
-        lane.items, lane.waiting, lane.began = items, self.before.given - self.taken, perf_counter()
+        self.taken = taken = self.taken + items
+        lane.items = items
+        lane.waiting = self.before.given - taken
+        lane.began = perf_counter()
         return lane
 
     def end(self, lane: Lane, is_blocked: bool) -> None:
         """`is_blocked` is about the wait that may follow."""
         self.latest = now = perf_counter()
         began, lane.began = lane.began, 0.0
-        self.log += lane.thread.track, lane.rested, lane.is_blocked, began, now, lane.items, lane.waiting
-        lane.rested, lane.is_blocked = now, is_blocked
+        self._note((lane.track, lane.rested, lane.is_blocked, began, now, lane.items, lane.waiting))
+        self.given += lane.items
+        lane.rested = now
+        lane.is_blocked = is_blocked
         if now - lane.read > CPU_EVERY or self._shares_thread:
             cpu, count = thread_time(), switches()
             self.cpu += cpu - lane.cpu
@@ -118,70 +135,62 @@ class StageMeter:
             lane.read, lane.cpu, lane.switches = now, cpu, count
 
     def belongs_to(self, worker: Worker) -> None:
-        self.worker, close = worker, worker.close
+        self._worker, close = worker, worker.close
 
         def noting_close() -> None:
-            if (thread := self._threads.own) in self.lanes and not self.stream.is_over:
+            if (thread := self._threads.own) in self._lanes:
                 self._core_waits[thread] = core_wait(thread.native_id)
             close()
 
         vars(worker)["close"] = noting_close
 
-    def core_wait(self) -> float:
-        if self._shares_thread:
-            return 0.0
-        waits = [self._core_waits.get(each) or core_wait(each.native_id) for each in self.lanes.copy()]
-        return max(sum(waits) - self._earlier_core_wait, 0)
+    def follow(self, worker: Any, source: Worker) -> None:
+        """A stage between the source and the last one."""
+        work, trickle, begin, end = worker.work, worker.trickle, self.begin, self.end
 
-    def follow(self, worker: Worker, source: Worker) -> None:
-        """A stage that has threads or jobs of its own."""
-        work: Callable[[Any], None] = worker.work
-
-        def finish(lane: Lane) -> None:
-            self.given += lane.items
-            self.end(lane, worker.held_back or worker.started - worker.delivered >= FULL * source.most_ahead)
-
-        def timed_work(job: Any) -> None:
-            lane = self.begin(len(job[0]))
+        def timed_work(job: Job) -> None:
+            lane = begin(len(job[0]))
             try:
                 work(job)
             finally:
-                finish(lane)
+                end(lane, worker.held_back or worker.started - worker.delivered >= FULL * source.most_ahead)
 
         def timed_trickle() -> Iterator[Any]:
             for item in trickle():
-                lane = self.begin(1)
+                lane = begin(1)
                 try:
                     yield item
                 finally:
-                    finish(lane)
+                    end(lane, False)
                 del item  # or it would live for as long as the stage waits
 
-        trickle: Callable[[], Iterator[Any]] = getattr(worker, "trickle")  # noqa: B009
         self.belongs_to(worker)
         vars(worker).update(work=timed_work, trickle=timed_trickle)
 
-    def enter_loop(self, thread: Thread, now: float) -> None:
-        if not self._in_loop:
-            self._in_loop_since = now
-        self._in_loop.add(thread)
+    def finish(self, now: float) -> None:
+        """Lets go of the worker, which may yet run on."""
+        self._note = lambda job: None
+        waits = [self._core_waits.get(each) or core_wait(each.native_id) for each in self._lanes.copy()]
+        waited = 0.0 if self._shares_thread else max(sum(waits) - self._earlier_core_wait, 0)
+        self._ending = self.standing(now, is_running=False)._replace(core_wait=waited)
+        if worker := self._worker:
+            for name in ("work", "trickle", "claim", "close"):
+                vars(worker).pop(name, None)
+        self._worker = None
 
-    def leave_loop(self, thread: Thread, now: float) -> None:
-        self._in_loop.discard(thread)
-        self.in_loops += now - self._in_loop_since
-        self._in_loop_since = now
+    def standing(self, now: float, is_running: bool = True) -> Standing:
+        if self._ending:
+            return self._ending
+        rows: list[float] = []
+        worker = self._worker
+        for lane in self._lanes.copy().values():
+            if (began := lane.began) or (is_running and not (worker and worker.exhausted)):
+                rows += lane.track, lane.rested, lane.is_blocked, min(began or now, now), now, 0, 0
+        threads, remote = (worker.threads, worker.remote_seconds) if worker else (1, (0.0, 0.0))
+        return Standing(rows, now if rows else min(self.latest, now), threads, *remote)
 
     def jobs(self, keep: bool) -> Jobs:
         return Jobs(*drained(self.log, len(Jobs._fields), keep))
-
-    def open_jobs(self, now: float) -> Jobs:
-        """Those under way, as if they ended now. An idle thread of a running stage has an empty one."""
-        rows: list[float] = []
-        is_running = not (self.stream.is_over or (self.worker and self.worker.exhausted))
-        for lane in self.lanes.copy().values():
-            if (began := lane.began) or is_running:
-                rows += lane.thread.track, lane.rested, lane.is_blocked, min(began or now, now), now, 0, 0
-        return Jobs(*drained(rows, len(Jobs._fields)))
 
     def cold_start(self) -> tuple[float, float] | None:
         """The part of its first job that later ones show to be a start: of a process, say, or a model."""
@@ -193,7 +202,7 @@ class StageMeter:
         if later.sum() < FEWEST_LATER:
             return None
         scaled = seconds[later] * (jobs.items[first] / jobs.items[later])
-        expected = max(np.median(scaled), seconds[later].min())
+        expected = max(np.sort(scaled)[scaled.size // 2], seconds[later].min())
         if seconds[first] < COLD_SECONDS + max(COLD_FACTOR * expected, 2 * scaled.max()):
             return None
         return float(jobs.began[first]), float(jobs.ended[first] - expected)
@@ -234,18 +243,15 @@ class StageTotals:
 
     def add_run(self, meter: StageMeter, now: float) -> None:
         """All but its finished jobs."""
-        stream, jobs = meter.stream, meter.open_jobs(now)
-        self.add_jobs(jobs, meter)
-        until = now if jobs.ended.size else min(meter.latest, now)
-        self.alive += float(stream.pauses.net(np.array(stream.began), np.array(until)))
+        stream, standing = meter.stream, meter.standing(now)
+        if standing.open_jobs:
+            self.add_jobs(Jobs(*drained(standing.open_jobs, len(Jobs._fields), keep=True)), meter)
+        self.alive += float(stream.pauses.net(np.array(stream.began), np.array(standing.until)))
         self.in_loops += max(meter.in_loops - meter.pauses.seconds, 0)
         self.cpu, self.switches = self.cpu + max(meter.cpu, 0), self.switches + meter.switches
-        if stream.is_over:
-            self.core_wait += meter.core_wait()
-        if worker := meter.worker:
-            self.threads = worker.threads
-            working, copying = worker.remote_seconds
-            self.remote, self.copying = self.remote + working + copying, self.copying + copying
+        self.threads, self.core_wait = standing.threads, self.core_wait + standing.core_wait
+        self.remote += standing.remote_working + standing.remote_copying
+        self.copying += standing.remote_copying
 
     @property
     def busy_each(self) -> float:

@@ -17,7 +17,7 @@ def drained(log: list[float], width: int, keep: bool = False) -> Array:
     rows = log[:]
     if not keep:
         del log[: len(rows)]
-    return np.array(rows, float).reshape(-1, width).T
+    return np.fromiter(rows, float, len(rows)).reshape(-1, width).T
 
 
 class Histogram:

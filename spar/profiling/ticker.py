@@ -24,7 +24,7 @@ class Ticker:
     """`threading` does not know its thread, which a program that counts or joins its threads would notice."""
 
     def __init__(self, tick: Callable[[Probe], float], seconds: float) -> None:
-        """`tick` gives the seconds until the next."""
+        """`tick` gives the seconds until the next, or 0 if it was the last."""
         self._tick, self._process = tick, os.getpid()
         self._going, self._gone = _thread.allocate_lock(), _thread.allocate_lock()
         self._going.acquire()
@@ -34,7 +34,7 @@ class Ticker:
     def _run(self, seconds: float) -> None:
         has_gil = getattr(sys, "_is_gil_enabled", lambda: True)
         try:
-            while True:
+            while seconds:
                 before, woke = switches(), perf_counter() + seconds
                 if self._going.acquire(True, seconds):
                     return
