@@ -76,7 +76,7 @@ def _is_remote(stage: Stage) -> bool:
 
 def _floor(stream: Stream, changed: Sequence[Stage]) -> float:
     """What the rest of the stream needs."""
-    rest = [stage for stage in stream.stages if not any(stage is each for each in changed)]
+    rest = [stage for stage in stream.stages if stage not in changed]
     own = [max(_work(stage) / stage.replicas, stage.in_loops) for stage in rest]
     on_caller = sum([_work(stage) for stage in rest if stage.executor == "caller"])
     return max(*own, on_caller, stream.items / stream.rate if stream.rate else 0)
@@ -251,9 +251,10 @@ def _replicated(
     stream: Stream, group: list[Stage], in_processes: bool
 ) -> tuple[float, dict[str, dict[str, object]]]:
     """The speed-up, and the arguments that give it."""
-    moved = [
-        stage for stage in group if in_processes and not _is_remote(stage) and stage.cpu > _work(stage) / 2
+    computing = [
+        each for each in group if not _is_remote(each) and each.cpu > min(_work(each), stream.seconds) / 2
     ]
+    moved = computing if in_processes else []
     copying = PROCESS_ITEM_SECONDS * stream.items * len(moved)
     cpu = stream.cpu + copying + sum([_work(stage) for stage in stream.stages if stage.executor == "process"])
     python = min(stream.gil_share * stream.seconds, stream.cpu) - sum([stage.cpu for stage in moved])
@@ -262,10 +263,11 @@ def _replicated(
     changes: dict[str, dict[str, object]] = {}
     for stage in group:
         work, own = _work(stage), dict[str, object]()
-        replicas = max(min(math.ceil(work / goal - 0.1), MOST_REPLICAS, stream.items), stage.replicas)
+        most = stream.cores if stage in moved or stage.executor == "process" else MOST_REPLICAS
+        replicas = max(min(math.ceil(work / goal - 0.1), most, stream.items), stage.replicas)
         if replicas > stage.replicas:
             own["replicate"] = replicas
-        if any(stage is each for each in moved):
+        if stage in moved:
             own["executor"] = "process"
         if own:
             changes[stage.name] = own

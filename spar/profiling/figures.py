@@ -67,7 +67,7 @@ class Loop:
         return self.upload + self.kernel + self.download
 
 
-@dataclass
+@dataclass(eq=False)
 class Stage:
     name: str
     line: int
