@@ -20,8 +20,8 @@ if TYPE_CHECKING:
     from spar.runtime.workers import Worker
 
 # Why a launch is interpreted; is compiled for the first time; is on the CPU or a GPU under `auto`;
-# runs in order; or has been turned away from its device.
-Question = Literal["interpreter", "compiler", "side", "order", "memory"]
+# runs in order; has been turned away from its device; or cannot run at all.
+Question = Literal["interpreter", "compiler", "side", "order", "memory", "failure"]
 
 
 class Meter(Protocol):

@@ -8,6 +8,7 @@ import sys
 import warnings
 from collections.abc import Mapping
 from contextlib import suppress
+from importlib import import_module
 from importlib.util import decode_source
 from types import CodeType
 from typing import TextIO
@@ -16,15 +17,11 @@ from spar import loader, settings
 from spar.cli.report import report
 from spar.cli.run import run_script
 from spar.errors import SparError
-from spar.explaining.code import code_lines
 from spar.explaining.modules import Modules
 from spar.explaining.outline import Outline, outline_of
 from spar.explaining.recorder import Recorder
 from spar.explaining.records import Records
-from spar.explaining.report import FileReport
-from spar.explaining.view import View
 from spar.observing import observers
-from spar.rules.patterns import LEGEND
 
 _UNREADABLE = (SparError, SyntaxError, OSError)
 
@@ -59,7 +56,7 @@ def _run(program: list[str], found: dict[str, Outline], folder: str, code: str |
     has_option = any(word.startswith("--d") for word in sys.argv[: -len(program)])
     recorder = Recorder(settings.default_device() if has_option else None, wants_code=bool(code))
     loaded: dict[tuple[str, int | None], tuple[str, Mapping[str, str]]] = {}
-    process = os.getpid()
+    process, search_path = os.getpid(), sys.path[:]
 
     def note(module: CodeType, text: str, function_line: int | None, known: Mapping[str, str]) -> CodeType:
         """For what no import statement shows, such as a plug-in or a library's `@spar.parallel`."""
@@ -67,18 +64,26 @@ def _run(program: list[str], found: dict[str, Outline], folder: str, code: str |
             loaded[module.co_filename, function_line] = text, known
         return module
 
-    def show() -> None:
+    def finish() -> None:
         if os.getpid() == process:  # and not a forked child
             observers.remove(recorder)
+            sys.path[:] = search_path  # or the project's files could stand in for what the report imports
             with suppress(AttributeError, ValueError, OSError):
                 sys.stdout.flush()
             late = [outline_of(text, file, line, known) for (file, line), (text, known) in loaded.items()]
             _show([*found.values(), *late], recorder.records, folder, code, output)
 
+    if code == "llvm":
+        import_module("llvmlite.binding")  # at exit, it would be too late for its own exit handler
     loader.adapters.append(note)
     observers.append(recorder)
-    atexit.register(show)  # by when the program's own threads and exit handlers have had their turn
-    status = run_script(*program)
+    atexit.register(finish)  # by when the program's own threads and exit handlers have had their turn
+    try:
+        status = run_script(*program)
+    except KeyboardInterrupt:  # at exit, the report's imports would make Python forget to die by the signal
+        atexit.unregister(finish)
+        finish()
+        raise
     recorder.records.has_failed = bool(status)
     return status
 
@@ -86,12 +91,7 @@ def _run(program: list[str], found: dict[str, Outline], folder: str, code: str |
 def _show(
     outlines: list[Outline], records: Records | None, folder: str, code: str | None, output: TextIO
 ) -> None:
-    reports = [FileReport(each, records, folder) for each in outlines if each.parts or each is outlines[0]]
+    from spar.explaining.view import show  # with NumPy, whose settings the program may want to make first
+
     with suppress(BrokenPipeError), output:  # as under `| head`
-        view = View(output)
-        for each in reports:
-            view.tree(each.tree)
-        if any(outline.parts for outline in outlines):
-            view.note(LEGEND)
-        for each in reports if code else ():
-            view.code(code_lines(each, str(code)))
+        show(outlines, records, folder, code, output)

@@ -20,10 +20,10 @@ def code_lines(report: FileReport, target: str) -> Iterator[str]:
             except NoCode as reason:
                 excuse = report.words(Reason(str(reason)))
         if not texts:
-            yield from (f"{heading} no {target} code: {excuse}", "")
+            yield from ("", f"{heading} no {target} code: {excuse}")
         for n, text in enumerate(texts, 1):
             version = f", version {n} of {len(texts)}" * (len(texts) > 1)
-            yield f"{heading} {target} code{version}" + ", had it been compiled" * (not record.recipes)
-            yield from (*text.splitlines(), "")
+            unused = ", had it been compiled" * (not record.recipes)
+            yield from ("", f"{heading} {target} code{version}{unused}", *text.splitlines())
         if record.has_more_programs:
-            yield from (f"{heading} its later versions are left out", "")
+            yield from ("", f"{heading} its later versions are left out")

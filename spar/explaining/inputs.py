@@ -16,24 +16,25 @@ from spar.loader import is_project_file, is_project_module
 from spar.runtime.inspection import MISSING, contents
 from spar.spaces import Space
 
-MOST_VALUES = 512  # that are looked at
-SAMPLED = 4  # items of a list, which stand for the rest
-DEEPEST = 3  # of containers, and of fields
+MOST_FUNCTIONS = 128  # that are followed
+SAMPLED = 4  # items of a list or objects of a class, which stand for the rest
+DEEPEST = 3  # of containers in containers, and of modules in modules
 ITEMS = "the loop's items"  # as the compiler calls them
 
 _WRAPPED = {staticmethod: "__func__", classmethod: "__func__", MethodType: "__func__", property: "fget"}
 
 
 class Inputs:
+    """An object's fields go by its class's name, as in `Body.mass`."""
+
     def __init__(self, loop: Any, items: object) -> None:
-        self.types: dict[str, str] = {} if type(items) is range else {ITEMS: type_of(items)}
+        self.types: list[tuple[str, str]] = [] if type(items) is range else [(ITEMS, type_of(items))]
         self.callees: set[CodeType] = set()
         self._attributes: dict[str, None] = {}  # that any of the code names
-        self._objects: list[tuple[str, Any]] = []
-        self._add("", loop)
-        self._add_members(items)
+        self._owners: dict[str, dict[int, Any]] = {}  # modules, classes and objects, by name and identity
+        self._add_function(loop)
+        self._add_objects(items)
         self._follow_fields()
-        self._objects.clear()
 
     def _add(self, name: str, value: Any) -> None:
         kind = type(value)
@@ -42,55 +43,57 @@ class Inputs:
         elif kind is FunctionType:
             self._add_function(value)
         elif issubclass(kind, type | ModuleType):
-            if is_project_module(_module(value) if issubclass(kind, type) else vars(value).get("__name__")):
-                self._objects.append((name, value))
-        elif _library(kind) != "spar" and not _is_library_function(kind):
-            self.types.setdefault(name, type_of(value))
-            self._add_object(name, value)
-            self._add_members(value)
-
-    def _add_object(self, name: str, value: Any) -> None:
-        if is_project_module(_module(type(value))):
-            self._objects.append((name, value))
-            # No code names the methods that stand behind its operators.
-            members = (pair for each in type(value).__mro__ for pair in vars(each).items())
-            own = (name for name, member in members if type(member) is FunctionType)
-            self._attributes |= dict.fromkeys(
-                each for each in own if each[:2] == "__" and hasattr(operator, each)
+            self._add_owner(
+                name, value, _module(value) if issubclass(kind, type) else vars(value).get("__name__")
             )
+        elif _library(kind) != "spar" and not _is_library_function(kind):
+            self.types.append((name, type_of(value)))
+            self._add_objects(value)
 
-    def _add_members(self, value: Any, depth: int = 0) -> None:
-        """The objects in a container, whose fields go by their class's name."""
+    def _add_objects(self, value: Any, depth: int = 0) -> None:
+        kind = type(value)
+        if self._add_owner(kind.__name__, value, _module(kind)):
+            # No code names the methods that stand behind its operators.
+            methods = (name for each in kind.__mro__[:-1] for name in vars(each) if name.startswith("__"))
+            self._attributes |= {name: None for name in methods if callable(vars(operator).get(name))}
         for each in _members(value) if depth < DEEPEST else ():
-            self._add_object(type(each).__name__, each)
-            self._add_members(each, depth + 1)
+            self._add_objects(each, depth + 1)
+
+    def _add_owner(self, name: str, value: Any, module: str | None) -> bool:
+        if not is_project_module(module) or len(alike := self._owners.setdefault(name, {})) >= SAMPLED:
+            return False
+        alike[id(value)] = value
+        return True
 
     def _add_function(self, function: FunctionType) -> None:
         code = function.__code__
-        if code in self.callees or len(self.callees) > MOST_VALUES or not is_project_file(code.co_filename):
+        if code in self.callees or not is_project_file(code.co_filename):
             return
         self.callees.add(code)
         cells, (variables, attributes) = sources.cells_of(function), _names(code)
         self._attributes |= dict.fromkeys(attributes)
-        for name in variables:
+        for name in variables if len(self.callees) < MOST_FUNCTIONS else ():
             value = contents(cells[name]) if name in cells else function.__globals__.get(name)
             if value is not None:
                 self._add(name, value)
 
     def _follow_fields(self) -> None:
         """Until nothing is new, since a method that is found may name more attributes."""
-        seen: set[tuple[str, str]] = set()
-        while len(seen) < MOST_VALUES:
-            fields = {(name, field): owner for name, owner in self._objects for field in self._attributes}
-            if not (new := [key for key in fields if key not in seen and key[0].count(".") < DEEPEST]):
-                return
+        seen: set[tuple[str, int, str]] = set()
+        while new := [
+            (name, key, field)
+            for name, alike in self._owners.items()
+            for key in alike
+            for field in self._attributes
+            if (name, key, field) not in seen and name.count(".") < DEEPEST
+        ]:
             seen.update(new)
-            for name, field in new:
-                if (value := _field(fields[name, field], field)) is not MISSING:
+            for name, key, field in new:
+                if (value := _field(self._owners[name][key], field)) is not MISSING:
                     self._add(f"{name}.{field}", value)
 
 
-@lru_cache(maxsize=MOST_VALUES)
+@lru_cache(maxsize=4 * MOST_FUNCTIONS)
 def _names(code: CodeType) -> tuple[list[str], list[str]]:
     """The variables from outside that it reads, and the attributes."""
     steps = [step for inner in sources.nested_code(code) for step in dis.get_instructions(inner)]

@@ -42,6 +42,7 @@ class _Answers(threading.local):
 
     def __init__(self) -> None:
         self.reasons: dict[Question, Reason] = {}
+        self.record = LoopRecord()
 
 
 class Recorder(Observer):
@@ -59,10 +60,12 @@ class Recorder(Observer):
 
     def entered(self, launches: Sequence[Launch]) -> None:
         self._answers.reasons.clear()
-        self._record_of(launches[0])
+        self._answers.record = self._record_of(launches[0])
 
     def decided(self, question: Question, reason: str, seconds: tuple[float, ...]) -> None:
         self._answers.reasons[question] = Reason(reason, seconds)
+        if question == "failure":
+            self._answers.record.failure = reason
 
     def interpreting(self, launches: Sequence[Launch]) -> None:
         launch = launches[0]
@@ -159,7 +162,7 @@ class Recorder(Observer):
         callees = (inner for code in inputs.callees for inner in sources.nested_code(code))
         with self._lock:
             record.callees |= {(code.co_filename, code.co_firstlineno) for code in callees}
-            for name, kind in types.items():
+            for name, kind in types:
                 if len(record.types) < MOST_NAMES and len(record.types.setdefault(name, {})) < MOST_TYPES:
                     record.types[name][kind] = None
 
@@ -208,8 +211,8 @@ def _checks(kernel: Kernel) -> set[Check]:
     return {(*guard.position, guard.reason) for guard in guards if guard.position.line}
 
 
-def _of_a_piece(launch: Launch, types: dict[str, str]) -> dict[str, str]:
+def _of_a_piece(launch: Launch, types: list[tuple[str, str]]) -> list[tuple[str, str]]:
     """A plain stage's loop reads a list for each of the piece's variables, with a value from each item."""
     from spar.runtime.numeric.pieces import inputs_of
 
-    return {name: type_of(value) for name, value in inputs_of(launch.loop).items()} | types
+    return [(name, type_of(value)) for name, value in inputs_of(launch.loop).items()] + types

@@ -40,6 +40,7 @@ class LoopRecord:
     placings: dict[tuple[str, str], Placing] = field(default_factory=dict)
     latest: dict[str, Placing] = field(default_factory=dict)  # by device, of those that a shortcut may repeat
     why_compiled: Reason | None = None
+    failure: str = ""  # the latest error that kept it from running
     types: dict[str, dict[str, None]] = field(default_factory=dict)  # those that each name has had
     callees: set[Place] = field(default_factory=set)  # the functions and loops in its helpers
     checks: set[Check] = field(default_factory=set)  # before the passes

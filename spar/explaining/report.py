@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from spar.explaining.inputs import ITEMS
 from spar.explaining.outline import InnerLoop, Loop, Outline, Part, Reduction, Stage, Stream
 from spar.explaining.records import INTERPRETER, LoopRecord, Place, Placing, Reason, Records, StageRecord
+from spar.profiling.units import counted, duration
 
 Fact = tuple[str, str]  # a label and its text
 
@@ -54,7 +55,7 @@ class FileReport:
         node = Node("stream", _where(stream.line, stream.home), [*_plan_facts(stream)])
         record = self._records.streams.get((self._outline.file, stream.line)) if self._records else None
         if self._records:
-            ran = _counted(record.runs, "time") if record else self._why_unseen(stream.line, is_remote)
+            ran = counted(record.runs, "time") if record else self._why_unseen(stream.line, is_remote)
             ran += ", or refused as it was to start" * (not record and self._records.has_failed)
             node.facts.append(("ran", ran))
         for n, stage in enumerate(stream.stages):
@@ -87,9 +88,9 @@ class FileReport:
         if record.is_on_calling_thread:
             yield "ran on", "the calling thread"
         elif record.is_remote:
-            yield "ran on", f"its executor, as {_counted(record.replicas, 'replica')}"
+            yield "ran on", f"its executor, as {counted(record.replicas, 'replica')}"
         elif stage.role == "replicated":
-            yield "ran on", _counted(record.replicas, "thread")
+            yield "ran on", counted(record.replicas, "thread")
         if record.plan:
             from spar.explaining.plain_stages import verdicts
 
@@ -108,8 +109,11 @@ class FileReport:
             if record and record.placings:
                 node.facts += self._run_facts(loop.line, record, loop)
             else:
-                stopped = "reached, but an error stopped it before it could run"
+                stopped = "reached, but stopped before it could run"
                 node.facts.append(("ran", stopped if record else self._why_unseen(loop.line, is_remote)))
+            if record and record.failure:
+                failure = record.failure.removeprefix(f"{self._outline.file}:{loop.line}: ")
+                node.facts.append(("error", self.words(Reason(failure))))
         return node
 
     def _why_unseen(self, line: int, is_remote: bool) -> str:
@@ -155,7 +159,7 @@ class FileReport:
         return _grouped(
             (
                 self._name(name, loop),
-                fate + f" ({_counted(count, 'launch', 'es')})" * (names.count(name) > 1),
+                fate + f" ({counted(count, 'launch', 'launches')})" * (names.count(name) > 1),
             )
             for (name, fate), count in sorted(record.arrays.items())
         )
@@ -174,7 +178,7 @@ class FileReport:
         return os.path.normpath(path).removeprefix(self._folder)
 
     def words(self, reason: Reason) -> str:
-        text = reason.text.format(*map(_duration, reason.seconds)) if reason.seconds else reason.text
+        text = reason.text.format(*map(duration, reason.seconds)) if reason.seconds else reason.text
         text = text.replace(f"{self._outline.file}:", "line ").replace(f"({self._folder}", "(")
         for variable, path in self._outline.stand_ins.items():
             text = text.replace(f"`{variable}`", f"`{path}`")
@@ -207,14 +211,5 @@ def _device(placing: Placing) -> str:
         lanes = placing.schedule.lanes
         parts.append("one core" if placing.schedule.in_order else f"{lanes} lanes" if lanes > 1 else "scalar")
     is_batched = placing.device != INTERPRETER and placing.launches != placing.runs
-    batches = f" in {_counted(placing.launches, 'launch', 'es')}" * is_batched
-    return ", ".join([*parts, _counted(placing.runs, "run") + batches])
-
-
-def _counted(count: int, noun: str, ending: str = "s") -> str:
-    return f"{count:,} {noun}{ending * (count != 1)}"
-
-
-def _duration(seconds: float) -> str:
-    unit, scale = ("s", 1) if seconds >= 0.1 else ("ms", 1e3) if seconds >= 1e-3 else ("us", 1e6)
-    return f"{float(f'{seconds * scale:.2g}'):g} {unit}"
+    batches = f" in {counted(placing.launches, 'launch', 'launches')}" * is_batched
+    return ", ".join([*parts, counted(placing.runs, "run") + batches])

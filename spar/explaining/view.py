@@ -2,53 +2,57 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from typing import TextIO
 
 from rich.console import Console, Group, RenderableType
 from rich.table import Column, Table
-from rich.text import Text
 from rich.tree import Tree
 
 from spar.excerpts import printable
-from spar.explaining.report import Node
-from spar.rules.patterns import BLOCK
+from spar.explaining.code import code_lines
+from spar.explaining.outline import Outline
+from spar.explaining.records import Records
+from spar.explaining.report import FileReport, Node
+from spar.profiling.text import Trimmed, Words
+from spar.rules.patterns import BLOCK, LEGEND
 
 LABEL_WIDTH = 9
 
 
-class View:
-    def __init__(self, file: TextIO) -> None:
-        self._file, self._console = file, Console(file=file)
+def show(
+    outlines: list[Outline], records: Records | None, folder: str, code: str | None, file: TextIO
+) -> None:
+    """The first outline is the script's, which is shown even if it has no marked loops."""
+    reports = [FileReport(each, records, folder) for each in outlines if each.parts or each is outlines[0]]
+    view = _View(console := Console(file=file))
+    parts: list[RenderableType] = [view.tree(each.tree) for each in reports]
+    if any(each.parts for each in outlines):
+        parts.append(view.words(LEGEND, "dim"))
+    with console.capture() as capture:  # rich would end the process on a closed pipe
+        for part in parts:
+            if records or part is not parts[0]:  # after a run, apart from the program's own output
+                console.line()
+            console.print(Trimmed(part))
+    file.write(capture.get())
+    for line in (line for each in reports for line in code_lines(each, code)) if code else ():
+        file.write(f"{printable(line)}\n")  # unwrapped, so that it can be copied
 
-    def tree(self, node: Node) -> None:
-        self._print(self._tree(node))
 
-    def note(self, text: str) -> None:
-        self._print(self._text(text, "dim"))
+class _View:
+    def __init__(self, console: Console) -> None:
+        self._is_ascii = console.options.ascii_only
 
-    def code(self, lines: Iterable[str]) -> None:
-        """Unwrapped, so that it can be copied."""
-        self._file.writelines(f"{printable(line)}\n" for line in lines)
-
-    def _print(self, renderable: RenderableType) -> None:
-        with self._console.capture() as capture:  # to drop the padding of table cells
-            self._console.print(renderable)
-        self._file.writelines(f"{line.rstrip()}\n" for line in [*capture.get().splitlines(), ""])
-
-    def _tree(self, node: Node) -> Tree:
-        heading = self._text(node.title, "bold").append_text(self._text(f"  {node.remark}", "not bold"))
+    def tree(self, node: Node) -> Tree:
+        heading = Table.grid(Column(overflow="fold"), Column(overflow="fold"), padding=(0, 2))
+        heading.add_row(self.words(node.title, "bold"), self.words(node.remark))
         facts = Table.grid(
             Column(min_width=LABEL_WIDTH, no_wrap=True), Column(overflow="fold"), padding=(0, 1)
         )
         for (label, text), (before, _) in zip(node.facts, [("", ""), *node.facts], strict=False):
-            facts.add_row(self._text(label * (label != before), "cyan"), self._text(text))
-        tree = Tree(Group(heading, facts) if node.facts else heading, guide_style="dim")
-        tree.children = [*map(self._tree, node.children)]
+            facts.add_row(self.words(label * (label != before), "cyan"), self.words(text))
+        tree = Tree(Group(heading, facts), guide_style="dim")
+        tree.children = [*map(self.tree, node.children)]
         return tree
 
-    def _text(self, text: str, style: str = "") -> Text:
-        """Escaped before it is measured, or a character that the output lacks would overrun the line."""
-        encoding = self._console.encoding
-        text = printable(text.replace(BLOCK, "_") if self._console.options.ascii_only else text)
-        return Text(text.encode(encoding, "backslashreplace").decode(encoding), style, overflow="fold")
+    def words(self, text: str, style: str = "") -> Words:
+        return Words(printable(text.replace(BLOCK, "_") if self._is_ascii else text), style)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from spar import cancellation, settings, turns
 from spar.devices.base import Failure, Room
 from spar.devices.driver import OutOfMemory
+from spar.errors import SparError
 from spar.kernel import ir, outcomes
 from spar.kernel.frontend import Refused
 from spar.observing import decided, observers
@@ -68,6 +69,8 @@ def run(
         cancellation.abandon_own(in_haste=not isinstance(error, Exception))
         if not isinstance(error, Exception):
             raise
+        if isinstance(error, SparError):
+            decided("failure", str(error))
         return [*[None] * finished, *[error] * (len(launches) - finished)]
     return [None] * len(launches)
 

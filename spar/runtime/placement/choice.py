@@ -135,11 +135,11 @@ class Chooser:
         with self._lock:
             if is_new := not profile.preparation:
                 if not (is_urgent or group.balance > COMPILE_PRICE):
-                    reason = "a GPU might have saved {} lately, and is compiled for once that is {}"
+                    reason = "a GPU might have saved {} lately; compiling for one waits until that is {}"
                     decided("side", reason, group.balance, COMPILE_PRICE)
                     return None
                 if not have_started and self._missed < START_PRICE:
-                    reason = "a GPU might have saved {} so far, and is looked for once that is {}"
+                    reason = "a GPU might have saved {} so far; looking for one waits until that is {}"
                     decided("side", reason, self._missed, START_PRICE)
                     return None
                 profile.preparation = gpus.prepare(can_run, prepare)
