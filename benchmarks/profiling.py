@@ -20,21 +20,29 @@ def python_work(steps):
     return len(text)
 
 
+def spin(seconds):
+    """Python for a fixed time, so that a drift in the machine's speed does not hide a small cost."""
+    ends = time.perf_counter() + seconds
+    while time.perf_counter() < ends:
+        python_work(4)
+    return 1
+
+
 @spar.parallel
-def python_pipe(items, steps):
+def python_pipe(items):
     """Every stage needs the GIL, so each microsecond of the profiler's shows."""
     total = 0
     with spar.to_stream():
         for i in range(items):
             with spar.stage():
-                n = python_work(steps // 2) + i
+                n = spin(ITEM_SECONDS / 2) + i
             with spar.stage():
-                total += python_work(steps // 2) + n
+                total += spin(ITEM_SECONDS / 2) + n
     return total
 
 
 @spar.parallel
-def slow_source(items, steps):
+def slow_source(items):
     """Items go through one at a time, and each stage notes each of them."""
     total = 0
     with spar.to_stream():
@@ -154,17 +162,16 @@ def follow_advice(work, items):
 
 def main():
     parser = device_options(__doc__)
-    parser.add_argument("--items", type=positive, default=5000, help="of a run (%(default)s)")
-    parser.set_defaults(runs=21)
+    parser.add_argument("--items", type=positive, default=2000, help="of a run (%(default)s)")
+    parser.set_defaults(runs=41)
     args = parser.parse_args()
     items, runs = args.items, args.runs
     print(machine(gpu="cuda" in args.devices), end="\n\n")
     print_row("stream", "an item", "with a profile")
     print_row(*["---"] * 3)
-    steps = sized(lambda steps: timed(python_work, steps)[0], 2000)
     data = bytes(sized(lambda size: timed(hashlib.sha256, bytes(size))[0] / 2, 10**5))
-    cost("a pipe of Python", items, runs, python_pipe, steps)
-    cost("a slow source, item by item", items, runs, slow_source, steps)
+    cost("a pipe of Python", items, runs, python_pipe)
+    cost("a slow source, item by item", items, runs, slow_source)
     cost("a farm of native calls", items, runs, native_farm, data)
     for device in args.devices:
         for name, function, *rest in (
@@ -182,7 +189,7 @@ def main():
     print_row("stages", "advice", "measured")
     print_row(*["---"] * 3)
     for work in (waiting, hashing, computing):
-        follow_advice(work, max(items // 50, 8))
+        follow_advice(work, max(items // 20, 8))
 
 
 if __name__ == "__main__":

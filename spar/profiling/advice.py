@@ -26,6 +26,7 @@ PROCESS_ITEM_SECONDS = 10e-6  # for a small item's way there and back
 LIGHT_SECONDS = 5e-6
 SMALL_LAUNCH = 100_000  # iterations, which leave most of a GPU idle
 LONG_BATCH = 64
+SLOWEST_BUS = 2e9  # bytes a second
 
 
 def for_stream(stream: Stream) -> tuple[str, Advice]:
@@ -97,12 +98,23 @@ def _at_most(stream: Stream, neck: Stage, text: str, left: float = 0.0) -> Advic
 
 
 def _keeps_up(stream: Stream, neck: Stage) -> Advice | None:
-    load = _demand(neck) / stream.seconds
-    if not stream.rate or load > 0.9 or stream.throughput < SATURATED * stream.rate:
+    if not stream.rate or stream.throughput < SATURATED * stream.rate:
         return None
+    load, text = (
+        _demand(neck) / stream.seconds,
+        f"The stream keeps up with {number(stream.rate)} items a second.",
+    )
+    if (
+        neck.loops
+        and neck.batch.mean < (neck.batch_limit or math.inf) / 2
+        and neck.queue.mean < neck.batch.max
+    ):
+        return Advice(f"{text} The batches of `{neck.name}` grow with the load, so try a higher rate.")
+    if load > 0.9:
+        return None
+    limit = number(stream.throughput / max(load, 1e-9))
     return Advice(
-        f"The stream keeps up with {number(stream.rate)} items a second. `{neck.name}` is busy for"
-        f" {share(load)} of the time, so its limit is about {number(stream.throughput / max(load, 1e-9))}."
+        f"{text} `{neck.name}` is busy for {share(load)} of the time, so its limit is about {limit}."
     )
 
 
@@ -166,7 +178,12 @@ def _loops_take_the_time(stream: Stream, neck: Stage) -> Advice | None:
 
 
 def _is_mostly_overhead(loop: Loop) -> bool:
-    return loop.device != "python" and loop.on_device < loop.seconds / 2
+    return loop.device != "python" and loop.kernel + _copying(loop) < SATURATED * loop.seconds
+
+
+def _copying(loop: Loop) -> float:
+    """Without what small copies cost for being made at all."""
+    return min(loop.upload + loop.download, (loop.uploaded_bytes + loop.downloaded_bytes) / SLOWEST_BUS)
 
 
 def _leaves_gpu_idle(loop: Loop) -> bool:
@@ -181,7 +198,7 @@ def for_loop(loop: Loop) -> Advice:
         return Advice(
             "It runs in the interpreter, by choice or because it is too brief to be worth compiling."
         )
-    if loop.upload + loop.download > loop.kernel and not _is_mostly_overhead(loop):
+    if _copying(loop) > loop.kernel and not _is_mostly_overhead(loop):
         gain = loop.on_device / max(loop.kernel, 1e-9)
         return Advice(
             f"Copies take {name} longer than its kernel does. Use smaller dtypes, or leave its arrays unread"
@@ -191,8 +208,8 @@ def for_loop(loop: Loop) -> Advice:
         )
     if _is_mostly_overhead(loop):
         return Advice(
-            f"Most of the time of {name} goes on the host, in preparing its launches. Give each more to do by"
-            " marking an outer loop, and keep its data in arrays, which need no conversion."
+            f"The device often waits while the host prepares the launches of {name}. Give each more to do,"
+            " with larger items or by marking an outer loop. Arrays cost less to pass than lists and objects."
         )
     if _leaves_gpu_idle(loop):
         return Advice(

@@ -51,6 +51,11 @@ def test_spar_mandelbrot(app_device):
     assert "identical" in rows[1]
 
 
+def test_spar_profiling(app_device):
+    rows = rows_of("profiling", "--devices", app_device, "--items", "50")
+    assert sum("%" in row for row in rows) >= 6 and "replicate=" in rows[-3]
+
+
 def test_spar_startup():
     assert "identical" in rows_of("startup")[-1]
 

@@ -119,7 +119,7 @@ def stage(name, busy, kind="farm", replicas=1, cpu=0.0, **others):
 
 def loop(device="cuda:0", launches=10, iterations=10**8, seconds=10, upload=0, kernel=9, warning=""):
     times = {"warmup": 0, "compile": 0, "upload": upload, "kernel": kernel, "download": 0}
-    rest = {"uploaded_bytes": 0, "downloaded_bytes": 0, "is_sampled": False, "warning": warning}
+    rest = {"uploaded_bytes": upload * 1e10, "downloaded_bytes": 0, "is_sampled": False, "warning": warning}
     counts = 1000, launches, iterations, seconds, 100, Latency(1, 1, 1, 1)
     return Loop("app.py", 7, False, {device: 1000}, *counts, **times, **rest)
 
