@@ -11,7 +11,17 @@ from spar.explaining.report import FileReport
 COMMENTS = {"cuda": "//", "opencl": "//", "llvm": ";"}
 
 
-def code_lines(report: FileReport, target: str) -> Iterator[str]:
+def code_lines(reports: list[FileReport], target: str) -> Iterator[str]:
+    if not any(report.launched for report in reports):
+        yield from (
+            "",
+            f"{COMMENTS[target]} no {target} code: no loop has run, and its values decide its code",
+        )
+    for report in reports:
+        yield from _of_file(report, target)
+
+
+def _of_file(report: FileReport, target: str) -> Iterator[str]:
     for place, record in report.launched:
         heading, texts, excuse = f"{COMMENTS[target]} {place}:", dict[str, None](), ""
         for recipe in record.recipes.values() if record.recipes else (record.sketch,):

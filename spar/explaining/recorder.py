@@ -42,7 +42,7 @@ class _Answers(threading.local):
 
     def __init__(self) -> None:
         self.reasons: dict[Question, Reason] = {}
-        self.record = LoopRecord()
+        self.loops: dict[str, LoopRecord] = {}  # that the batch has reached, by `file:line: `
 
 
 class Recorder(Observer):
@@ -60,12 +60,14 @@ class Recorder(Observer):
 
     def entered(self, launches: Sequence[Launch]) -> None:
         self._answers.reasons.clear()
-        self._answers.record = self._record_of(launches[0])
+        loops = {id(launch.loop.__code__): launch for launch in launches}.values()
+        self._answers.loops = {_prefix(launch): self._record_of(launch) for launch in loops}
 
     def decided(self, question: Question, reason: str, seconds: tuple[float, ...]) -> None:
         self._answers.reasons[question] = Reason(reason, seconds)
-        if question == "failure":
-            self._answers.record.failure = reason
+        if question == "failure" and (loops := self._answers.loops):
+            place = next(filter(reason.startswith, loops), next(iter(loops)))
+            loops[place].failure = reason.removeprefix(place)
 
     def interpreting(self, launches: Sequence[Launch]) -> None:
         launch = launches[0]
@@ -181,6 +183,11 @@ class _Stages:
 
     def stop(self, has_failed: bool) -> None:
         pass
+
+
+def _prefix(launch: Launch) -> str:
+    """Of the errors that are about it."""
+    return f"{launch.loop.__code__.co_filename}:{launch.loop.__code__.co_firstlineno}: "
 
 
 def _stage_record(worker: Worker) -> StageRecord:

@@ -112,8 +112,7 @@ class FileReport:
                 stopped = "reached, but stopped before it could run"
                 node.facts.append(("ran", stopped if record else self._why_unseen(loop.line, is_remote)))
             if record and record.failure:
-                failure = record.failure.removeprefix(f"{self._outline.file}:{loop.line}: ")
-                node.facts.append(("error", self.words(Reason(failure))))
+                node.facts.append(("error", self.words(Reason(record.failure))))
         return node
 
     def _why_unseen(self, line: int, is_remote: bool) -> str:

@@ -34,7 +34,7 @@ def show(
                 console.line()
             console.print(Trimmed(part))
     file.write(capture.get())
-    for line in (line for each in reports for line in code_lines(each, code)) if code else ():
+    for line in code_lines(reports, code) if code else ():
         file.write(f"{printable(line)}\n")  # unwrapped, so that it can be copied
 
 

@@ -458,6 +458,20 @@ def test_the_report_comes_once_however_the_program_ends(run, ending, status):
     assert node(report, "pure loop")["why"] == "the variable SPAR_DEVICE=python"
 
 
+def test_a_refused_stream_has_not_run_and_has_no_code(run):
+    program = """\
+        import spar
+        seen = []
+        with spar.to_stream():
+            for n in range(9):
+                seen.append(n)
+                with spar.stage():
+                    print(len(seen))
+    """
+    report = run(program, "--code", "cuda", status=1)
+    assert "refused" in node(report, "stream")["ran"] and "\n// no cuda code: no loop has run" in report
+
+
 def test_late_imports_and_threads_are_followed(run, project):
     write(project, {"plugin.py": LONE})
     program = """\

@@ -71,7 +71,7 @@ class Interpreter:
                     _tell_why_interpreted(steps * rate, compiled)
                 return True
         if observers and not loop.is_compiled:
-            _tell_why_compiled(first, loop.spent if loop.step_seconds else 0.0)
+            _tell_why_compiled(launches, loop.spent if loop.step_seconds else 0.0)
         loop.is_compiled, loop.too_long, loop.unseen = True, length, SECOND_LOOK
         return False
 
@@ -119,8 +119,11 @@ def _tell_why_interpreted(seconds: float, launch_seconds: float) -> None:
         decided("interpreter", reason + "compiling takes about {}", seconds, compile_seconds())
 
 
-def _tell_why_compiled(launch: Launch, spent: float) -> None:
-    if launch.options[1]:
+def _tell_why_compiled(launches: Sequence[Launch], spent: float) -> None:
+    launch = launches[0]
+    if any(each.loop.__code__ is not launch.loop.__code__ for each in launches):
+        decided("compiler", "the items of one batch had reached different loops")
+    elif launch.options[1]:
         decided("compiler", "the interpreter has no `float32=True`")
     elif launch.kept and launch.kept.mirrors:
         decided("compiler", "the interpreter would have to fetch the arrays that are on a device")
