@@ -32,6 +32,7 @@ class Inputs:
         self.callees: set[CodeType] = set()
         self._attributes: dict[str, None] = {}  # that any of the code names
         self._owners: dict[str, dict[int, Any]] = {}  # modules, classes and objects, by name and identity
+        self._file = loop.__code__.co_filename  # which may be an installed library's
         self._add_function(loop)
         self._add_objects(items)
         self._follow_fields()
@@ -67,7 +68,7 @@ class Inputs:
 
     def _add_function(self, function: FunctionType) -> None:
         code = function.__code__
-        if code in self.callees or not is_project_file(code.co_filename):
+        if code in self.callees or not (code.co_filename == self._file or is_project_file(code.co_filename)):
             return
         self.callees.add(code)
         cells, (variables, attributes) = sources.cells_of(function), _names(code)

@@ -5,7 +5,7 @@ import re
 import signal
 import subprocess
 import sys
-from textwrap import dedent
+from textwrap import dedent, indent
 
 import pytest
 
@@ -484,6 +484,13 @@ def test_late_imports_and_threads_are_followed(run, project):
     report = run(program, "--code", "llvm").partition("\nplugin.py\n")[2]
     assert node(report, "pure loop")["device"] == "the interpreter, 1 run"
     assert "\n; plugin.py:3: llvm code, had it been compiled\n" in report
+
+
+def test_an_installed_librarys_parallel_function_is_followed(run, project):
+    library = "import spar\n@spar.parallel\ndef fill(out):\n" + indent(LONE.split("\n", 2)[2], "    ")
+    write(project, {"site-packages/library.py": library})
+    report = run("import sys\nsys.path.append('site-packages')\nimport library\nlibrary.fill([0] * 4)")
+    assert loop_in(report, "fill (@spar.parallel)")["types"] == "out: list[int]"
 
 
 def test_a_long_stream_leaves_no_arrays_or_growing_records(run):
