@@ -489,6 +489,12 @@ def region(machine, loops, steps, chain="region"):
     return devices
 
 
+def test_a_resident_region_comes_back_from_a_slow_gpu():
+    machine = Machine(gpu := Gpu(0.1))
+    devices = region(machine, [(Form(), 4096**2, 3e-3), (Form(), 4096, 5e-6)], 2000)
+    assert devices[-1] is CPU and 0 < devices.count(gpu) < len(devices) / 50
+
+
 def test_a_resident_region_moves_once_its_steps_have_paid_for_the_upload():
     machine, loops = Machine(gpu := Gpu(15)), [(Form(), 4096**2, 3e-3), (Form(), 4096, 5e-6)]
     assert set(region(machine, loops, 3)) == {CPU}

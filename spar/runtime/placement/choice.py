@@ -41,11 +41,11 @@ class Chooser:
             decided("side", NO_GPU)
             return None
         case, group = self._find(form, work)
+        if group.side == GPU and group.is_restless:
+            self._move(group, GPU)
         if home and not group.has_left_gpu and gpus.include(home) and can_run(home):
             _tell("its arrays were on that GPU already", case, work)
             return gpus.book(home, work.iterations)
-        if group.side == GPU and group.is_restless:
-            self._move(group, GPU)
         if group.side == CPU and not group.is_restless:
             if observers:
                 self._tell_why_not(form, case, group, work)
