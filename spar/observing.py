@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from types import CodeType
-from typing import TYPE_CHECKING, Literal, Protocol
+from typing import TYPE_CHECKING, Literal, Protocol, TypeVar
 
 if TYPE_CHECKING:
     from spar.devices.base import Device, Jobs, Schedule
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 # Why a launch is interpreted; is compiled for the first time; is on the CPU or a GPU under `auto`;
 # runs in order; has been turned away from its device; or cannot run at all.
 Question = Literal["interpreter", "compiler", "side", "order", "memory", "failure"]
+
+T = TypeVar("T")
 
 
 class Meter(Protocol):
@@ -105,21 +107,15 @@ def preparing(loop: CodeType | None = None) -> Iterator[None]:
         yield
 
 
-class Entered:
-    """`with Entered(launches):` tells the observers."""
-
-    __slots__ = ("_told",)
-
-    def __init__(self, launches: Sequence[Launch]) -> None:
-        self._told = observers[:]
-        for observer in self._told:
-            observer.entered(launches)
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, *_: object) -> None:
-        for observer in self._told:
+def observed(launches: Sequence[Launch], run: Callable[..., T], *args: object) -> T:
+    """Calls `run`, which is to run them, between `entered` and `left`."""
+    told = observers[:]
+    for observer in told:
+        observer.entered(launches)
+    try:
+        return run(*args)
+    finally:
+        for observer in told:
             observer.left()
 
 

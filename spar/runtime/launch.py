@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from spar import settings
 from spar.arguments import check_arguments
-from spar.observing import Entered, observers, preparing
+from spar.observing import observed, observers, preparing
 from spar.runtime import placement
 from spar.runtime.residency.copies import reveal
 from spar.spaces import in_kernels, over
@@ -146,8 +146,7 @@ def run_batch(
     not have run, and share its error.
     """
     if observers:
-        with Entered(launches):
-            return _run_batch(launches, independent, stage)
+        return observed(launches, _run_batch, launches, independent, stage)
     return _run_batch(launches, independent, stage)
 
 

@@ -10,7 +10,7 @@ from __future__ import annotations
 import itertools
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from functools import partial
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
@@ -22,7 +22,7 @@ from spar.devices.base import Array, Even, Held, address, slots
 from spar.devices.gpu.pools import aligned
 from spar.devices.gpu.transfers import packed_strides
 from spar.kernel.outcomes import Scene
-from spar.observing import Entered, observers
+from spar.observing import observed
 from spar.runtime import loops
 from spar.runtime.dispatch import NO_LIMIT
 from spar.runtime.inspection import contents
@@ -147,12 +147,7 @@ class _Together:
         groups = [self._bind(launch, launch.device or default, memo) for launch in self._launches]
         uses = Counter(_identity(array) for group, _ in groups for array in group.bounds[0][1])
         for group, tasks in groups:
-            with Entered(group.launches) if observers else nullcontext():
-                self._supply(group, uses)
-                runs = group.prove()
-                if tasks or not all([run.proof.levels for run in runs]):
-                    raise _Unsuited
-                group.start(runs, self._stage)()
+            observed(group.launches, self._launch, group, tasks, uses)
             for task in tasks.values():
                 if not task.result or task.result.failure:
                     raise _Unsuited
@@ -160,6 +155,13 @@ class _Together:
                 group.form.compiled.effects.apply({}, task.result.partials, scene)
         self._first.enough = min([launch.enough for launch in self._launches])
         self._first.is_offloaded = self._launches[-1].is_offloaded
+
+    def _launch(self, group: Group, tasks: dict[int, Task], uses: Counter[Hashable]) -> None:
+        self._supply(group, uses)
+        runs = group.prove()
+        if tasks or not all([run.proof.levels for run in runs]):
+            raise _Unsuited
+        group.start(runs, self._stage)()
 
     def _bind(self, launch: Launch, device: str, memo: dict[int, Any]) -> tuple[Group, dict[int, Task]]:
         if settings.parse_device(device)[0] in ("cpu", "python") or not launch.items:
