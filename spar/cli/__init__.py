@@ -130,7 +130,9 @@ def _parser() -> argparse.ArgumentParser:
     add_runner("run", _run, "run a script, and the project modules that it imports, in parallel")
     add_runner("check", _check, "run a script several times, sequentially and in parallel, and compare")
 
-    add = add_runner("profile", _profile, "run a script, and show where its time goes").add_argument
+    profile = add_runner("profile", _profile, "run a script, and show where its time goes")
+    profile.allow_abbrev = False  # `_with_sweep_joined` knows only whole names
+    add = profile.add_argument
     add("--json", metavar="FILE", help="write the figures as JSON")
     add("--html", metavar="FILE", help="write a page with charts")
     add("--trace", metavar="FILE", help="write a Chrome trace, which Perfetto opens")

@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import argparse
-import os
-import signal
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from importlib import import_module
 from pathlib import Path
 
-from rich.console import Console
-
 from spar import profiling
+from spar.cli.ending import run_then
 from spar.cli.live import Live
-from spar.cli.report import report as report_error
-from spar.cli.run import load_script, run_loaded
+from spar.cli.report import describe
+from spar.cli.run import load_script
+from spar.cli.screen import Screen
 from spar.errors import SparError
 from spar.observing import observers
 from spar.profiling.sweeps import BatchOverride, checked
@@ -33,36 +32,44 @@ def profile_script(program: Sequence[str], options: argparse.Namespace) -> int:
         return sweep_script(program, options, paths)
     if options.batch is not None:
         observers.append(BatchOverride(checked("batch", options.batch)))
-    execute = load_script(*program)
-    # Its own copy, since the program may replace or close the standard one.
-    console = Console(file=open(os.dup(2), "w", encoding=sys.stderr.encoding), highlight=False)
-    process = os.getpid()
+    _import_before(program[0])
+    execute, running = load_script(*program), ExitStack()
+    screen = Screen() if sys.stderr else None  # it may have been closed from the start
+    report = running.enter_context(profiling.profile(options.rate, sample=not options.trace))
+    if screen and not options.quiet:
+        running.enter_context(Live(report, screen))
 
     def finish() -> None:
-        if os.getpid() != process:  # a forked child has left through here
-            return
-        for kind, path in paths.items():
-            try:
-                getattr(report, f"save_{kind}")(path)
-            except OSError as error:  # the other forms are still worth having
-                error.filename = path
-                report_error(error)
-                failures.append(error)
+        running.close()
         for stream in (sys.stdout, sys.stderr):
             with suppress(OSError, ValueError, AttributeError):
                 stream.flush()
-        if not options.quiet:
-            console.print("", report, sep="\n")
+        failures = _save(report, paths)
+        if screen:
+            screen.write(("" if options.quiet else "\n" + screen.rendered(report)) + failures)
 
-    failures: list[OSError] = []
-    with ExitStack() as stack:
-        stack.callback(finish)
-        report = stack.enter_context(profiling.profile(options.rate, sample=not options.trace))
-        if not options.quiet:
-            stack.enter_context(Live(report, console))
-        stack.enter_context(_on_termination(stack.close))
-        status = run_loaded(execute)
-    return status or 2 * bool(failures)
+    return run_then(execute, finish)
+
+
+def _import_before(script: str) -> None:
+    """NumPy and the page are imported late, when a `platform.py` beside the script would break them."""
+    folder = Path(script).resolve().parent
+    modules = [*folder.glob("*.py"), *[each.parent for each in folder.glob("*/__init__.py")]]
+    if any(path.stem in sys.stdlib_module_names for path in modules):
+        for name in ("streams", "page"):
+            import_module(f"spar.profiling.{name}")
+
+
+def _save(report: profiling.Report, paths: dict[str, Path]) -> str:
+    """Gives a line for each file that could not be written."""
+    failures = ""
+    for kind, path in paths.items():
+        try:
+            getattr(report, f"save_{kind}")(path)
+        except OSError as error:  # the other forms are still worth having
+            error.filename = path
+            failures += describe(error) + "\n"
+    return failures
 
 
 def _outputs(script: str, options: argparse.Namespace) -> dict[str, Path]:
@@ -74,7 +81,7 @@ def _outputs(script: str, options: argparse.Namespace) -> dict[str, Path]:
         path = Path(given).absolute()
         if path.suffix == ".py" or (path.exists() and path.samefile(script)):
             raise SparError(f"`--{kind} {given}` would overwrite a script: name a file for the report first")
-        if path in paths.values():
+        if path.resolve() in map(Path.resolve, paths.values()):
             raise SparError(f"{given} is named for two reports: give each its own file")
         path.parent.mkdir(parents=True, exist_ok=True)
         is_new = not path.exists()
@@ -84,20 +91,3 @@ def _outputs(script: str, options: argparse.Namespace) -> dict[str, Path]:
             path.unlink()
         paths[kind] = path
     return paths
-
-
-@contextmanager
-def _on_termination(finish: Callable[[], None]) -> Iterator[None]:
-    """`kill` and `timeout` end an endless stream too. The process then dies as it would have."""
-
-    def handle(number: int, _: object) -> None:
-        finish()
-        signal.raise_signal(number)
-
-    if signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
-        signal.signal(signal.SIGTERM, handle)
-    try:
-        yield
-    finally:
-        if signal.getsignal(signal.SIGTERM) is handle:
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import signal
 import subprocess
 import tempfile
 from collections.abc import Sequence
@@ -26,6 +27,9 @@ def sweep_script(program: Sequence[str], options: argparse.Namespace, paths: dic
     trials = [*map(Trial, settings_of(options.sweep))]
     compile_parallel(Path(program[0]).read_bytes(), str(Path(program[0]).absolute()))  # a refusal comes now
     status = 0
+    for name in ("SIGTERM", "SIGHUP"):  # a run has a session of its own, and would be left behind
+        if (number := getattr(signal, name, None)) and signal.getsignal(number) is signal.SIG_DFL:
+            signal.signal(number, signal.default_int_handler)
     try:
         _run_all(trials, program, options)
     except KeyboardInterrupt:  # what has been measured is still worth showing
@@ -37,11 +41,11 @@ def sweep_script(program: Sequence[str], options: argparse.Namespace, paths: dic
         if status:
             return status
         raise SparError(f"the sweep has measured nothing: {reason}")
-    Console(highlight=False, quiet=options.quiet).print(heat_maps.in_terminal(sweep))
     if "json" in paths:
         write_json(paths["json"], sweep.to_dict())
     if "html" in paths:
         paths["html"].write_bytes(page.page("spar profile --sweep", heat_maps.on_page(sweep)))
+    Console(highlight=False, quiet=options.quiet).print(heat_maps.in_terminal(sweep))
     return status or any(each.failure for each in trials)
 
 

@@ -8,34 +8,9 @@ from collections.abc import Hashable
 from types import CodeType
 
 from spar.profiling import figures
+from spar.profiling.queues import Work
 from spar.profiling.spans import Spans
 from spar.profiling.tallies import Histogram, Pauses, drained
-
-LONG_LOG = 1 << 13
-
-
-class Work:
-    """Copies or kernels on an accelerator that are alike. One that was not timed counts as the one before."""
-
-    __slots__ = ("count", "doubtful", "due", "label", "latest", "nbytes", "seconds", "untimed", "was_skipped")
-
-    def __init__(self, label: int) -> None:
-        self.label, self.count, self.nbytes, self.untimed = label, 0, 0, 0
-        self.seconds = self.latest = self.doubtful = self.due = 0.0
-        self.was_skipped = False
-
-    def add(self, seconds: float) -> None:
-        untimed, self.untimed = self.untimed, 0
-        self.seconds += seconds + untimed * (self.latest or seconds)
-        self.latest = seconds
-
-    def add_doubtful(self, most_seconds: float) -> None:
-        self.untimed += 1
-        self.doubtful = min(self.doubtful or most_seconds, most_seconds)
-
-    @property
-    def total(self) -> float:
-        return self.seconds + self.untimed * (self.latest or self.doubtful)
 
 
 class LoopTotals:

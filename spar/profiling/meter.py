@@ -25,12 +25,9 @@ LONG_LOG = 1 << 14  # numbers, from which they are summed up and dropped
 
 
 class StreamMeter:
-    def __init__(self, recorder: Recorder, stream: Outline, totals: StreamTotals) -> None:
+    def __init__(self, recorder: Recorder, stream: Outline, totals: StreamTotals, began: float) -> None:
         self._recorder, self.totals, self._is_ordered = recorder, totals, stream.ordered
-        self.began, self.origin = (
-            stream.began,
-            stream.began - totals.elapsed,
-        )  # runs follow each other in time
+        self.began, self.origin = began, began - totals.elapsed  # runs follow each other in time
         self._caller = recorder.threads.own
         self.outer = self._caller.stage  # of another stream, inside which this one runs
         shares = any(step.main_thread for step in stream.steps)
@@ -122,7 +119,10 @@ class StreamMeter:
                 self._done.append(perf_counter())
                 self._in_hand.items += 1
             self.stages[-1].end(self._in_hand, False)
-        self._caller.stage, self.outer, self._has_stopped = self.outer, None, True
+        # Generators' streams need not end in the reverse of the order in which they began.
+        while self.outer and self.outer.stream._has_stopped and self.outer.stream._caller is self._caller:
+            self.outer = self.outer.stream.outer
+        self._caller.stage, self._has_stopped = self.outer, True
         self._recorder.close(self)
 
     def finish(self) -> None:

@@ -5,9 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Hashable, Sequence
 from time import perf_counter
-from typing import TYPE_CHECKING, Any
-
-from spar.profiling.loops import Work
+from types import CodeType
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
     from spar.devices.driver import Kernel, Queue, Timing
@@ -16,12 +15,46 @@ if TYPE_CHECKING:
 # Timing costs some microseconds, so of brief work that is alike, only the first and then a sample get it.
 ALWAYS_TIMED, BRIEF_SECONDS, SAMPLE_SECONDS = 8, 1e-3, 5e-3
 PROMPT_SECONDS = 100e-6  # of a call that has not had to wait for the GIL
+BUILD_SECONDS = 10e-3  # that a kernel's first launch is late, from which its driver was still compiling it
+
+
+class Work:
+    """Copies or kernels on an accelerator that are alike. One that was not timed counts as the one before."""
+
+    __slots__ = ("count", "doubtful", "due", "label", "latest", "nbytes", "seconds", "untimed", "was_skipped")
+
+    def __init__(self, label: int) -> None:
+        self.label, self.count, self.nbytes, self.untimed = label, 0, 0, 0
+        self.seconds = self.latest = self.doubtful = self.due = 0.0
+        self.was_skipped = False
+
+    def add(self, seconds: float) -> None:
+        untimed, self.untimed = self.untimed, 0
+        self.seconds += seconds + untimed * (self.latest or seconds)
+        self.latest = seconds
+
+    def add_doubtful(self, most_seconds: float) -> None:
+        self.untimed += 1
+        self.doubtful = min(self.doubtful or most_seconds, most_seconds)
+
+    @property
+    def total(self) -> float:
+        return self.seconds + self.untimed * (self.latest or self.doubtful)
+
+
+class Timed(NamedTuple):
+    work: Work
+    timing: Timing
+    called: float
+    call_seconds: float
+    nbytes: int
+    new_loop: CodeType | None  # if this is the first such launch of its kernel
 
 
 class TimedQueue:
     def __init__(self, queue: Queue, recorder: Recorder, track: int) -> None:
         self.inner, self._recorder, self._track = queue.with_timing(), recorder, track
-        self._pending: list[tuple[Work, Timing, float, int]] = []
+        self._pending: list[Timed] = []
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.inner, name)
@@ -60,8 +93,9 @@ class TimedQueue:
             work.was_skipped = True
             return raw(*args)
         work.due = now + SAMPLE_SECONDS
+        new_loop = loop.code if kind == "kernel" and work.count == 1 else None
         timing = self.inner.measure(raw, *args)
-        self._pending.append((work, timing, perf_counter() - now, nbytes))
+        self._pending.append(Timed(work, timing, now, perf_counter() - now, nbytes, new_loop))
 
     def wait(self) -> None:
         self.inner.wait()
@@ -74,9 +108,13 @@ class TimedQueue:
 
     def _read(self) -> None:
         pending, self._pending = self._pending, []
-        for work, timing, call_seconds, nbytes in pending:
+        ended = 0.0
+        for work, timing, called, call_seconds, nbytes, new_loop in pending:
+            ready = max(called, ended)
             began, ended = timing()
             seconds = ended - began
+            if new_loop and began - ready > BUILD_SECONDS:
+                self._recorder.prepared(new_loop, ready, began)
             # Then the second event was queued late, and the work may have been over long before it.
             if (
                 PROMPT_SECONDS < call_seconds

@@ -1,4 +1,7 @@
-"""The observer behind a profile: it hands each event to the stream or the loop that it belongs to."""
+"""The observer behind a profile: it hands each event to the stream or the loop that it belongs to.
+
+What needs NumPy is imported at the first event, since a program may make NumPy's settings before that.
+"""
 
 from __future__ import annotations
 
@@ -14,18 +17,18 @@ from typing import TYPE_CHECKING, Any, cast
 
 from spar import observing
 from spar.profiling import advice, figures
-from spar.profiling.loops import LONG_LOG, LoopTotals
-from spar.profiling.meter import StreamMeter
 from spar.profiling.queues import TimedQueue
 from spar.profiling.spans import Spans
-from spar.profiling.stages import Shape, StageTotals
-from spar.profiling.streams import StreamTotals
 from spar.profiling.threads import Threads
 from spar.profiling.ticker import Probe, Ticker
 
 if TYPE_CHECKING:
     from spar.devices.base import Device, Jobs, Schedule
     from spar.devices.driver import Queue
+    from spar.profiling.loops import LoopTotals
+    from spar.profiling.meter import StreamMeter
+    from spar.profiling.stages import StageTotals
+    from spar.profiling.streams import StreamTotals
     from spar.runtime.launch import Launch
     from spar.runtime.launching import Group
     from spar.runtime.loops import Variant
@@ -35,6 +38,7 @@ MOST_STREAMS, MOST_LOOPS = 128, 512
 # A young stream is probed often, so that a short one has a verdict on the GIL too.
 QUICK_TICKS, QUICK_TICK, SLOW_TICK = 16, 0.02, 0.1
 MOST_ENDED = 16
+LONG_LOOP_LOG = 1 << 13  # numbers, from which they are summed up and dropped
 
 
 class Recorder(observing.Observer):
@@ -47,7 +51,7 @@ class Recorder(observing.Observer):
         self._running: list[StreamMeter] = []
         self._loops: dict[tuple[StageTotals | None, str, int], LoopTotals] = {}
         self._by_code: dict[tuple[str, int], LoopTotals] = {}  # the latest, for a compile in the background
-        self._others = LoopTotals(compile("", "other loops", "exec"), None, False, self.spans)
+        self._others: LoopTotals | None = None  # beyond `MOST_LOOPS`
         self._queues: dict[int, int] = {}  # their tracks
         self._queue_counts: Counter[str] = Counter()
         self._ended: list[StreamMeter] = []  # summed up later, so that a program need not wait for that
@@ -112,14 +116,19 @@ class Recorder(observing.Observer):
         return figures.Figures(streams, loops.get(None, []), self._is_incomplete)
 
     def meter(self, stream: observing.Outline) -> StreamMeter | None:
-        shapes = *[Shape.of(step, not n) for n, step in enumerate(stream.steps)], Shape.of_last(stream.last)
+        called = perf_counter()
+        from spar.profiling.meter import StreamMeter
+        from spar.profiling.stages import shapes_of
+        from spar.profiling.streams import StreamTotals
+
+        began, shapes = stream.began + perf_counter() - called, shapes_of(stream)  # without those imports
         with self.lock:
             if (key := (stream.place, shapes, stream.latency)) not in self._streams:
                 if len(self._streams) >= MOST_STREAMS:
                     self._is_incomplete = True
                     return None
                 self._streams[key] = StreamTotals(*key)
-            self._running.append(meter := StreamMeter(self, stream, self._streams[key]))
+            self._running.append(meter := StreamMeter(self, stream, self._streams[key], began))
             self._ticker = self._ticker or Ticker(self._tick, QUICK_TICK)
         return meter
 
@@ -140,49 +149,59 @@ class Recorder(observing.Observer):
 
     @contextmanager
     def preparing(self, loop: CodeType | None) -> Iterator[None]:
-        thread, key, stages = self.threads.own, object(), []
-        began, cpu, before, stage = perf_counter(), thread_time(), thread.paused, thread.stage
-        while stage:
-            stages.append(stage)
+        thread, key = self.threads.own, object()
+        began, cpu, before, stages = perf_counter(), thread_time(), thread.paused, thread.stages()
+        for stage in stages:
             stage.stream.preparing[key] = began
-            stage = stage.stream.outer
         try:
             yield
         finally:
-            ended, cpu = perf_counter(), thread_time() - cpu
-            thread.paused = before + ended - began
+            thread.paused = before  # this pause covers those inside it
             with self.lock:
+                self.prepared(loop, began, perf_counter(), thread_time() - cpu)
                 for stage in stages:
-                    stage.stream.paused(began, ended, stage, loop is not None, cpu)
-                    stage.stream.preparing.pop(key, None)
-                own = thread.calls[-1][0] if thread.calls else None
-                if totals := own or (loop and self._by_code.get((loop.co_filename, loop.co_firstlineno))):
-                    for pauses in [totals.warmup] * bool(own) + [totals.compiling] * bool(loop):
-                        pauses.add(began, ended)
-                label = self.spans.label("compile" if loop else "start up", "")
-                self.spans.add_one(thread.track, label, began, ended, 0)
+                    del stage.stream.preparing[key]
+
+    def prepared(self, loop: CodeType | None, began: float, ended: float, cpu: float = 0.0) -> None:
+        """This thread has waited for work that is done once."""
+        thread = self.threads.own
+        thread.paused += ended - began
+        with self.lock:
+            for stage in thread.stages():
+                stage.stream.paused(began, ended, stage, loop is not None, cpu)
+            own = thread.calls[-1][0] if thread.calls else None
+            if totals := own or (loop and self._by_code.get((loop.co_filename, loop.co_firstlineno))):
+                for pauses in [totals.warmup] * bool(own) + [totals.compiling] * bool(loop):
+                    pauses.add(began, ended)
+            label = self.spans.label("compile" if loop else "start up", "")
+            self.spans.add_one(thread.track, label, began, ended, 0)
 
     def _totals(self, launch: Launch, stage: StageTotals | None) -> LoopTotals:
         code = launch.loop.__code__
         if not (loop := self._loops.get(key := (stage, code.co_filename, code.co_firstlineno))):
+            from spar.profiling.loops import LoopTotals
+
             with self.lock:
                 if len(self._loops) >= MOST_LOOPS:
                     self._is_incomplete = True
+                    self._others = self._others or LoopTotals(
+                        compile("", "other loops", "exec"), None, False, self.spans
+                    )
                     return self._others
                 loop = self._loops.setdefault(key, LoopTotals(code, stage, launch.is_quiet, self.spans))
                 self._by_code[key[1:]] = loop
         return loop
 
     def entered(self, launches: Sequence[Launch]) -> None:
-        thread, now = self.threads.own, perf_counter()
-        if stage := thread.stage:
+        thread = self.threads.own
+        loop, stage = thread.loop, thread.stage
+        if not (loop and loop.code is launches[0].loop.__code__ and loop.stage is (stage and stage.totals)):
+            loop = self._own(launches[0])
+        self.latest_loop, now = loop, perf_counter()
+        if stage:
             if not stage.in_loop:
                 stage.in_loop_since = now
             stage.in_loop.add(thread)
-        loop = thread.loop
-        if not (loop and loop.code is launches[0].loop.__code__ and loop.stage is (stage and stage.totals)):
-            loop = self._own(launches[0])
-        self.latest_loop = loop
         thread.calls.append((loop, stage, now, thread.paused, len(launches)))
 
     def left(self) -> None:
@@ -193,7 +212,7 @@ class Recorder(observing.Observer):
             stage.in_loops += now - stage.in_loop_since
             stage.in_loop_since = now
         loop.log += thread.track, began, now, thread.paused - paused, items
-        if len(loop.log) > LONG_LOG:
+        if len(loop.log) > LONG_LOOP_LOG:
             with self.lock:
                 loop.sum_up()
 

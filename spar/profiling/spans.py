@@ -6,11 +6,10 @@ import array
 import json
 from collections.abc import Hashable, Iterator
 from time import perf_counter
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
-import numpy as np
-
-from spar.profiling.tallies import Array
+if TYPE_CHECKING:
+    from spar.profiling.tallies import Array
 
 MOST_SPANS = 200_000
 _WIDTH = 5
@@ -34,6 +33,8 @@ class Spans:
         return 0 if self.is_full else self._labels.setdefault((name, unit), len(self._labels))
 
     def add(self, *columns: Array | float) -> None:
+        import numpy as np  # late, for the recorder's reason
+
         if not self.is_full:
             rows = np.stack(np.broadcast_arrays(*columns), -1, dtype=float).reshape(-1, _WIDTH)
             self._rows.frombytes(rows[: MOST_SPANS - len(self._rows) // _WIDTH].tobytes())
@@ -51,10 +52,12 @@ class Spans:
         file.write("\n]}\n")
 
     def _events(self) -> Iterator[dict[str, Any]]:
+        import numpy as np
+
         rows = np.array(self._rows[:]).reshape(-1, _WIDTH)
         rows = rows[np.lexsort((-rows[:, 3], rows[:, 2]))]  # a span comes before those inside it
         tracks, labels, groups = [*self._tracks], [*self._labels], {THREADS: 1}
-        places, queues = {}, dict[int, list[float]]()
+        places, open_ends = {}, dict[int, list[float]]()
         for track in np.unique(rows[:, 0]).astype(int).tolist():
             group, name, _ = tracks[track]
             places[track] = {"pid": groups.setdefault(group, len(groups) + 1), "tid": track + 100}
@@ -64,7 +67,7 @@ class Spans:
         for track, label, began, ended, amount in rows.tolist():
             # A viewer drops a span that starts inside another and ends after it.
             start, end = round((began - self._began) * 1e9), round((ended - self._began) * 1e9)
-            around = queues.setdefault(track, [])
+            around = open_ends.setdefault(track, [])
             while around and around[-1] <= start:
                 around.pop()
             if around and tracks[int(track)][0] != THREADS:

@@ -17,6 +17,7 @@ from spar.profiling.tallies import Array, Bins, Pauses, drained
 from spar.profiling.threads import Thread, Threads
 
 if TYPE_CHECKING:
+    from spar.observing import Outline
     from spar.profiling.meter import StreamMeter
     from spar.runtime.steps import Last, Step
     from spar.runtime.workers import Job, Worker
@@ -62,6 +63,19 @@ class Shape(NamedTuple):
     @staticmethod
     def of_last(last: Last) -> Shape:
         return Shape(last.name, last.place[1], "last", "caller", 1, None, (), False)
+
+
+def shapes_of(stream: Outline) -> tuple[Shape, ...]:
+    """Each with a name of its own, by which the bottleneck and the advice refer to it."""
+    shapes = [*[Shape.of(step, not n) for n, step in enumerate(stream.steps)], Shape.of_last(stream.last)]
+    taken: set[str] = set()
+    for n in (*range(1, len(shapes)), 0):  # the user's names come before the source's
+        name, count = shapes[n].name, 1
+        while shapes[n].name in taken:
+            count += 1
+            shapes[n] = shapes[n]._replace(name=f"{name} #{count}")
+        taken.add(shapes[n].name)
+    return tuple(shapes)
 
 
 class Standing(NamedTuple):

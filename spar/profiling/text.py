@@ -15,6 +15,7 @@ from rich.text import Text
 from spar.profiling import tables
 from spar.profiling.figures import Figures
 
+NARROWEST_NAME = 10
 _IN_ASCII = str.maketrans({"µ": "u", "±": "+-"})
 
 
@@ -63,25 +64,36 @@ def _pairs(pairs: list[tuple[str, str]]) -> Table:
 
 
 class Grid:
-    """On a narrow terminal the gaps shrink, and then the first column folds."""
+    """On a narrow terminal the gaps shrink, the first column folds, and then the table splits."""
 
     def __init__(self, of: tables.Table) -> None:
         self._of = of
 
-    def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[Table]:
-        heads, rows, marked = self._of
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[RenderableType]:
         widths = [
             max([cell_len(line) for cell in column for line in cell.split("\n")])
-            for column in zip(heads, *rows, strict=True)
+            for column in zip(self._of.heads, *self._of.rows, strict=True)
         ]
         gap = 2 if sum(widths) + 2 * len(widths[1:]) <= options.max_width else 1
+        room, columns = options.max_width - min(widths[0], NARROWEST_NAME), list[int]()
+        for n in range(1, len(widths)):
+            if columns and sum([widths[each] + gap for each in (*columns, n)]) > room:
+                yield from (self._table(columns, gap), "")
+                columns = []
+            columns.append(n)
+        yield self._table(columns, gap)
+
+    def _table(self, columns: list[int], gap: int) -> Table:
+        """Of the first column and these."""
+        heads, rows, marked = self._of
         grid = Table(box=None, pad_edge=False, padding=(0, 0, 0, gap), header_style="dim")
         grid.add_column(heads[0], overflow="fold")
-        for head in heads[1:]:
-            grid.add_column(head, justify="right", no_wrap=True)
-        for n, row in enumerate(rows):
-            grid.add_row(*map(Words, row), style="bold yellow" if n == marked else None)
-        yield grid
+        for n in columns:
+            grid.add_column(heads[n], justify="right", no_wrap=True)
+        for number, row in enumerate(rows):
+            cells = [Words(row[n]) for n in (0, *columns)]
+            grid.add_row(*cells, style="bold yellow" if number == marked else None)
+        return grid
 
 
 class Trimmed:

@@ -22,6 +22,14 @@ class Thread:
         self.calls: list[tuple[LoopTotals, StageMeter | None, float, float, int]] = []  # that it is inside
         self.paused = 0.0  # seconds of warm-up
 
+    def stages(self) -> list[StageMeter]:
+        """Its stage, and those of other streams inside which that one runs."""
+        stages, stage = [], self.stage
+        while stage:
+            stages.append(stage)
+            stage = stage.stream.outer
+        return stages
+
 
 class Threads(threading.local):
     def __init__(self, spans: Spans, lock: threading.RLock) -> None:

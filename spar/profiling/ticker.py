@@ -45,12 +45,7 @@ class Ticker:
         finally:
             self._gone.release()
 
-    @property
-    def is_own(self) -> bool:
-        """A forked child has the object, but not its thread."""
-        return self._process == os.getpid()
-
     def stop(self) -> None:
-        if self.is_own:
+        if self._process == os.getpid():  # a forked child has the object, but not its thread
             self._going.release()
             self._gone.acquire()

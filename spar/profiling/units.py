@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+from contextlib import suppress
 
 from spar.excerpts import printable
 
@@ -52,5 +53,6 @@ def counted(count: int, noun: str, plural: str = "") -> str:
 
 
 def place(file: str, line: int) -> str:
-    here = os.getcwd() + os.sep
-    return printable(f"{file.removeprefix(here)}:{line}")
+    with suppress(OSError):  # the program may have removed its current folder
+        file = file.removeprefix(os.getcwd() + os.sep)
+    return printable(f"{file}:{line}")

@@ -6,7 +6,9 @@ import re
 import signal
 import subprocess
 import sys
+import textwrap
 from html.parser import HTMLParser
+from pathlib import Path
 
 import pytest
 
@@ -35,6 +37,16 @@ with spar.to_stream():
 print(total, *sys.argv[2:], sys.stdin.read() if "read" in sys.argv else "")
 sys.exit(3 if "exit" in sys.argv else 0)
 """
+STREAM = """\
+import spar
+
+def stream(items):
+    with spar.to_stream():
+        for i in range(items):
+            with spar.stage(name="work"):
+                pass
+"""
+needs_posix = pytest.mark.skipif(os.name != "posix", reason="no signals, or no fork")
 COMMAND = [sys.executable, "-m", "spar", "profile"]
 
 
@@ -50,6 +62,11 @@ def project(tmp_path, monkeypatch):
 def profile(*arguments, **keywords):
     keywords = {"input": "", "encoding": "utf-8"} | keywords
     return subprocess.run([*COMMAND, *arguments], capture_output=True, timeout=120, **keywords)
+
+
+def script(text, name="own.py"):
+    Path(name).write_text(STREAM + textwrap.dedent(text))
+    return name
 
 
 def stream_in(path):
@@ -135,6 +152,123 @@ def test_the_live_view_gives_the_terminal_back():
     assert b"advice" in after and b"\x1b[1;19r" not in after
 
 
+def test_the_report_waits_for_the_programs_threads_and_exit_handlers(project):
+    text = """
+        import atexit, threading
+        def late():
+            threading.main_thread().join()
+            with spar.pure(device="python"):
+                for i in range(2):
+                    pass
+        threading.Thread(target=late).start()
+        atexit.register(lambda: print("goodbye", file=__import__("sys").stderr))
+    """
+    done = profile("--json", "a.json", script(text))
+    assert done.returncode == 0 and done.stderr.index("goodbye") < done.stderr.index("Loop at")
+    assert [loop["runs"] for loop in json.loads((project / "a.json").read_text())["loops"]] == [1]
+
+
+@needs_posix
+@pytest.mark.parametrize("how", ["closed", "unread"])
+def test_an_unusable_stderr_changes_nothing_else(project, how):
+    unread, pipe = os.pipe()
+    os.close(unread)
+    command = [*COMMAND, "--json", "a.json", "app.py", "3"]
+    closing = ["sh", "-c", 'exec "$@" 2>&-', "sh"] * (how == "closed")
+    done = subprocess.run([*closing, *command], stdout=subprocess.PIPE, stderr=pipe, timeout=120)
+    os.close(pipe)
+    assert (done.returncode, done.stdout, stream_in(project / "a.json")["items"]) == (0, b"3 \n", 3)
+
+
+@needs_posix
+def test_the_report_stays_out_of_a_file_that_has_got_its_descriptor(project):
+    text = """
+        import os
+        stream(3)
+        os.closerange(3, 50)
+        files = [open("own.txt", "a") for _ in range(20)]
+    """
+    assert profile(script(text)).returncode == 0 and (project / "own.txt").read_text() == ""
+
+
+@needs_posix
+def test_a_program_may_remove_its_current_folder():
+    done = profile(script("import os\nos.mkdir('gone')\nos.chdir('gone')\nos.rmdir('../gone')\nstream(3)"))
+    assert done.returncode == 0 and "bottleneck" in done.stderr
+
+
+def test_a_program_may_make_numpys_settings_before_importing_it():
+    assert profile(script("import sys\nprint('numpy' in sys.modules)\nstream(3)")).stdout == "False\n"
+
+
+@pytest.mark.parametrize("name", ["src/platform.py", "src/html.py"])
+def test_a_script_may_have_a_standard_modules_name(name):
+    os.mkdir("src")  # `python -m` would find it in the current folder before spar has started
+    done = profile("--html", "a.html", "--trace", "t.json", script("stream(3)\nprint('once')", name))
+    assert (done.returncode, done.stdout) == (0, "once\n") and "Traceback" not in done.stderr
+
+
+@needs_posix
+def test_termination_while_the_profile_is_summing_up(project):
+    text = """
+        import signal, time
+        stream(3)
+        with spar.observing.observers[0].lock:
+            time.sleep(2.5)  # by when the live view is waiting for it
+            signal.raise_signal(signal.SIGTERM)
+        time.sleep(100)
+    """
+    done = profile(script(text))
+    assert done.returncode == -signal.SIGTERM and "bottleneck" in done.stderr
+
+
+@needs_posix
+def test_only_the_program_itself_is_kept_for_its_report():
+    text = """
+        import os, signal
+        if not (child := os.fork()):
+            os._exit(signal.getsignal(signal.SIGTERM) is signal.SIG_DFL)
+        print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+        earlier = signal.signal(signal.SIGTERM, lambda *about: callable(earlier) and earlier(*about))
+        signal.raise_signal(signal.SIGTERM)
+        stream(3)
+    """
+    done = profile(script(text))
+    assert (done.returncode, done.stdout) == (0, "1\n") and "bottleneck" in done.stderr
+
+
+@needs_posix
+def test_a_second_ctrl_c_does_not_lose_the_report():
+    text = """
+        import signal, sys
+        class Impatient:
+            def flush(self):
+                sys.stdout = None
+                signal.raise_signal(signal.SIGINT)
+        stream(3)
+        sys.stdout = Impatient()
+        signal.raise_signal(signal.SIGINT)
+    """
+    done = profile(script(text))
+    assert done.returncode == -signal.SIGINT and "bottleneck" in done.stderr
+
+
+@needs_posix
+def test_a_sweep_that_is_terminated_takes_its_run_along(project):
+    os.mkfifo("alive")
+    text = "import time\nalive = open('alive', 'w')\ntime.sleep(30)\nalive.write('left behind')"
+    with subprocess.Popen([*COMMAND, "--sweep", "workers=1", script(text)]) as sweep, open("alive") as alive:
+        sweep.terminate()
+        assert alive.read() == ""
+
+
+def test_a_narrow_terminal_loses_no_name_and_no_figure(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "40")
+    shown = profile("app.py", "3").stderr.partition("Stream at")[2]
+    assert "…" not in shown and max(map(len, shown.splitlines())) <= 40
+    assert all(word in shown for word in ("write", "replicas", "per item", "GIL"))
+
+
 def test_a_terminal_without_unicode(monkeypatch):
     monkeypatch.setenv("PYTHONIOENCODING", "ascii")
     done = profile("app.py", "3", encoding="ascii")
@@ -202,6 +336,7 @@ def test_of_settings_that_are_level_the_one_with_less_latency_is_best():
         ("--rate nan", "above 0"),
         ("--json app.py", "overwrite a script"),
         ("--json a --html a", "two reports"),
+        ("--json a --html b/../a", "two reports"),
         ("--html .", "directory"),
     ],
     ids=lambda each: each[:30],

@@ -79,6 +79,23 @@ def test_compiling_is_shown_apart(oracle, monkeypatch):
     assert max(stream.latency.max, stream.seconds) < stream.elapsed - 0.5
 
 
+def test_a_driver_that_compiles_at_the_first_launch_is_warming_up(gpu, monkeypatch):
+    kind = type(gpu.conveyor().own_queue)
+    measure, delays = kind.measure, [1.0]
+
+    def late(queue, raw, *arguments):
+        if raw.__name__ == "raw_launch" and delays:
+            time.sleep(delays.pop())
+        return measure(queue, raw, *arguments)
+
+    spar.parallel(roots)(np.zeros(SIZE))
+    monkeypatch.setattr(kind, "measure", late)
+    with spar.profile() as report:
+        spar.parallel(roots)(np.zeros(SIZE))
+    (loop,) = report.loops
+    assert loop.compile > 0.5 > loop.latency.max
+
+
 def test_a_stages_loop_and_its_trace(oracle, tmp_path):
     weights = np.arange(50_000.0)
     with spar.profile(sample=False) as report:

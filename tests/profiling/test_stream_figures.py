@@ -8,7 +8,7 @@ import time
 import tracemalloc
 import weakref
 from collections import defaultdict
-from itertools import count
+from itertools import count, zip_longest
 
 import pytest
 
@@ -228,6 +228,36 @@ def test_nested_streams_and_nested_profiles():
         outer()
     assert [(each.runs, each.items) for each in second.streams] == [(1, 3), (3, 12)]
     assert [(each.runs, each.items) for each in first.streams] == [(2, 6), (6, 24)]
+
+
+def test_generators_that_end_out_of_order_leave_no_stage_behind():
+    @spar.parallel
+    def some():
+        with spar.to_stream():
+            for i in range(3):
+                with spar.stage():
+                    yield i
+
+    with spar.profile(rate=1000) as report:
+        assert len([*zip_longest(some(), some())]) == 3
+        pipeline(range(2), Naps())
+    assert report.streams[1].rate == 1000  # as only an outermost stream is paced
+
+
+def test_stages_of_one_name_are_told_apart():
+    @spar.parallel
+    def twins():
+        with spar.to_stream():
+            for _ in range(8):
+                with spar.stage(name="step"):
+                    pass
+                with spar.stage(name="step"):
+                    time.sleep(0.03)
+                with spar.stage(name="source"):
+                    pass
+
+    stream, stages, _ = profiled(twins)
+    assert [*stages] == ["source #2", "step", "step #2", "source"] and stream.bottleneck == "step #2"
 
 
 def test_steps_on_the_calling_thread():

@@ -1,0 +1,57 @@
+"""Gives a report its turn after the whole program, however that ends."""
+
+from __future__ import annotations
+
+import _thread
+import atexit
+import os
+import signal
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+
+from spar.cli.run import run_loaded
+from spar.runtime import ctrl_c
+
+
+def run_then(execute: Callable[[], None], finish: Callable[[], None]) -> int:
+    """`finish` is called once, after the program's threads and exit handlers, and not in a forked child."""
+    process, lock, pending = os.getpid(), threading.Lock(), [finish]
+
+    def finish_once() -> None:
+        if os.getpid() == process:
+            with suppress(KeyboardInterrupt), ctrl_c.Held(), lock:  # a second press would lose the report
+                while pending:
+                    pending.pop()()
+
+    atexit.register(finish_once)
+    _before_termination(finish_once)
+    try:
+        return run_loaded(execute)
+    except KeyboardInterrupt:  # at exit, the report's imports would make Python forget to die by the signal
+        finish_once()
+        raise
+
+
+def _before_termination(finish: Callable[[], None]) -> None:
+    """`kill` and `timeout` end an endless stream too. The process then dies as it would have."""
+
+    def finish_and_die() -> None:
+        try:
+            finish()
+        finally:
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    def restore() -> bool:
+        if is_ours := signal.getsignal(signal.SIGTERM) is handle:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        return is_ours
+
+    def handle(*_: object) -> None:
+        if restore():  # or else the program's own handler has called the one that it found
+            _thread.start_new_thread(finish_and_die, ())  # this one may be holding a lock that it needs
+
+    if signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
+        signal.signal(signal.SIGTERM, handle)
+        if hasattr(os, "register_at_fork"):  # a child must die at once, inside a long call too
+            os.register_at_fork(after_in_child=restore)
