@@ -20,6 +20,7 @@ CLOSE = 0.8  # to the bottleneck's time: such a stage has to change with it
 SATURATED = 0.7
 CROWDED = 0.35
 WORTHWHILE = 1.15
+NEAR_TARGET = 0.1  # of `latency=`: a stream further below it has only been starting slowly
 PROCESSES_PAY = 1.3  # by so much more than threads, which copy nothing
 MOST_GAIN, MOST_REPLICAS = 8, 64  # that one piece of advice aims at
 PROCESS_ITEM_SECONDS = 10e-6  # for a small item's way there and back
@@ -45,7 +46,7 @@ def _for_finished_items(stream: Stream) -> Stream:
     stages = []
     for stage in stream.stages:
         part = stream.items / stage.items if 0 < stream.items < stage.items else 1
-        loops = [_scaled(loop, part, "seconds upload kernel download") for loop in stage.loops]
+        loops = [_scaled(loop, part, "seconds interpreted upload kernel download") for loop in stage.loops]
         stage = _scaled(stage, part, "busy in_loops cpu copying core_wait gil_wait")
         stages.append(replace(stage, items=round(stage.items * part), loops=loops))
     ahead = sum([stage.cpu for stage in stream.stages]) - sum([stage.cpu for stage in stages])
@@ -119,10 +120,11 @@ def _keeps_up(stream: Stream, neck: Stage) -> Advice | None:
 
 
 def _target_holds_it_back(stream: Stream, neck: Stage) -> Advice | None:
-    source = stream.stages[0]
-    if stream.latency_target and _demand(neck) < SATURATED * stream.seconds < source.blocked:
+    source, target = stream.stages[0], stream.latency_target
+    is_near = target and stream.latency.p99 > NEAR_TARGET * target
+    if is_near and _demand(neck) < SATURATED * stream.seconds < source.blocked:
         gain = stream.seconds / _demand(neck)
-        text = f"`latency={stream.latency_target:g}` lets in too few items to keep any stage busy"
+        text = f"`latency={target:g}` lets in too few items to keep any stage busy"
         return Advice(f"{text}. Raise it: up to {times(gain)} as fast.", gain, is_upper_bound=True)
     return None
 
@@ -157,8 +159,8 @@ def _loops_take_the_time(stream: Stream, neck: Stage) -> Advice | None:
         return None
     loop = max(neck.loops, key=lambda each: each.seconds)
     if loop.device not in ("cpu", "python"):  # its callers' times overlap, while they wait in line
-        loop = replace(
-            loop, seconds=neck.in_loops * loop.seconds / sum([each.seconds for each in neck.loops])
+        loop = _scaled(
+            loop, neck.in_loops / sum([each.seconds for each in neck.loops]), "seconds interpreted"
         )
     is_small = _is_mostly_overhead(loop) or _leaves_gpu_idle(loop)
     if is_small and not loop.warning and neck.batch_limit and neck.batch_limit < LONG_BATCH:
@@ -178,7 +180,7 @@ def _loops_take_the_time(stream: Stream, neck: Stage) -> Advice | None:
 
 
 def _is_mostly_overhead(loop: Loop) -> bool:
-    return loop.device != "python" and loop.kernel + _copying(loop) < SATURATED * loop.seconds
+    return loop.device != "python" and loop.kernel + _copying(loop) < SATURATED * loop.compiled_seconds
 
 
 def _copying(loop: Loop) -> float:
@@ -197,6 +199,11 @@ def for_loop(loop: Loop) -> Advice:
     if loop.device == "python":
         return Advice(
             "It runs in the interpreter, by choice or because it is too brief to be worth compiling."
+        )
+    if loop.interpreted > loop.compiled_seconds:
+        return Advice(
+            f"Most of the time of {name} went to runs in the interpreter, where `auto` keeps a loop until"
+            f" compiling should pay. `--device {loop.device}` compiles it at once."
         )
     if _copying(loop) > loop.kernel and not _is_mostly_overhead(loop):
         gain = loop.on_device / max(loop.kernel, 1e-9)

@@ -56,11 +56,16 @@ class Loop:
     downloaded_bytes: int
     is_sampled: bool  # some of the device's times are estimated from work like them
     warning: str
+    interpreted: float = 0.0  # the part of `seconds` that ran in the interpreter
     advice: Advice | None = None  # in a stream, the stream has it
 
     @property
     def device(self) -> str:
         return next(iter(self.devices), "python")
+
+    @property
+    def compiled_seconds(self) -> float:
+        return max(self.seconds - self.interpreted, 0)
 
     @property
     def on_device(self) -> float:

@@ -22,7 +22,7 @@ class LoopTotals:
         self.log: list[float] = []  # for each launch: its track, two times, its warm-up and its items
         self.devices: defaultdict[str, int] = defaultdict(int)
         self.runs = self.launches = self.iterations = 0
-        self.seconds = self.computing = 0.0
+        self.seconds = self.computing = self.interpreted = 0.0
         self.warmup, self.compiling = Pauses(), Pauses()
         self.work: dict[tuple[str, Hashable], Work] = {}  # by its kind and what it is like
         self.warning = ""
@@ -62,4 +62,5 @@ class LoopTotals:
             downloaded_bytes=nbytes["download"],
             is_sampled=any([each.was_skipped for each in work.values()]),
             warning=self.warning,
+            interpreted=min(self.interpreted, self.seconds),
         )

@@ -211,6 +211,9 @@ class Recorder(observing.Observer):
             stage.in_loop.discard(thread)
             stage.in_loops += now - stage.in_loop_since
             stage.in_loop_since = now
+        if thread.is_interpreting:
+            thread.is_interpreting = False
+            loop.interpreted += now - began - (thread.paused - paused)
         loop.log += thread.track, began, now, thread.paused - paused, items
         if len(loop.log) > LONG_LOOP_LOG:
             with self.lock:
@@ -239,6 +242,7 @@ class Recorder(observing.Observer):
     def interpreting(self, launches: Sequence[Launch]) -> None:
         if not launches[0].is_quiet:
             self._own(launches[0]).devices["python"] += len(launches)
+            self.threads.own.is_interpreting = True
 
     def slowed(self, launch: Launch, message: str) -> None:
         if not launch.is_quiet:

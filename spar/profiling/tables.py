@@ -51,7 +51,8 @@ def of_stream(stream: Stream) -> Section:
 
 
 def of_loop(loop: Loop) -> Section:
-    iterations = f", {brief(loop.iterations / max(loop.seconds, 1e-9))} iterations/s" * bool(loop.iterations)
+    each_second = loop.iterations / max(loop.compiled_seconds, 1e-9)
+    iterations = f", {brief(each_second)} iterations/s" * bool(loop.iterations)
     facts = [
         ("throughput", f"{number(loop.throughput)} runs/s{iterations}"),
         ("runs", f"{loop.runs:,}, taking {duration(loop.seconds)}"),

@@ -13,13 +13,14 @@ if TYPE_CHECKING:
 
 
 class Thread:
-    __slots__ = ("calls", "loop", "native_id", "paused", "stage", "track")
+    __slots__ = ("calls", "is_interpreting", "loop", "native_id", "paused", "stage", "track")
 
     def __init__(self, track: int) -> None:
         self.track, self.native_id = track, threading.get_native_id()
         self.stage: StageMeter | None = None  # for which it works
         self.loop: LoopTotals | None = None  # that it has reached last
         self.calls: list[tuple[LoopTotals, StageMeter | None, float, float, int]] = []  # that it is inside
+        self.is_interpreting = False  # in the latest of them
         self.paused = 0.0  # seconds of warm-up
 
     def stages(self) -> list[StageMeter]:

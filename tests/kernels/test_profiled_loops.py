@@ -159,3 +159,16 @@ def test_an_interpreted_loop_has_the_reason_as_its_advice(monkeypatch):
         spar.parallel(chatty)(np.zeros(1000))
     (loop,) = report.loops
     assert loop.devices == {"python": 1} and str(warned[0].message).rstrip(".") in loop.advice.text
+
+
+def test_time_in_the_interpreter_is_told_from_compiled_runs(monkeypatch):
+    function = spar.parallel(roots)
+    with spar.profile() as report:
+        monkeypatch.setenv("SPAR_DEVICE", "python")
+        function(np.zeros(SIZE))
+        (before,) = report.loops
+        monkeypatch.setenv("SPAR_DEVICE", "cpu")
+        function(np.zeros(SIZE))
+    (loop,) = report.loops
+    assert loop.devices == {"python": 1, "cpu": 1}
+    assert loop.interpreted == pytest.approx(before.seconds) and loop.compiled_seconds >= loop.kernel > 0

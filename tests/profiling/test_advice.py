@@ -117,11 +117,11 @@ def stage(name, busy, kind="farm", replicas=1, cpu=0.0, **others):
     return Stage(name, 1, kind, replicas=replicas, items=1000, busy=busy, cpu=cpu, **quiet | given | others)
 
 
-def loop(device="cuda:0", launches=10, iterations=10**8, seconds=10, upload=0, kernel=9, warning=""):
+def loop(device="cuda:0", launches=10, iterations=10**8, seconds=10, upload=0, kernel=9, **others):
     times = {"warmup": 0, "compile": 0, "upload": upload, "kernel": kernel, "download": 0}
-    rest = {"uploaded_bytes": upload * 1e10, "downloaded_bytes": 0, "is_sampled": False, "warning": warning}
+    rest = {"uploaded_bytes": upload * 1e10, "downloaded_bytes": 0, "is_sampled": False, "warning": ""}
     counts = 1000, launches, iterations, seconds, 100, Latency(1, 1, 1, 1)
-    return Loop("app.py", 7, False, {device: 1000}, *counts, **times, **rest)
+    return Loop("app.py", 7, False, {device: 1000}, *counts, **times, **rest | others)
 
 
 def advice_for(*stages, source=None, last=0.1, target=None, gil=0.0):
@@ -129,7 +129,7 @@ def advice_for(*stages, source=None, last=0.1, target=None, gil=0.0):
     times = {"seconds": 10, "elapsed": 10, "throughput": 100, "warmup": 0, "compile": 0, "first_item": 0}
     machine = {"cores": 8, "cpu": sum(each.cpu for each in stages), "gil_share": gil}
     series = dict.fromkeys(("throughput_over_time", "mean_latency_by_item", "max_latency_by_item"))
-    rest = {"latency": None, "rate": None, "latency_target": target, "stages": stages}
+    rest = {"latency": Latency(*[0.008] * 4), "rate": None, "latency_target": target, "stages": stages}
     return advice.for_stream(Stream("app.py", 1, 1, 1000, **times, **machine, **series, **rest))[1]
 
 
@@ -146,6 +146,9 @@ def advice_for(*stages, source=None, last=0.1, target=None, gil=0.0):
         (advice_for(stage("a", 2), last=10), "`last` runs on the calling thread"),
         (advice_for(stage("a", 10), last=9.5), "about as slow"),
         (advice_for(stage("a", 4), source=stage("source", 1, "source", blocked=9), target=0.01), "Raise it"),
+        (advice_for(stage("a", 4), source=stage("source", 1, "source", blocked=9), target=5), "Mark `a`"),
+        (advice.for_loop(loop("cpu", kernel=1, interpreted=8)), "`--device cpu` compiles it at once"),
+        (advice.for_loop(loop("cpu", kernel=6, interpreted=4)), "kernel of"),
         (advice_for(stage("a", 2, replicas=16, in_loops=10, loops=[loop(seconds=30)]), last=5), "kernel of"),
         (
             advice_for(stage("a", 10, in_loops=10, replicas=2, loops=[loop(seconds=20, upload=7, kernel=2)])),
