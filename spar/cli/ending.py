@@ -35,21 +35,30 @@ def run_then(execute: Callable[[], None], finish: Callable[[], None]) -> int:
 
 def _before_termination(finish: Callable[[], None]) -> None:
     """`kill` and `timeout` end an endless stream too. The process then dies as it would have."""
+    has_begun = has_finished = False
 
-    def finish_and_die() -> None:
+    def finish_and_repeat() -> None:
+        nonlocal has_finished
         try:
             finish()
         finally:
+            has_finished = True
             os.kill(os.getpid(), signal.SIGTERM)
 
-    def restore() -> bool:
-        if is_ours := signal.getsignal(signal.SIGTERM) is handle:
+    def restore() -> None:
+        if signal.getsignal(signal.SIGTERM) is handle:
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        return is_ours
 
     def handle(*_: object) -> None:
-        if restore():  # or else the program's own handler has called the one that it found
-            _thread.start_new_thread(finish_and_die, ())  # this one may be holding a lock that it needs
+        nonlocal has_begun
+        if signal.getsignal(signal.SIGTERM) is not handle:  # the program's own has called the one it found
+            return
+        if has_finished:
+            restore()
+            signal.raise_signal(signal.SIGTERM)
+        elif not has_begun:  # `timeout` sends it twice
+            has_begun = True
+            _thread.start_new_thread(finish_and_repeat, ())  # this one may be holding a lock that it needs
 
     if signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
         signal.signal(signal.SIGTERM, handle)

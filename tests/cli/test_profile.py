@@ -216,6 +216,7 @@ def test_termination_while_the_profile_is_summing_up(project):
         with spar.observing.observers[0].lock:
             time.sleep(2.5)  # by when the live view is waiting for it
             signal.raise_signal(signal.SIGTERM)
+            signal.raise_signal(signal.SIGTERM)  # as `timeout` does
         time.sleep(100)
     """
     done = profile(script(text))
