@@ -72,9 +72,15 @@ class ParallelLoader(SourceFileLoader):
 class ProjectFinder:
     """Transforms the modules that are neither installed packages nor the standard library."""
 
+    def __init__(self, script: str = "") -> None:
+        self._folder, self._script_name = os.path.split(os.path.realpath(script) if script else "")
+
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
+        if name + ".py" == self._script_name and name in sys.stdlib_module_names:
+            # A `numbers.py` runs under plain Python, but here the compiler's imports would run it again.
+            path = [each for each in sys.path if os.path.realpath(each) != self._folder]
         for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
             if hasattr(finder, "find_spec") and (spec := finder.find_spec(name, path, target)):
                 if type(spec.loader) is SourceFileLoader and spec.origin and is_project_file(spec.origin):

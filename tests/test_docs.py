@@ -23,6 +23,6 @@ def test_each_row_of_what_compiles_names_its_tests():
 @pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name)
 def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text(encoding="utf-8")):
-        text = (page.parent / file if file else page).read_text(encoding="utf-8")
+        text = (page.parent / file if file else page).read_text(encoding="utf-8", errors="replace")
         headings = re.findall(r"^#+ (.*)", text.lower().replace("`", ""), re.MULTILINE)
         assert not anchor or anchor.replace("-", " ") in headings

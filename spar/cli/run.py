@@ -27,7 +27,7 @@ def load_script(script: str, *arguments: str) -> Callable[[], None]:
     sys.argv = [script, *arguments]
     if not sys.flags.safe_path:
         sys.path[0] = os.path.dirname(os.path.realpath(path))
-    sys.meta_path.insert(0, ProjectFinder())
+    sys.meta_path.insert(0, ProjectFinder(path))
     return partial(exec, code, vars(module))
 
 

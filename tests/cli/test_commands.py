@@ -33,6 +33,14 @@ def spar(*arguments):
     return python("-m", "spar", *arguments)
 
 
+@pytest.mark.parametrize("name", ["numbers", "platform", "queue"])
+def test_a_script_may_have_the_name_of_a_standard_module(project, name):
+    loop = "out = [0] * 4\nwith spar.pure():\n    for i in range(4):\n        out[i] = i * i\nprint(out)\n"
+    (project / f"{name}.py").write_text("import spar\n" + loop)
+    done = spar("run", "--device", "cpu", f"{name}.py")
+    assert (done.stdout, done.stderr) == ("[0, 1, 4, 9]\n", "")
+
+
 def test_the_script_sees_what_it_would_under_python(project):
     (project / "sub").mkdir()
     (project / "sub/app.py").write_text(
