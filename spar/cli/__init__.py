@@ -55,7 +55,7 @@ def _profile(options: argparse.Namespace) -> int:
 def _explain(options: argparse.Namespace) -> int:
     from spar.cli.explain import explain_script
 
-    return explain_script(_prepare(options), options.run, options.code)
+    return explain_script(_prepare(options), options.run, options.code, options.device)
 
 
 def _prepare(options: argparse.Namespace) -> list[str]:

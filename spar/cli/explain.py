@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-import atexit
 import os
 import sys
 import warnings
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from importlib import import_module
 from importlib.util import decode_source
 from types import CodeType
-from typing import TextIO
 
-from spar import loader, settings
+from spar import loader
+from spar.cli.ending import run_then
 from spar.cli.report import report
-from spar.cli.run import run_script
+from spar.cli.run import load_script
+from spar.cli.screen import Screen
 from spar.errors import SparError
 from spar.explaining.modules import Modules
 from spar.explaining.outline import Outline, outline_of
@@ -26,9 +26,9 @@ from spar.observing import observers
 _UNREADABLE = (SparError, SyntaxError, OSError)
 
 
-def explain_script(program: list[str], run: bool, code: str | None) -> int:
-    folder = os.getcwd()
-    script = os.path.join(folder, program[0])
+def explain_script(program: list[str], run: bool, code: str | None, device_option: str | None) -> int:
+    output = _Output(code)
+    script = os.path.join(os.getcwd(), program[0])
     outlines, errors = {script: _read(script, program[0])}, []
     search_path = [os.path.dirname(os.path.realpath(script)), *sys.path[1:]]
     for file in Modules(sys.path if sys.flags.safe_path else search_path).reached_from(script)[1:]:
@@ -36,11 +36,11 @@ def explain_script(program: list[str], run: bool, code: str | None) -> int:
             outlines[file] = _read(file, file)
         except _UNREADABLE as error:
             errors.append(error)
-    # The program may replace or close `sys.stdout`.
-    output = open(os.dup(sys.stdout.fileno()), "w", encoding=sys.stdout.encoding, errors="backslashreplace")
-    if run or code:
-        return _run(program, outlines, folder, code, output)  # which meets the errors that matter
-    _show([*outlines.values()], None, folder, None, output)
+    if code == "llvm":
+        import_module("llvmlite.binding")  # at exit, it would be too late for its own exit handler
+    if run or code:  # the run meets the errors that matter
+        return _run(program, outlines, Recorder(device_option, wants_code=bool(code)), output)
+    output.show([*outlines.values()], None)
     for each in errors:
         report(each)
     return int(bool(errors))
@@ -52,11 +52,8 @@ def _read(file: str, path: str) -> Outline:
         return outline_of(decode_source(source) if b"spar" in source else "", file)
 
 
-def _run(program: list[str], found: dict[str, Outline], folder: str, code: str | None, output: TextIO) -> int:
-    has_option = any(word.startswith("--d") for word in sys.argv[: -len(program)])
-    recorder = Recorder(settings.default_device() if has_option else None, wants_code=bool(code))
+def _run(program: list[str], found: dict[str, Outline], recorder: Recorder, output: _Output) -> int:
     loaded: dict[tuple[str, int | None], tuple[str, Mapping[str, str]]] = {}
-    process, search_path = os.getpid(), sys.path[:]
 
     def note(module: CodeType, text: str, function_line: int | None, known: Mapping[str, str]) -> CodeType:
         """For what no import statement shows, such as a plug-in or a library's `@spar.parallel`."""
@@ -65,33 +62,42 @@ def _run(program: list[str], found: dict[str, Outline], folder: str, code: str |
         return module
 
     def finish() -> None:
-        if os.getpid() == process:  # and not a forked child
-            observers.remove(recorder)
-            sys.path[:] = search_path  # or the project's files could stand in for what the report imports
-            with suppress(AttributeError, ValueError, OSError):
-                sys.stdout.flush()
-            late = [outline_of(text, file, line, known) for (file, line), (text, known) in loaded.items()]
-            _show([*found.values(), *late], recorder.records, folder, code, output)
+        observers.remove(recorder)
+        with suppress(AttributeError, ValueError, OSError, RuntimeError):
+            sys.stdout.flush()
+        late = [outline_of(text, file, line, known) for (file, line), (text, known) in [*loaded.items()]]
+        with suppress(OSError):  # the program's ending is its own
+            output.show([*found.values(), *late], recorder.records)
 
-    if code == "llvm":
-        import_module("llvmlite.binding")  # at exit, it would be too late for its own exit handler
     loader.adapters.append(note)
     observers.append(recorder)
-    atexit.register(finish)  # by when the program's own threads and exit handlers have had their turn
+    return run_then(load_script(*program), finish)
+
+
+class _Output:
+    """Takes what the report needs of the process before the program can change it."""
+
+    def __init__(self, code: str | None) -> None:
+        self._code, self._folder = code, os.getcwd()
+        self._libraries = sys.path[not sys.flags.safe_path :]
+        self._screen = Screen(sys.stdout) if sys.stdout else None  # it may have been closed from the start
+
+    def show(self, outlines: list[Outline], records: Records | None) -> None:
+        if self._screen:
+            with _importing_only_from(self._libraries), suppress(BrokenPipeError):  # as under `| head`
+                from spar.explaining.view import rendered  # with NumPy, which the program may set up first
+
+                self._screen.send(rendered(outlines, records, self._folder, self._code, self._screen.console))
+
+
+@contextmanager
+def _importing_only_from(folders: list[str]) -> Iterator[None]:
+    """Or a project's `colorsys.py` would stand in for the standard module."""
+    standard = [name for name in [*sys.modules] if name.partition(".")[0] in sys.stdlib_module_names]
+    hidden = {name: sys.modules.pop(name) for name in standard if loader.is_project_module(name)}
+    search_path, sys.path = sys.path, folders
     try:
-        status = run_script(*program)
-    except KeyboardInterrupt:  # at exit, the report's imports would make Python forget to die by the signal
-        atexit.unregister(finish)
-        finish()
-        raise
-    recorder.records.has_failed = bool(status)
-    return status
-
-
-def _show(
-    outlines: list[Outline], records: Records | None, folder: str, code: str | None, output: TextIO
-) -> None:
-    from spar.explaining.view import show  # with NumPy, whose settings the program may want to make first
-
-    with suppress(BrokenPipeError), output:  # as under `| head`
-        show(outlines, records, folder, code, output)
+        yield
+    finally:  # after Ctrl-C, the program's exit handlers are still to come
+        sys.path = search_path
+        sys.modules.update(hidden)

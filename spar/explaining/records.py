@@ -76,4 +76,3 @@ class Records:
     loops: dict[Place, LoopRecord] = field(default_factory=dict)
     pieces: dict[Place, LoopRecord] = field(default_factory=dict)  # of plain stages
     streams: dict[Place, StreamRecord] = field(default_factory=dict)
-    has_failed: bool = False

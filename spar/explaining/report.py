@@ -14,6 +14,7 @@ from spar.profiling.units import counted, duration
 
 Fact = tuple[str, str]  # a label and its text
 
+UNREACHED = "never reached in this process"  # a child's loops are not followed
 PREFIX = "_spar_"  # of the variables that the runtime adds to a plain stage
 _GENERATED = re.compile(rf"`?\b{PREFIX}\w+`?")
 
@@ -56,7 +57,7 @@ class FileReport:
         record = self._records.streams.get((self._outline.file, stream.line)) if self._records else None
         if self._records:
             ran = counted(record.runs, "time") if record else self._why_unseen(stream.line, is_remote)
-            ran += ", or refused as it was to start" * (not record and self._records.has_failed)
+            ran += ", or refused as it was to start" * (ran == UNREACHED)
             node.facts.append(("ran", ran))
         for n, stage in enumerate(stream.stages):
             own = record.stages[n] if record and record.stages else None
@@ -122,8 +123,7 @@ class FileReport:
         for caller, record in [*self._records.loops.items(), *self._records.pieces.items()]:
             if (self._outline.file, line) in record.callees and record.was_compiled:
                 return f"only as a part of the compiled code at {self._place(caller)}, which calls it"
-        stages = (stage for stream in self._records.streams.values() for stage in stream.stages)
-        return "never reached" + " in this process" * any(stage.is_remote for stage in stages)
+        return UNREACHED
 
     def _run_facts(self, line: int, record: LoopRecord, loop: Loop | None = None) -> list[Fact]:
         self.launched.append((f"{self._short(self._outline.file)}:{line}", record))

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import TextIO
-
 from rich.console import Console, Group, RenderableType
 from rich.table import Column, Table
 from rich.tree import Tree
@@ -19,23 +17,22 @@ from spar.rules.patterns import BLOCK, LEGEND
 LABEL_WIDTH = 9
 
 
-def show(
-    outlines: list[Outline], records: Records | None, folder: str, code: str | None, file: TextIO
-) -> None:
+def rendered(
+    outlines: list[Outline], records: Records | None, folder: str, code: str | None, console: Console
+) -> str:
     """The first outline is the script's, which is shown even if it has no marked loops."""
     reports = [FileReport(each, records, folder) for each in outlines if each.parts or each is outlines[0]]
-    view = _View(console := Console(file=file))
+    view = _View(console)
     parts: list[RenderableType] = [view.tree(each.tree) for each in reports]
     if any(each.parts for each in outlines):
         parts.append(view.words(LEGEND, "dim"))
-    with console.capture() as capture:  # rich would end the process on a closed pipe
+    with console.capture() as capture:
         for part in parts:
             if records or part is not parts[0]:  # after a run, apart from the program's own output
                 console.line()
             console.print(Trimmed(part))
-    file.write(capture.get())
-    for line in code_lines(reports, code) if code else ():
-        file.write(f"{printable(line)}\n")  # unwrapped, so that it can be copied
+    listings = code_lines(reports, code) if code else ()
+    return capture.get() + "".join(f"{printable(line)}\n" for line in listings)  # unwrapped, to be copied
 
 
 class _View:

@@ -321,7 +321,7 @@ def test_each_loop_says_where_it_ran_and_why(run):
     assert loop_in(report, "part")["ran"].startswith("only as a part of the compiled code at line 17")
     assert loop_in(report, "refused")["why"] == "`f'{i}'` is not among the forms that compile (line 30)"
     assert "a check failed: an int outgrows 64 bits (line 34)" in loop_in(report, "outgrown")["why"]
-    assert loop_in(report, "unreached")["ran"] == "never reached"
+    assert loop_in(report, "unreached")["ran"] == "never reached in this process"
     assert loop_in(report, "failing")["error"].startswith("this loop cannot be compiled for cpu: `print`")
 
     import llvmlite.binding as llvm
@@ -450,6 +450,7 @@ def test_plain_stages_say_whether_they_were_compiled(run):
         ("1 / 0", 1),
         ("sys.stdout.close(), os.chdir('/'), sys.exit(7)", 7),
         ("os.kill(os.getpid(), signal.SIGINT), time.sleep(60)", -signal.SIGINT),
+        ("os.kill(os.getpid(), signal.SIGTERM), time.sleep(60)", -signal.SIGTERM),
         ("os.fork() and os.wait()", 0),
     ],
 )
@@ -458,17 +459,50 @@ def test_the_report_comes_once_however_the_program_ends(run, ending, status):
     assert node(report, "pure loop")["why"] == "the variable SPAR_DEVICE=python"
 
 
+def test_the_scripts_own_options_are_not_taken_for_spars(project):
+    write(project, {"app.py": LONE})
+    for options, why in (["--dev=python"], "the option --device python"), ([], "the variable SPAR_DEVICE"):
+        done = spar("explain", "--run", *options, "app.py", "--device", SPAR_DEVICE="python")
+        assert node(done.stdout, "pure loop")["why"].startswith(why)
+
+
+def test_the_report_stays_out_of_a_file_that_took_its_descriptor(run, project):
+    program = "import os\nos.closerange(3, 64)\nfor _ in range(9):\n"
+    run(program + "    os.open('data', os.O_WRONLY | os.O_CREAT)")
+    assert (project / "data").read_text() == ""
+
+
+@pytest.mark.parametrize("redirection, static_status", [(">&-", 0), (">/dev/full", 2)])
+def test_an_unusable_output_leaves_the_programs_ending_alone(project, redirection, static_status):
+    write(project, {"app.py": LONE + "raise SystemExit(7)"})
+    shell = ["sh", "-c", f'"$@" app.py {redirection}', "sh", sys.executable, "-m", "spar", "explain"]
+    done = subprocess.run([*shell, "--run"], capture_output=True, timeout=120)
+    assert (done.returncode, done.stderr) == (7, b"")
+    assert subprocess.run(shell, capture_output=True, timeout=120).returncode == static_status
+
+
+def test_a_project_may_have_modules_named_like_those_that_the_report_needs(run, project):
+    write(project, {"colorsys.py": "print('own')", "later.py": "print('later')"})
+    ending = "import atexit, colorsys\natexit.register(__import__, 'later')\nraise KeyboardInterrupt"
+    report = run(LONE + ending, status=-signal.SIGINT)
+    assert report.startswith("own\n\napp.py\n") and report.endswith("\nlater\n")
+    assert spar("explain", "app.py").stdout.startswith("app.py\n")
+
+
 def test_a_refused_stream_has_not_run_and_has_no_code(run):
     program = """\
         import spar
         seen = []
-        with spar.to_stream():
-            for n in range(9):
-                seen.append(n)
-                with spar.stage():
-                    print(len(seen))
+        try:
+            with spar.to_stream():
+                for n in range(9):
+                    seen.append(n)
+                    with spar.stage():
+                        print(len(seen))
+        except spar.AnnotationError:
+            pass
     """
-    report = run(program, "--code", "cuda", status=1)
+    report = run(program, "--code", "cuda")
     assert "refused" in node(report, "stream")["ran"] and "\n// no cuda code: no loop has run" in report
 
 
