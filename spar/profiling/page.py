@@ -10,7 +10,7 @@ from spar.profiling import charts, tables
 from spar.profiling.figures import Figures, Stream
 from spar.profiling.units import brief, duration
 
-BATCHES_A_STEP = 6  # at least, in the chart of throughput
+BATCHES_A_STEP, FEWEST_STEPS = 6, 6  # in the chart of throughput, after the warm-up
 
 STYLE = """
 :root { color-scheme: light dark; --ink: #1c2430; --faint: #667085; --line: #e3e7ee; --paper: #fff;
@@ -92,7 +92,8 @@ def _charts(stream: Stream) -> Iterator[str]:
         )
     yield charts.steps(title, lines, stream.items, brief, duration, whole=True)
     batches = stream.items / max([1, *[stage.batch.mean for stage in stream.stages[1:-1]]])
-    rates = charts.coarser(stream.throughput_over_time, max(int(batches / BATCHES_A_STEP), 4))
+    steps = max(batches / BATCHES_A_STEP, FEWEST_STEPS) * stream.elapsed / max(stream.seconds, 1e-9)
+    rates = charts.coarser(stream.throughput_over_time, int(steps))
     yield charts.steps("Items a second, with the warm-up", [rates], stream.elapsed, duration, brief)
     rows = [
         (row[0], stage.use) for row, stage in zip(tables.stage_table(stream).rows, stream.stages, strict=True)
