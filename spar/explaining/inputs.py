@@ -6,6 +6,7 @@ import dis
 import operator
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import lru_cache
 from inspect import getattr_static
 from types import BuiltinFunctionType, CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
@@ -13,7 +14,7 @@ from typing import Any
 
 from spar import sources
 from spar.loader import is_project_file, is_project_module
-from spar.runtime.inspection import MISSING, contents
+from spar.runtime.inspection import MISSING
 from spar.spaces import Space
 
 MOST_FUNCTIONS = 128  # that are followed
@@ -74,9 +75,8 @@ class Inputs:
         cells, (variables, attributes) = sources.cells_of(function), _names(code)
         self._attributes |= dict.fromkeys(attributes)
         for name in variables if len(self.callees) < MOST_FUNCTIONS else ():
-            value = contents(cells[name]) if name in cells else function.__globals__.get(name)
-            if value is not None:
-                self._add(name, value)
+            with suppress(ValueError, KeyError):  # it is unbound, or a built-in
+                self._add(name, cells[name].cell_contents if name in cells else function.__globals__[name])
 
     def _follow_fields(self) -> None:
         """Until nothing is new, since a method that is found may name more attributes."""

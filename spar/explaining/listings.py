@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from spar.runtime.launch import Launch
     from spar.runtime.loops import Form
 
+NO_ITERATIONS = "it had no iterations, or its header raised"
+
 
 class Recipe(NamedTuple):
     """All that a back end needs, and none of the launch's values."""
@@ -38,7 +40,7 @@ def recipe_for(launch: Launch) -> Recipe | str:
     group.launches, group.bounds, group.places = [launch], [bound], [0]
     for _, _, proof, _ in group.prove():
         return Recipe(form, proof.facts, proof.counts[: proof.levels or proof.levels_if_distinct])
-    return "it had no iterations"
+    return NO_ITERATIONS
 
 
 def listing(recipe: Recipe | str, target: str) -> str:

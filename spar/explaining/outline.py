@@ -159,12 +159,10 @@ class _Outliner:
         stages: list[Stage] = []
         arriving: Names = ()
         for segment, stage in zip(flow.moved, (plan.source, *plan.stages), strict=True):
-            stages.append(self._stage(flow, segment, stage.function.lstrip("_"), arriving, stage.state))
+            stages.append(self._stage(flow, segment, stage.function.lstrip("_"), arriving))
             arriving = stage.outputs
-        if last := flow.last:
-            own = flow.flows[last]
-            carried = (own.exposed.keys() & own.assigned.keys()) - flow.bound_on_exit[flow.moved[-1]]
-            stages.append(self._stage(flow, last, "last", arriving, tuple(sorted(carried))))
+        if flow.last:
+            stages.append(self._stage(flow, flow.last, "last", arriving))
         else:
             stages.append(Stage(range(0), "last", "a generated collector, on the calling thread"))
         arguments, reason = self._arguments(flow.node, "to_stream"), patterns.reason(plan.rule, flow.stages)
@@ -172,7 +170,7 @@ class _Outliner:
             plan.line, home, _header(flow.loop), arguments, plan.pattern, plan.rule, reason, tuple(stages)
         )
 
-    def _stage(self, flow: StreamFlow, segment: Segment, name: str, arriving: Names, state: Names) -> Stage:
+    def _stage(self, flow: StreamFlow, segment: Segment, name: str, arriving: Names) -> Stage:
         own, later = flow.flows[segment], flow.segments[flow.segments.index(segment) + 1 :]
         variables = flow.variables - {each.variable for each in flow.read_back}
         wanted = self._program.live_after(flow.node, flow.loop).union(*(flow.needs[each] for each in later))
@@ -186,6 +184,7 @@ class _Outliner:
         code = [each for statement in segment.body for each in self._without_markers(statement)]
         header = iteration(flow.loop, [getattr(flow.loop, "iter", ast.Pass())]) * (segment is flow.source)
         outside = [each for each in Flow([*header, *code]).reads if each not in flow.variables]
+        values = _used_as_values([*header, *code])
         return Stage(
             lines=range(
                 segment.line, max([segment.line, *(each.end_lineno or 0 for each in segment.body)]) + 1
@@ -196,8 +195,8 @@ class _Outliner:
             inputs=tuple(each for each in arrived if each in flow.needs[segment]),
             outputs=tuple(each for each in own.assigned if each in variables & wanted),
             passed=tuple(each for each in arrived if later and each in wanted and each not in own.assigned),
-            state=(*(each for each in state if each in variables), *fields),
-            outer=tuple(each for each in outside if self._is_data(each, flow.node)),
+            state=(*(each for each in sorted(_state(flow, segment) & variables)), *fields),
+            outer=tuple(each for each in outside if self._is_data(each, flow.node, each in values)),
             filled=tuple(each for each in _filled(segment) if each.partition(".")[0] not in own.assigned),
             parts=self.parts(segment.body, flow.scope),
         )
@@ -209,20 +208,28 @@ class _Outliner:
             return [statement]
         return [*(item for n, item in enumerate(statement.items) if n not in places), *statement.body]
 
-    def _is_data(self, name: str, node: ast.AST) -> bool:
+    def _is_data(self, name: str, node: ast.AST, is_value: bool) -> bool:
         scopes = (each for each in self._program.ancestors(node) if isinstance(each, ast.Module | Function))
         holder = next((each for each in scopes if name in self._program.variables(each)), None)
-        return holder is not None and name in self._data_of(holder)
+        return holder is not None and name in self._data_of(holder, is_value)
 
-    def _data(self, scope: Scope) -> set[str]:
-        """Its variables, other than modules, functions and classes."""
+    def _data(self, scope: Scope, with_imported: bool) -> set[str]:
+        """Its variables, other than modules, functions and classes. `from` may import any of these."""
         named = set()
         for node in walk_scope(ast.iter_child_nodes(scope)):
-            if isinstance(node, ast.alias):
-                named.add(node.asname or node.name.partition(".")[0])
+            if isinstance(node, ast.Import) or (isinstance(node, ast.ImportFrom) and not with_imported):
+                named |= {alias.asname or alias.name.partition(".")[0] for alias in node.names}
             elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
                 named.add(node.name)
         return self._program.variables(scope) - named
+
+
+def _used_as_values(code: list[ast.AST]) -> set[str]:
+    """The names that are read other than to call them or one of their attributes."""
+    nodes = [node for each in code for node in ast.walk(each)]
+    callees = (node.func for node in nodes if isinstance(node, ast.Call))
+    called = {each.value if isinstance(each, ast.Attribute) else each for each in callees}
+    return {node.id for node in nodes if isinstance(node, ast.Name) and node not in called}
 
 
 def _source(node: ast.AST) -> str:
@@ -242,6 +249,18 @@ def _role(flow: StreamFlow, segment: Segment) -> str:
     if segment.replicated:
         return "replicated"
     return "serial, in batches" if segment in flow.batched else "serial"
+
+
+def _state(flow: StreamFlow, segment: Segment) -> set[str]:
+    """A value that an item may take from an earlier one goes to the serial stage that assigns it."""
+    if segment.replicated:
+        return set()
+    carried = dict(flow.state)  # by the stage that reads it
+    if flow.last:
+        carried[flow.last] = flow.flows[flow.last].exposed.keys() - flow.bound_on_exit[flow.moved[-1]]
+    from_here = set().union(*(carried[each] for each in flow.segments[flow.segments.index(segment) :]))
+    serial = (flow.flows[each].assigned for each in flow.segments if not each.replicated)
+    return (from_here & flow.flows[segment].assigned.keys()) | carried[segment].difference(*serial)
 
 
 def _filled(segment: Segment) -> Names:

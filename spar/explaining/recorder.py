@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from spar import settings, sources
 from spar.explaining.inputs import Inputs, type_of
-from spar.explaining.listings import Recipe, recipe_for
+from spar.explaining.listings import NO_ITERATIONS, Recipe, recipe_for
 from spar.explaining.records import (
     INTERPRETER,
     Check,
@@ -74,14 +74,17 @@ class Recorder(Observer):
         record, name = self._record_of(launch), launch.device or settings.default_device()
         reason, is_asked = self._answers.reasons["interpreter"], name.startswith(INTERPRETER)
         if not reason.text:
-            reason = self._asked_for(launch, name) if is_asked else Reason("it had no iterations")
+            reason = self._asked_for(launch, name) if is_asked else Reason(NO_ITERATIONS)
         kind = "short" if reason.seconds else reason.text
         with self._lock:
             count = _count(record, INTERPRETER, kind, reason, len(launches)).launches
         if count.bit_count() == 1:  # ever more rarely, since only the compiler notices when types change
             self._note_inputs(record, launch)
             if self._wants_code and not record.recipes and isinstance(record.sketch, str):
-                record.sketch = recipe_for(launch)
+                try:
+                    record.sketch = recipe_for(launch)
+                except Exception as error:  # which the program would not have met
+                    record.sketch = f"the compiler failed with {type(error).__name__}"
 
     def launching(
         self, group: Group, device: Device, schedule: Schedule, variant: Variant, batch: list[Jobs]
@@ -159,9 +162,12 @@ class Recorder(Observer):
             record.has_more_programs |= id(variant) not in record.recipes
 
     def _note_inputs(self, record: LoopRecord, launch: Launch) -> None:
-        inputs = Inputs(launch.loop, launch.items)
-        types = _of_a_piece(launch, inputs.types) if launch.is_quiet else inputs.types
-        callees = (inner for code in inputs.callees for inner in sources.nested_code(code))
+        try:
+            inputs = Inputs(launch.loop, launch.items)
+            types = _of_a_piece(launch, inputs.types) if launch.is_quiet else inputs.types
+            callees = [inner for code in inputs.callees for inner in sources.nested_code(code)]
+        except Exception as error:  # a proxy or a metaclass may raise anything, but not into the program
+            types, callees = [("not known", f"looking at them raised {type(error).__name__}")], []
         with self._lock:
             record.callees |= {(code.co_filename, code.co_firstlineno) for code in callees}
             for name, kind in types:

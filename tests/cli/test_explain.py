@@ -138,6 +138,26 @@ def test_a_stream_shows_its_pattern_and_what_each_stage_takes_gives_and_keeps(ex
     assert not re.search(r"defer|history|pure_\d|reduce_\d", report)
 
 
+def test_imported_values_are_used_and_an_earlier_items_value_is_state(explain):
+    report = explain("""\
+        import spar
+        from os import path
+        from settings import GAIN, scale
+        with spar.to_stream():
+            for n in range(9):
+                with spar.stage():
+                    if path.exists(n):
+                        latest = scale(n) * GAIN
+                        first = first if n else n
+                with spar.stage(replicate=2):
+                    if latest:
+                        found = n
+                print(first, found)
+    """).out
+    assert (node(report, "stage_1")["uses"], node(report, "stage_1")["state"]) == ("GAIN", "first, latest")
+    assert "state" not in node(report, "stage_2") and node(report, "last")["state"] == "found"
+
+
 @pytest.mark.parametrize(
     "stages, rule",
     [
@@ -459,6 +479,28 @@ def test_the_report_comes_once_however_the_program_ends(run, ending, status):
     assert node(report, "pure loop")["why"] == "the variable SPAR_DEVICE=python"
 
 
+def test_a_value_that_cannot_be_inspected_does_not_stop_the_program(run):
+    program = """\
+        import spar
+        class Unhashable(type):
+            __hash__ = None
+        class Odd(metaclass=Unhashable):
+            size = 3
+        odd, out = Odd(), [0, 0]
+        with spar.pure():
+            for i in range(2):
+                out[i] = odd.size
+        print(out)
+    """
+    report = run(program, "--code", "cuda", SPAR_DEVICE="python")
+    assert report.startswith("[3, 3]\n") and node(report, "pure loop")["types"].startswith("not known")
+
+
+def test_a_header_that_raises_is_not_called_empty(run):
+    report = run(LONE.replace("range(4)", "4"), status=1)
+    assert "its header raised" in node(report, "pure loop")["why"]
+
+
 def test_the_scripts_own_options_are_not_taken_for_spars(project):
     write(project, {"app.py": LONE})
     for options, why in (["--dev=python"], "the option --device python"), ([], "the variable SPAR_DEVICE"):
@@ -567,8 +609,9 @@ def test_types_follow_helpers_and_fields_without_running_them():
         def __getattr__(self, name):
             raise AssertionError(name)
 
-    gravity, bodies, pair = 9.8, [Body(1), Body(2.0)], (1, "a")
-    assert set(Inputs(lambda items: (bodies[0].weight.real, pair), range(2)).types) == {
+    gravity, bodies, pair, mask = 9.8, [Body(1), Body(2.0)], (1, "a"), None
+    assert set(Inputs(lambda items: (bodies[0].weight.real, pair, len(mask)), range(2)).types) == {
+        ("mask", "None"),
         ("bodies", "list[Body]"),
         ("pair", "tuple[int, str]"),
         ("gravity", "float"),
