@@ -11,10 +11,12 @@ __all__ = [
     "AnnotationError",
     "CompileError",
     "DeviceError",
+    "PArray",
     "PerformanceWarning",
     "SparError",
     "batch",
     "devices",
+    "foreach",
     "parallel",
     "pure",
     "reduce",
@@ -24,11 +26,23 @@ __all__ = [
 
 if TYPE_CHECKING:
     from spar import devices
+    from spar.patterns.functions import filter as filter  # nor these two, which would hide built-ins
+    from spar.patterns.functions import foreach
+    from spar.patterns.functions import map as map
+    from spar.patterns.parray import PArray
 else:
+    _HOMES = dict.fromkeys(("map", "filter", "foreach"), "spar.patterns.functions")
+    _HOMES["PArray"] = "spar.patterns.parray"
 
     def __getattr__(name):
-        if name != "devices":
-            raise AttributeError(f"module 'spar' has no attribute {name!r}")
-        import spar.devices
+        from importlib import import_module
 
-        return spar.devices
+        if name == "devices":
+            return import_module("spar.devices")
+        if name not in _HOMES:
+            raise AttributeError(f"module 'spar' has no attribute {name!r}")
+        value = globals()[name] = getattr(import_module(_HOMES[name]), name)
+        return value
+
+    def __dir__():
+        return sorted({*globals(), *_HOMES, "devices"})
