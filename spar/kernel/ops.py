@@ -85,6 +85,7 @@ _ROWS = [
     Op("exact_cast", lambda a: a, {"iub": "{0}"}),  # of an integer that a guard has shown to fit
     Op("bits", None, {"fiu": "SAME_BITS({T}, {0})"}),  # between a float and an integer of its size
     Op("resize", lambda a: a, {"i": "{0}"}),  # between int32 and int64, of a value that fits both
+    Op("from_lane", None, {"fiub": "({T})__shfl_sync(~0u, {1}, {0})"}),  # on CUDA only: see `warps.py`
     *(_function(name, "@" + name) for name in ("sqrt", "fabs", "floor", "ceil", "trunc", "rint")),
     _function("copysign", "@copysign", 2),
     _function("fmod", "frem", 2),

@@ -18,7 +18,7 @@ from spar.runtime import loops, overlap
 from spar.runtime.launching import SPARE_DEPTH, Group, Wait
 from spar.runtime.loops import Form
 from spar.runtime.residency import shortcuts
-from spar.runtime.residency.copies import reveal
+from spar.runtime.residency.copies import asked, reveal
 from spar.runtime.tasks import Task, place_of, uncompiled, warn
 
 if TYPE_CHECKING:
@@ -138,6 +138,7 @@ def _start(
 def _bind_one(launch: Launch, device: str, limit: int, memo: dict[int, Any]) -> _Binding:
     if settings.parse_device(device)[0] == "python" or (type(launch.items) is range and not launch.items):
         return None, None
+    asked.device = device
     return loops.bind(launch.loop, launch.items, launch.options, limit, memo)
 
 

@@ -174,7 +174,8 @@ def _restorer(target: Any, operator: str = "", operand: Any = None) -> Callable[
         return partial(target.difference_update, operand - target)
     if isinstance(target, set | dict | deque):
         return partial(_refill, target, copy(target))
-    return partial(target.__setitem__, ..., copy(target)) if hasattr(target, "__dlpack__") else None
+    is_array = hasattr(target, "__dlpack__") and hasattr(target, "__setitem__")
+    return partial(target.__setitem__, ..., copy(target)) if is_array else None
 
 
 def _refill(target: Any, contents: Any) -> None:

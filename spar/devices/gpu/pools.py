@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import bisect
+import math
 import threading
 from collections import deque
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 from weakref import ref
 
@@ -17,6 +19,11 @@ FIRST_SLAB = 2**23
 
 def aligned(nbytes: int) -> int:
     return -(-nbytes // ALIGNMENT) * ALIGNMENT
+
+
+@lru_cache(maxsize=1024)
+def packed_strides(shape: tuple[int, ...], itemsize: int = 1) -> tuple[int, ...]:
+    return tuple([itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape))])
 
 
 class _Slab:

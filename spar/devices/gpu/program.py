@@ -14,7 +14,7 @@ from spar.devices.driver import OutOfMemory
 from spar.devices.gpu.batch import Batch
 from spar.devices.gpu.build import THREADS, Binary
 from spar.devices.gpu.conveyor import Conveyor
-from spar.devices.gpu.repeat import Repeat
+from spar.devices.gpu.repeat import PooledRepeat, Repeat
 
 if TYPE_CHECKING:
     from spar.devices.gpu.device import GpuDevice
@@ -38,7 +38,9 @@ class GpuProgram:
         flight.begin()
         return flight.finish
 
-    def repeater(self, job: Jobs, is_steady: bool) -> Repeat:
+    def repeater(self, job: Jobs, is_steady: bool) -> Repeat | PooledRepeat:
+        if not job.kept:
+            return PooledRepeat(self.device, self.binary, job)
         return Repeat(self.device, self.binary, job, is_steady)
 
     def _parts(self, batch: list[Jobs]) -> Iterator[list[Jobs]]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import threading
 from collections.abc import Callable
+from functools import partial
 from time import perf_counter
 from typing import TYPE_CHECKING, cast
 
@@ -15,6 +16,7 @@ from spar.devices.gpu.pools import aligned
 from spar.kernel.binding import Bound
 
 if TYPE_CHECKING:
+    from spar.devices.gpu.arrays import DeviceArray
     from spar.devices.gpu.device import GpuDevice
     from spar.devices.gpu.pools import Block
 
@@ -29,7 +31,7 @@ class Repeat:
         counts = job.counts[: layout.levels]
         self._blocks = binary.blocks(counts, job.room)
         self._head = layout.head.pack(NO_FAILURE, self._blocks, 0, 0, *job.room, *counts)
-        self._tail = b"".join([cast(Held, job.kept[n])[0] for n in range(len(layout.buffers))])
+        self._tail = b"".join([cast(Held, job.kept[n])[0] for n in sorted(job.kept)])
         self._state = aligned(layout.row.size)
         self._parts = self._state + aligned(layout.state.size)
         self._block: Block | None = None
@@ -46,11 +48,12 @@ class Repeat:
             self._results = bytes_of(device.pinned.take(self._parts))
             self._memory, self._host = self._results.data, address(self._results)
             self._block = device.memory.take(self._parts + self._blocks * layout.state.size)
-        conveyor, start, row = device.conveyor(), self._block.address, layout.scalars.pack(*bound[0])
+        tail = self._tail or b"".join([cast("DeviceArray", array).slots for array in bound[1]])
+        conveyor, start, row = device.conveyor(), self._block.address, layout.scalars.pack(*bound[0]) + tail
         conveyor.held.append(self)
         if row != self._row or not row:
             staging = conveyor.staging(layout.row.size)
-            staging.data[:] = self._head + row + self._tail
+            staging.data[:] = self._head + row
             conveyor.upload(start, address(staging), layout.row.size)
         self._memory[self._state : self._state + layout.state.size] = self._unwritten
         state, parts = (self._host if self._is_direct else start) + self._state, start + self._parts
@@ -82,3 +85,24 @@ class Repeat:
             if perf_counter() > deadline:
                 return False
         return True
+
+
+class PooledRepeat:
+    """The same for other `DeviceArray`s each time, and for any thread. Each run is waited for."""
+
+    def __init__(self, device: GpuDevice, binary: Binary, job: Jobs) -> None:
+        self._device, self._new = device, partial(Repeat, device, binary, job._replace(bounds=()), False)
+        self._idle: list[Repeat] = []
+
+    def __call__(self, bound: Bound) -> Callable[[], Result]:
+        try:
+            repeat = self._idle.pop()
+        except IndexError:
+            repeat = self._new()
+        return partial(self._finish, repeat, repeat(bound))
+
+    def _finish(self, repeat: Repeat, finish: Callable[[], Result]) -> Result:
+        result = finish()
+        self._device.finish()
+        self._idle.append(repeat)
+        return result

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import threading
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from types import CodeType
@@ -138,6 +139,13 @@ class Hidden:
     """Set once any array has been leased, so that until then nothing need be looked at."""
 
     expose: Callable[[tuple[Any, ...]], None] | None = None
+
+
+class _Asked(threading.local):
+    device = "auto"
+
+
+asked = _Asked()  # for the launch that the thread is binding. A `PArray` on another device lends it a copy.
 
 
 def _is_allocator(function: object) -> bool:

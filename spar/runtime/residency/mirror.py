@@ -15,7 +15,7 @@ import numpy as np
 from spar.devices.base import Array, address, memory_at, slots, span
 from spar.devices.driver import OutOfMemory
 from spar.devices.gpu import strided
-from spar.devices.gpu.transfers import packed_strides
+from spar.devices.gpu.pools import packed_strides
 from spar.kernel.independence import Use
 from spar.runtime import overlap
 

@@ -19,8 +19,7 @@ import numpy as np
 
 from spar import cancellation, settings
 from spar.devices.base import Array, Even, Held, address, slots
-from spar.devices.gpu.pools import aligned
-from spar.devices.gpu.transfers import packed_strides
+from spar.devices.gpu.pools import aligned, packed_strides
 from spar.kernel.outcomes import Scene
 from spar.observing import Entered, observers
 from spar.runtime import loops

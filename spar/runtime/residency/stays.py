@@ -171,7 +171,7 @@ class Stay:
         return restore
 
     def _add_invariants(self, invariants: Invariants) -> None:
-        from spar.devices.gpu.transfers import packed_strides
+        from spar.devices.gpu.pools import packed_strides
 
         bounds = self._jobs.bounds
         for n in self._form.on_host:

@@ -1,0 +1,418 @@
+"""The public class: checks arguments, and turns each call into a step."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from spar import settings
+from spar.patterns.parray import edges, evaluation, exchange, folding, scattering, totals
+from spar.patterns.parray.cells import Home, Shape, home_named
+from spar.patterns.parray.elements import COUNT, Element, element_of, holding, kind_of
+from spar.patterns.parray.freezing import frozen
+from spar.patterns.parray.signatures import Signature, signature_of, signature_of_stencil
+from spar.patterns.parray.steps import (
+    UNKNOWN,
+    Constant,
+    Filter,
+    Gather,
+    Map,
+    Node,
+    Offsets,
+    Stencil,
+    Step,
+    Stored,
+)
+from spar.runtime.inspection import MISSING
+from spar.runtime.residency.copies import asked
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
+
+    from spar.devices.base import Array
+
+Function = Callable[..., Any]
+MOST_AXES = 16  # Python nests 20 loops
+MOST_PEEKS = 16  # at parts of an array on an accelerator, after which all of it is fetched
+
+
+class PArray:
+    """An array that never changes, computed when it is needed and kept on its device."""
+
+    __slots__ = ("__weakref__", "_length", "_node", "_peeks")
+    _node: Node
+
+    def __init__(self, data: Any, device: str | None = None, *, copy: bool = True) -> None:
+        """`copy=False` vouches that `data` will not change, so that an array on the host can be kept."""
+        if isinstance(data, PArray):
+            self._hold(data._node_on(home_named(device)) if device else data._node)
+        else:
+            self._hold(evaluation.stored(*exchange.taken(data, device, may_keep=not copy)))
+            _check_axes(self.shape)
+
+    def _hold(self, node: Node) -> PArray:
+        self._node, self._peeks = node, 0
+        self._length: int | None = None
+        return self
+
+    @classmethod
+    def _of(cls, node: Node) -> PArray:
+        return cls.__new__(cls)._hold(node)
+
+    @classmethod
+    def new(
+        cls,
+        shape: int | Sequence[int],
+        f: Function,
+        device: str | None = None,
+        *,
+        dtype: DTypeLike | None = None,
+    ) -> PArray:
+        """The array whose element at each index is `f(*index)`."""
+        try:
+            sizes = tuple(map(operator.index, shape if isinstance(shape, Sequence) else (shape,)))
+        except TypeError:
+            raise TypeError(f"a shape is a whole number or a sequence of them, not {shape!r:.60}") from None
+        _check_axes(sizes)
+        return cls._of(_mapped(home_named(device or settings.default_device()), f, [], sizes, True, dtype))
+
+    def map(
+        self, f: Function, *others: Any, with_index: bool = False, dtype: DTypeLike | None = None
+    ) -> PArray:
+        """`f` takes an element of each array, and then, `with_index`, one index for each axis."""
+        node = self._node
+        if not (others or with_index):
+            return self._of(_mapped(node.home, f, [node], node.step.shape, False, dtype))
+        shape, nodes = evaluation.shape_of(node), [node, *map(self._beside, others)]
+        for other in map(evaluation.shape_of, nodes):
+            if other != shape:
+                raise ValueError(f"`map` needs arrays of one shape, not {shape} and {other}")
+        return self._of(_mapped(node.home, f, nodes, shape, with_index, dtype))
+
+    def filter(self, f: Function) -> PArray:
+        """The elements for which `f` is true, in order and along one axis."""
+        node = self._node
+        signature = signature_of(_checked(f), [node.element.zero], node.home, returns_numbers=False)
+        return self._of(
+            _called(node.home, f, signature, node.element, lambda f, s, _: Filter(f, s, None, [node]))
+        )
+
+    def stencil(
+        self, f: Function, mode: str = "edge", *, fill: Any = 0, dtype: DTypeLike | None = None
+    ) -> PArray:
+        """`f` takes a window, which gives neighbours by their offsets. The modes are those of `np.pad`."""
+        if not isinstance(mode, str) or mode not in edges.MODES:
+            raise ValueError(f"`mode` cannot be {mode!r:.60}: use one of {', '.join(edges.MODES)}")
+        node, shape = self._node, evaluation.shape_of(self._node)
+        signature = signature_of_stencil(_checked(f), node.element, len(shape), node.home)
+        fill = _as_element(fill, node.element, "`fill`")
+
+        def make(f: Function, signature: Signature, element: Element | None) -> Step:
+            return Stencil(f, signature, element, [node]).shaped(shape, signature.reach, mode, fill)
+
+        return self._of(_called(node.home, f, signature, _element(signature, dtype), make))
+
+    def gather(self, *indices: Any) -> PArray:
+        """As NumPy's `array[indices]`, with an array of integers for each of the first axes."""
+        node, (offsets, shape) = self._node, self._offsets(indices)
+        return self._of(
+            evaluation.add(node.home, node.element, Gather(node, self.shape, offsets, shape), True)
+        )
+
+    def scatter(
+        self, indices: Any, values: Any, combine: Function | None = None, *, associative: bool | None = None
+    ) -> PArray:
+        """A copy after `array[k] = value`, or `array[k] = combine(array[k], value)`, for each in turn.
+
+        `indices` is an array, or a tuple with one for each of the first axes.
+        """
+        node, (offsets, shape) = (
+            self._node,
+            self._offsets(indices if isinstance(indices, tuple) else (indices,)),
+        )
+        new = self._values(values, shape, is_combined=combine is not None)
+        combine = None if combine is None else _checked(combine)
+        return self._of(scattering.scatter(node, self.shape, offsets, new, combine, _flag(associative)))
+
+    def scan(
+        self, f: Function = operator.add, initial: Any = MISSING, *, associative: bool | None = None
+    ) -> PArray:
+        """The running totals along one axis, as `itertools.accumulate` gives them after `initial`."""
+        return self._of(folding.scan(self._node, _checked(f), _optional(initial), _flag(associative)))
+
+    def reduce(self, f: Function, initial: Any = MISSING, *, associative: bool | None = None) -> Any:
+        """As `functools.reduce` over all elements."""
+        arguments = _checked(f), _optional(initial), _flag(associative)
+        return evaluation.consume([self._node], lambda: folding.reduce(self._node, *arguments))
+
+    def sum(self, axis: Any = None, **options: Any) -> Any:
+        """As NumPy's, which takes any call with an `axis` or other options."""
+        node = self._node
+        if node.element.is_tuple:
+            raise TypeError("tuples have no sum: use `reduce`, or pick one of their numbers with `map`")
+        if _is_for_numpy(node, axis, options):
+            return np.asarray(self).sum(axis, **options)
+        return evaluation.consume([node], lambda: totals.add_up(evaluation.chain_of(node)))
+
+    def min(self, axis: Any = None, **options: Any) -> Any:
+        """As NumPy's, and for tuples as Python's."""
+        return self._extreme(min, axis, options)
+
+    def max(self, axis: Any = None, **options: Any) -> Any:
+        """As NumPy's, and for tuples as Python's."""
+        return self._extreme(max, axis, options)
+
+    def _extreme(self, pick: Function, axis: Any, options: dict[str, Any]) -> Any:
+        node, name = self._node, pick.__name__
+        if node.element.is_tuple and axis is None and not any(options.values()):
+            found = [self.reduce(pick)] if self.size else []
+        elif _is_for_numpy(node, axis, options) or node.element.is_of("c"):
+            return getattr(np.asarray(self), name)(axis, **options)
+        else:
+            found = evaluation.consume([node], lambda: totals.extreme(evaluation.chain_of(node), name))
+        if not found:
+            raise ValueError(f"an empty PArray has no {name}imum")
+        return found[0]
+
+    def evaluate(self) -> PArray:
+        """Computes it now and keeps the elements, so that several chains can start from them."""
+        evaluation.evaluate(self._node)
+        return self
+
+    @property
+    def shape(self) -> Shape:
+        node = self._node
+        if (shape := node.step.shape) is not None:
+            return shape
+        if self._length is None:
+            self._length = evaluation.consume([node], self._count)
+        return (self._length,)
+
+    def _count(self) -> int:
+        chain = evaluation.chain_of(self._node)
+        return totals.count(chain) if chain.is_filtered else chain.size
+
+    @property
+    def ndim(self) -> int:
+        return len(self._node.step.shape or (0,))
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._node.element.dtype
+
+    @property
+    def nbytes(self) -> int:
+        """Of its elements. Until a filter has run, of as many as it is given."""
+        node = self._node
+        while (shape := (step := node.step).shape) is None:
+            node = step.inputs[0]
+        return math.prod(shape) * self.dtype.itemsize
+
+    @property
+    def device(self) -> str:
+        return self._node.home.name
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, key: Any) -> Any:
+        """What NumPy gives: a scalar, or an array on the host."""
+        cells = evaluation.evaluate(self._node)
+        first, *rest = key if type(key) is tuple and key else (key,)
+        is_row = isinstance(first, int | np.integer) and not isinstance(first, bool)
+        is_run = type(first) is slice and first.step is None and cells.size > 0
+        if not cells.is_on_host and (is_row or is_run) and self._peeks < MOST_PEEKS:
+            self._peeks += 1
+            length = cells.shape[0]
+            start = edges.position(first, length, 0) if is_row else 0
+            rows = cells.rows(range(start, start + 1) if is_row else range(*first.indices(length)))
+            rows.flags.writeable = False
+            found = rows[(0 if is_row else slice(None), *rest)]
+        else:
+            found = cells.array()[key]
+        return tuple(found) if isinstance(found, np.void) else found
+
+    def __iter__(self) -> Iterator[Any]:
+        array = np.asarray(self)
+        return map(tuple, array) if self._node.element.is_tuple and array.ndim == 1 else iter(array)
+
+    def tolist(self) -> Any:
+        return np.asarray(self).tolist()
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        """Read-only, unless it is a copy."""
+        if copy is False and self._node.home.gpu:
+            raise ValueError(f"the array is on {self.device}, so it cannot reach the host without a copy")
+        return np.array(evaluation.evaluate(self._node).array(), dtype, copy=copy)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return exchange.dlpack_device(self._node.home)
+
+    def __dlpack__(
+        self, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: bool | None = None
+    ) -> Any:
+        cells, options = evaluation.evaluate(self._node), {"max_version": max_version, "dl_device": dl_device}
+        return exchange.to_dlpack(self._node.home, cells, copy, stream=stream, **options)
+
+    def __spar_array__(self) -> Any:
+        """The cells for the pure loop that this thread is binding: in place, if it may run where they are."""
+        device, home = asked.device, self._node.home
+        try:
+            cells = evaluation.evaluate(self._node)
+        finally:
+            asked.device = device
+        is_there = device in ("auto", home.name, home.name.partition(":")[0])
+        return cells.columns[0] if cells.gpu and is_there and not cells.element.is_tuple else cells.array()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (np.asarray(self), self.device)
+
+    def __copy__(self) -> PArray:
+        return self
+
+    def __deepcopy__(self, memo: object) -> PArray:
+        return self
+
+    def __repr__(self) -> str:
+        step = self._node.step
+        state = "" if type(step) is Stored else ", not evaluated"
+        return f"<PArray of {'×'.join(map(str, step.shape or '?'))} {self.dtype} on {self.device}{state}>"
+
+    def _node_on(self, home: Home) -> Node:
+        node = self._node
+        return node if node.home == home else evaluation.stored(home, evaluation.evaluate(node).moved(home))
+
+    def _beside(self, other: Any) -> Node:
+        home = self._node.home
+        return (other if isinstance(other, PArray) else PArray(other, home.name))._node_on(home)
+
+    def _offsets(self, indices: Sequence[Any]) -> tuple[Node, Shape]:
+        own = evaluation.shape_of(self._node)
+        if not 0 < len(indices) <= len(own):
+            raise IndexError(
+                f"an array of shape {own} takes 1 to {len(own)} arrays of indices, not {len(indices)}"
+            )
+        nodes = [
+            self._beside(np.zeros(0, int) if type(each) is list and not each else each) for each in indices
+        ]
+        shapes = [*map(evaluation.shape_of, nodes)]
+        for node, shape in zip(nodes, shapes, strict=True):
+            if not node.element.is_of("iu"):
+                raise IndexError(f"indices must be integers, not {node.element.dtype}")
+            if shape != shapes[0]:
+                raise IndexError(f"the arrays of indices need one shape, not {shapes[0]} and {shape}")
+        step = Offsets(nodes, shapes[0], own)
+        assert step.shape
+        _check_axes(step.shape)
+        return evaluation.add(self._node.home, COUNT, step, True), step.shape
+
+    def _values(self, values: Any, shape: Shape, is_combined: bool) -> Node:
+        """Unless they are combined with elements, they become elements."""
+        home, element = self._node.home, self._node.element
+        if isinstance(values, int | float | complex | np.generic) or (
+            type(values) is tuple and element.is_tuple
+        ):
+            is_weak = element.is_tuple or np.result_type(element.dtype, values) == element.dtype
+            own = (
+                element
+                if not is_combined or (is_weak and not element.is_tuple)
+                else holding([kind_of(values)])
+            )
+            return Node(home, own, Constant(shape, _as_element(values, own, "the value")))
+        node = self._beside(values)
+        if (given := evaluation.shape_of(node)) != shape:
+            raise ValueError(f"`scatter` needs one number, or values of shape {shape}, not {given}")
+        if is_combined or node.element == element:
+            return node
+        return _mapped(home, _itself, [node], shape, False, element.dtype)
+
+
+def _itself(value: Any) -> Any:
+    return value
+
+
+def _mapped(
+    home: Home,
+    f: Function,
+    inputs: list[Node],
+    shape: Shape | None,
+    with_index: bool,
+    dtype: DTypeLike | None,
+) -> Node:
+    samples = [node.element.zero for node in inputs] + [0] * len(shape or ()) * with_index
+    signature = signature_of(_checked(f), samples, home)
+
+    def make(f: Function, signature: Signature, element: Element | None) -> Step:
+        return Map(f, signature, element, inputs).shaped(shape, with_index)
+
+    return _called(home, f, signature, _element(signature, dtype), make)
+
+
+def _called(
+    home: Home,
+    f: Function,
+    signature: Signature | None,
+    element: Element | None,
+    make: Callable[[Function, Signature, Element | None], Step],
+) -> Node:
+    if not (signature and element):
+        return evaluation.interpreted(home, element, make(f, UNKNOWN, element))
+    step = make(f, signature, element)
+    copy = frozen(f, step.shape)
+    return evaluation.add(
+        home, element, make(copy, signature, element) if copy else step, may_wait=bool(copy)
+    )
+
+
+def _element(signature: Signature | None, dtype: DTypeLike | None) -> Element | None:
+    found = holding(signature.kinds) if signature and signature.kinds else None
+    if dtype is None:
+        return found
+    wanted = element_of(np.dtype(dtype))
+    if found and (found.is_tuple, len(found.dtypes)) != (wanted.is_tuple, len(wanted.dtypes)):
+        raise TypeError(f"elements of {found.dtype} cannot become {wanted.dtype}")
+    return wanted
+
+
+def _as_element(value: Any, element: Element, role: str) -> Any:
+    parts = value if isinstance(value, tuple) else (value,) * len(element.dtypes)
+    are_numbers = all(isinstance(part, int | float | complex | np.number | np.bool_) for part in parts)
+    if not are_numbers or len(parts) != len(element.dtypes):
+        raise TypeError(f"{role} cannot be {value!r:.60} in an array of {element.dtype}")
+    return element.convert(parts if element.is_tuple else parts[0])
+
+
+def _is_for_numpy(node: Node, axis: Any, options: dict[str, Any]) -> bool:
+    has_options = axis is not None or any(value is not None for value in options.values())
+    return has_options or evaluation.must_run_now(node.home)
+
+
+def _check_axes(shape: Shape) -> None:
+    if not 0 < len(shape) <= MOST_AXES:
+        raise ValueError(f"a PArray has 1 to {MOST_AXES} axes, not {len(shape)}")
+    if min(shape) < 0 or math.prod(shape) >= 2**62:
+        raise ValueError(f"a PArray cannot have the shape {shape}")
+
+
+def _checked(f: Function) -> Function:
+    if not callable(f):
+        raise TypeError(f"a function is needed here, not {type(f).__name__}")
+    return f
+
+
+def _flag(associative: bool | None) -> bool | None:
+    if associative is not None and not isinstance(associative, bool):
+        raise TypeError(f"`associative` is True, False or None, not {associative!r:.60}")
+    return associative
+
+
+def _optional(initial: Any) -> tuple[Any, ...]:
+    return () if initial is MISSING else (initial,)

@@ -1,0 +1,64 @@
+"""Stores the elements that pass a chain's filters, in order: a running count gives each its place."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from spar.patterns.parray.cells import Cells
+from spar.patterns.parray.chains import Chain, Visit
+from spar.patterns.parray.elements import COUNT, FLAG, element_of
+from spar.patterns.parray.loops import Loop
+from spar.patterns.parray.steps import At
+from spar.patterns.parray.sweeps import Join, Sweep
+
+_SMALL_COUNT = element_of(np.dtype(np.int32))
+
+
+def compact(chain: Chain) -> Cells:
+    home, element = chain.home, chain.element
+    if not chain.size:
+        return Cells.empty(home, (0,), element)
+    counter = _SMALL_COUNT if chain.size < 2**31 else COUNT
+    staged = None if chain.is_light and not chain.may_raise else _staged(chain)
+
+    def read(loop: Loop, offset: str) -> tuple[str, str]:
+        if staged:
+            flag, value = loop.load(staged[0], offset), loop.load(staged[1], offset)
+        else:
+            flag, value = chain.flagged(loop, offset)
+        one = loop.converted(flag, counter)
+        return one, loop.let(f"{one}, {value}")
+
+    join = Join(counter, lambda loop, a, b: loop.let(f"{a} + {b}"), is_commutative=True, may_raise=False)
+    sweep = Sweep(home, chain.size, read, join)
+    ends = sweep.ends(with_last=True)
+    assert ends
+    cells = Cells.empty(home, (int(ends.rows(range(ends.size - 1, ends.size))[-1]),), element)
+
+    def put(loop: Loop, chunk: str, offset: str, count: str, more: str) -> None:
+        place = loop.let(f"{count} - {more}[0]")
+        # A core would mispredict a test of the flag. The next element that passes overwrites one that fails.
+        with loop.block(f"if {more}[0]" if home.gpu else f"if {place} < {loop.load(ends, chunk)}"):
+            loop.store(cells, place, loop.let(f"{more}[1]"))
+
+    if cells.size:
+        sweep.run(ends, (), put, shared=cells.columns)
+    return cells
+
+
+def _staged(chain: Chain) -> tuple[Cells, Cells]:
+    """Runs the chain once, as a kernel that raises Python's errors. Gives flags and elements by offset."""
+    flags, values = (
+        Cells.zeros(chain.home, chain.shape, FLAG),
+        Cells.empty(chain.home, chain.shape, chain.element),
+    )
+
+    def visit(loop: Loop, at: At, value: str) -> None:
+        loop.store(*at.within(flags), "True")
+        loop.store(*at.within(values), value)
+
+    def begin(loop: Loop) -> Visit:
+        return visit
+
+    chain.for_each(begin, is_ordered=False)
+    return flags.reshaped((chain.size,)).sealed(), values.reshaped((chain.size,)).sealed()

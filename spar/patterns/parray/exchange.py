@@ -1,0 +1,73 @@
+"""Takes arrays from NumPy, CuPy and other libraries, and hands them over by DLPack."""
+
+from __future__ import annotations
+
+import importlib
+from typing import Any
+
+import numpy as np
+
+from spar import settings
+from spar.patterns.parray.cells import Cells, Home, home_named
+from spar.patterns.parray.elements import element_of
+
+_HOST, _CUDA, _PINNED = 1, 2, 3  # DLPack's numbers for kinds of memory
+
+
+def taken(data: Any, device: str | None, may_keep: bool) -> tuple[Home, Cells]:
+    """An array that is on a GPU stays there, unless a device is named."""
+    home = home_named(device or settings.default_device())
+    if hasattr(data, "__dlpack__") and not isinstance(data, np.ndarray):
+        if data.__dlpack_device__()[0] in (_HOST, _PINNED):
+            data = np.from_dlpack(data)
+        else:
+            data = importlib.import_module("cupy").from_dlpack(data)
+            own = home_named(f"cuda:{data.device.id}")
+            if data.ndim and (home == own or home.name == "auto"):
+                return own, _from_cupy(own, data)
+            data, may_keep = data.get(), True
+    if isinstance(data, np.ma.MaskedArray):
+        raise TypeError("a PArray has no mask: pass `data.filled(value)` or `data.compressed()`")
+    if isinstance(data, range):
+        data, may_keep = np.arange(data.start, data.stop, data.step), True
+    array = np.asarray(data)
+    if not array.ndim:
+        raise TypeError(f"a PArray is made from an array or a sequence, not from one {type(data).__name__}")
+    return home, Cells.of(home, array, may_keep or isinstance(data, list | tuple))
+
+
+def _from_cupy(home: Home, array: Any) -> Cells:
+    cells = Cells.empty(home, array.shape, element_of(array.dtype))
+    with array.device:
+        packed = array if array.flags.c_contiguous else array.copy(order="C")
+        cells.columns[0].set_from_device(packed.data.ptr)
+    return cells
+
+
+def dlpack_device(home: Home) -> tuple[int, int]:
+    """No library takes OpenCL's memory, so that comes by way of the host."""
+    return (_CUDA, home.gpu.accelerator.index) if home.gpu and home.has_warps else (_HOST, 0)
+
+
+def to_dlpack(home: Home, cells: Cells, copy: bool | None, **options: Any) -> Any:
+    """Shares the memory where the consumer can be told that it is read-only, or has asked for no copy."""
+    if cells.element.is_tuple:
+        raise BufferError("DLPack has no tuples: pick one of their numbers with `map` first")
+    kind, index = dlpack_device(home)
+    if kind == _CUDA and (options["dl_device"] or (kind,))[0] == _CUDA:
+        cupy = importlib.import_module("cupy")
+        column = cells.columns[0]
+        memory = cupy.cuda.UnownedMemory(column.block.address, column.nbytes, column, index)
+        with cupy.cuda.Device(index):
+            array = cupy.ndarray(cells.shape, column.dtype, cupy.cuda.MemoryPointer(memory, 0))
+            if copy is not False:
+                array = array.copy()
+                cupy.cuda.get_current_stream().synchronize()  # before the pool can reuse the cells
+            return array.__dlpack__(**options)
+    if home.gpu and copy is False:
+        raise BufferError(f"the array is on {home.name}, so it cannot reach the host without a copy")
+    array, options = cells.array(), {name: value for name, value in options.items() if value is not None}
+    knows_read_only = options.get("max_version", (0,))[0] >= 1
+    if copy or not (knows_read_only or copy is False):
+        array = array.copy()
+    return array.__dlpack__(**options)

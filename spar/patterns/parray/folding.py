@@ -1,0 +1,283 @@
+"""`reduce` and `scan`: in parallel where the function is associative, and otherwise in order."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import numpy as np
+
+from spar.errors import CompileError, DeviceError
+from spar.patterns.parray import associativity, evaluation, totals
+from spar.patterns.parray.associativity import ARITHMETIC, COMPUTES
+from spar.patterns.parray.cells import Cells
+from spar.patterns.parray.chains import LIGHT_WORK, Chain
+from spar.patterns.parray.elements import FLAG, Element, holding, kind_of
+from spar.patterns.parray.freezing import frozen
+from spar.patterns.parray.loops import Loop, listed
+from spar.patterns.parray.signatures import signature_of
+from spar.patterns.parray.steps import Node, Whole
+from spar.patterns.parray.sweeps import Join, Sweep
+
+T = TypeVar("T")
+Function = Callable[[Any, Any], Any]
+Initial = Sequence[Any]  # the operand before the first, if there is one
+
+SLICE = 2**24  # elements that one core takes in order, between two chances for Ctrl-C
+MOST_ON_THE_HOST = 64  # totals of chunks, which Python itself joins
+MOST_WIDENINGS = 8
+
+
+def reduce(node: Node, function: Function, initial: Initial, is_associative: bool | None) -> Any:
+    operations = _operations(node, function, is_associative)
+    if operations and _is_plain(initial):
+        symbol = operations[0]
+        if (
+            initial
+            and not node.element.is_tuple
+            and symbol in totals.SYMBOLS
+            and not isinstance(initial[0], tuple)
+        ):
+            return totals.reduce(evaluation.chain_of(node), symbol, initial[0])
+        if (chain := evaluation.chain_of(node)).size > 1 and (
+            join := _fold_join(node, function, initial, operations)
+        ):
+            if found := regrouped(lambda: _fold(chain, function, initial, join, operations)):
+                return found[0]
+    chain = in_order(node, may_filter=bool(initial))
+    if not chain.size and not initial:
+        raise TypeError("reduce() of an empty PArray with no initial value")
+    return _fold_in_order(chain, function, initial)
+
+
+def scan(node: Node, function: Function, initial: Initial, is_associative: bool | None) -> Node:
+    home = node.home
+    if not (element := _running_element(node, function, initial, may_be_anything=False)):
+        values = evaluation.evaluate(node).values()
+        values = [*itertools.accumulate([*initial, *values], function)][len(initial) :]
+        return evaluation.stored(home, evaluation.cells_of(home, values, None, (len(values),)))
+    operations, copy = _operations(node, function, is_associative), frozen(function, node.step.shape)
+    size = None if node.step.shape is None else (int(np.prod(node.step.shape)),)
+    compute = functools.partial(_scan, node, copy or function, initial, element, operations)
+    return evaluation.add(home, element, Whole([node], size, compute), bool(copy) and _is_plain(initial))
+
+
+def _scan(
+    node: Node, function: Function, initial: Initial, element: Element, operations: Sequence[str]
+) -> Cells:
+    evaluation.shape_of(node)
+    if not (chain := evaluation.chain_of(node)).size:
+        return Cells.empty(node.home, (0,), element)
+    if operations and _is_plain(initial) and (join := _join(node, function, element, operations)):
+        if not chain.is_light or chain.may_raise:
+            evaluation.evaluate(node)
+            chain = Chain(node)
+        sweep = Sweep(node.home, chain.size, _reader(chain, element, operations), join)
+        if found := regrouped(lambda: sweep.running_totals([*map(_checked(element, operations), initial)])):
+            return found[0]
+    return _scan_in_order(in_order(node, may_filter=False), function, initial, element).moved(node.home)
+
+
+def _operations(node: Node, function: Function, is_associative: bool | None) -> Sequence[str]:
+    """Empty if the calls must not be regrouped."""
+    if is_associative is False or evaluation.must_run_now(node.home):
+        return ()
+    columns = len(node.element.dtypes)
+    return associativity.recognise(function, columns, node.element.is_tuple) or (COMPUTES,) * columns * bool(
+        is_associative
+    )
+
+
+def _is_plain(initial: Initial) -> bool:
+    with suppress(TypeError):
+        return bool(holding(map(kind_of, initial))) and all(
+            type(each).__module__ in ("builtins", "numpy") for each in initial
+        )
+    return False
+
+
+def regrouped(run: Callable[[], T]) -> tuple[T] | None:
+    """None after an error, an overflow or a NaN, which the sequential order might not have met."""
+    try:
+        return (run(),)
+    except (DeviceError, CompileError, MemoryError):
+        raise
+    except Exception:
+        return None
+
+
+def _running_element(
+    node: Node, function: Function, initial: Initial, may_be_anything: bool
+) -> Element | None:
+    """What holds every running total. None if the compiler cannot tell."""
+    operand = node.element.zero
+    first, kinds = (initial[0], set()) if initial else (operand, {node.element.kind})
+    element = None
+    for _ in range(MOST_WIDENINGS):
+        if not (signature := signature_of(function, (first, operand), node.home)) or not signature.kinds:
+            return None
+        try:
+            wider = holding(kinds := kinds | signature.kinds)
+        except TypeError:
+            if may_be_anything:
+                return None
+            raise
+        if wider == element or wider.kind == kind_of(first):
+            return wider
+        element, first = wider, wider.zero
+    return None
+
+
+def _fold_join(node: Node, function: Function, initial: Initial, operations: Sequence[str]) -> Join | None:
+    own, running = node.element, _running_element(node, function, initial, may_be_anything=True)
+    if not running or len(running.dtypes) != len(own.dtypes):
+        return None
+    columns = zip(operations, own.dtypes, running.dtypes, strict=True)
+    dtypes = [kept if associativity.gives_an_operand(each) else wide for each, kept, wide in columns]
+    return _join(node, function, running._replace(dtypes=tuple(dtypes)), operations)
+
+
+def _join(node: Node, function: Function, element: Element, operations: Sequence[str]) -> Join | None:
+    """None unless the operands fit the totals' type, and two totals give a third."""
+    own = node.element
+    if (own.is_tuple, len(own.dtypes)) != (element.is_tuple, len(element.dtypes)):
+        return None
+    if not all(map(np.can_cast, own.dtypes, element.dtypes)):
+        return None
+    signature = signature_of(function, (element.zero, element.zero), node.home)
+    try:
+        if not signature or holding({element.kind, *signature.kinds}) != element:
+            return None
+    except TypeError:
+        return None
+    is_exact = signature.kinds == {element.kind}
+
+    def write(loop: Loop, first: str, second: str) -> str:
+        call = loop.call(function, first, second)
+        return loop.let(call) if is_exact else loop.converted(call, element)
+
+    may_raise = signature.may_raise or not is_exact
+    return Join(element, write, ARITHMETIC.issuperset(operations), may_raise, signature.work < LIGHT_WORK)
+
+
+def _operand(loop: Loop, value: str, given: Element, element: Element, operations: Sequence[str]) -> str:
+    value = value if given == element else loop.converted(value, element)
+    for n, (operation, dtype) in enumerate(zip(operations, element.dtypes, strict=True)):
+        if associativity.fears_nan(operation) and dtype.kind in "fc":
+            number = f"{value}[{n}]" if element.is_tuple else value
+            loop.line(f"if {number} != {number}: raise ArithmeticError")
+    return value
+
+
+def _reader(
+    chain: Chain, element: Element, operations: Sequence[str]
+) -> Callable[[Loop, str], tuple[str, str]]:
+    return lambda loop, offset: (
+        _operand(loop, chain.at_offset(loop, offset), chain.element, element, operations),
+        "",
+    )
+
+
+def _checked(element: Element, operations: Sequence[str]) -> Callable[[Any], Any]:
+    def convert(value: Any) -> Any:
+        converted = element.convert(value)
+        pairs = zip(value, converted, strict=True) if element.is_tuple else [(value, converted)]
+        if any(
+            associativity.fears_nan(each) and not a == b
+            for each, (a, b) in zip(operations, pairs, strict=True)
+        ):
+            raise ArithmeticError
+        return converted
+
+    return convert
+
+
+def _fold(chain: Chain, function: Function, initial: Initial, join: Join, operations: Sequence[str]) -> Any:
+    element, read = join.element, _reader(chain, join.element, operations)
+    if not chain.is_filtered:
+        values = (
+            Sweep(chain.home, chain.size, read, join, chain.is_light).few_totals(MOST_ON_THE_HOST).values()
+        )
+        if not (initial or values[1:]):  # or its type need not be one that the function gives
+            return _fold_in_order(in_order(chain.node, may_filter=False), function, initial)
+        return functools.reduce(function, values, *initial)
+
+    def with_flag(flag: str, value: str) -> str:
+        return listed([f"bool_({flag})", "*" * element.is_tuple + value])
+
+    def read_flagged(loop: Loop, offset: str) -> tuple[str, str]:
+        flag, value = chain.flagged(loop, offset)
+        return loop.let(with_flag(flag, _operand(loop, value, chain.element, element, operations))), ""
+
+    def write(loop: Loop, first: str, second: str) -> str:
+        result, rest = (
+            loop.let(f"{second} if {second}[0] else {first}"),
+            "[1:]" if element.is_tuple else "[1]",
+        )
+        with loop.block(f"if {first}[0] and {second}[0]"):
+            loop.line(f"{result} = {with_flag('True', join.write(loop, first + rest, second + rest))}")
+        return result
+
+    flagged = join._replace(element=Element((*FLAG.dtypes, *element.dtypes), is_tuple=True), write=write)
+    rows = (
+        Sweep(chain.home, chain.size, read_flagged, flagged, chain.is_light)
+        .few_totals(MOST_ON_THE_HOST)
+        .values()
+    )
+    return functools.reduce(
+        function, [row[1:] if element.is_tuple else row[1] for row in rows if row[0]], *initial
+    )
+
+
+def in_order(node: Node, may_filter: bool) -> Chain:
+    """The array for one core to go through. Whatever is worth doing in parallel has been done."""
+    chain, home = evaluation.chain_of(node), node.home
+    if chain.is_light and not (home.gpu or chain.may_raise or (chain.is_filtered and not may_filter)):
+        return chain
+    return Chain(evaluation.stored(home.on_host, evaluation.evaluate(node).moved(home.on_host)))
+
+
+def _fold_in_order(chain: Chain, function: Function, initial: Initial) -> Any:
+    total = initial[0] if initial else None
+    for span in slices(chain.size, SLICE):
+        loop = Loop(chain.home)
+        loop.enter("for _ in indices")
+        if not (initial or span.start):
+            loop.line(f"total = {chain.at_offset(loop, '0')}")
+            span = span[1:]
+        else:
+            loop.line(f"total = {loop.value(total)}")
+        with loop.block(f"for offset in {loop.value(span)}"):
+            call = loop.call(function, "total", chain.at_offset(loop, "offset"))
+            loop.line(f"total = {call}")
+        loop.line(f"{loop.result(None)} = total")
+        (total,) = loop.run(range(1))
+    return total
+
+
+def _scan_in_order(chain: Chain, function: Function, initial: Initial, element: Element) -> Cells:
+    cells, total = Cells.empty(chain.home, (chain.size,), element), None
+    for span in slices(chain.size, SLICE):
+        loop = Loop(chain.home)
+        loop.enter("for _ in indices")
+        if span.start:
+            loop.line(f"total = {loop.value(total)}")
+        else:
+            first, span = chain.at_offset(loop, "0"), span[1:]
+            first = loop.call(function, loop.value(initial[0]), first) if initial else first
+            loop.line(f"total = {loop.converted(first, element)}")
+            loop.store(cells, "0", "total")
+        with loop.block(f"for offset in {loop.value(span)}"):
+            call = loop.call(function, "total", chain.at_offset(loop, "offset"))
+            loop.line(f"total = {loop.converted(call, element)}")
+            loop.store(cells, "offset", "total")
+        loop.line(f"{loop.result(None)} = total")
+        (total,) = loop.run(range(1))
+    return cells.sealed()
+
+
+def slices(count: int, size: int) -> list[range]:
+    return [range(start, min(start + size, count)) for start in range(0, count, size)]
