@@ -120,7 +120,9 @@ def _same(live: CodeType, fresh: CodeType) -> bool:
         return False
     if any(name.startswith("@py") for inner in nested_code(live) for name in inner.co_names):
         return True  # pytest has rewritten its asserts, so the two cannot be compared
-    return _meaning(live) == _meaning(fresh)
+    # A lambda is found by its columns, where another may stand by now.
+    has_moved = live.co_name == "<lambda>" and [*live.co_positions()] != [*fresh.co_positions()]
+    return not has_moved and _meaning(live) == _meaning(fresh)
 
 
 def _meaning(code: CodeType) -> tuple[object, ...]:
@@ -132,8 +134,18 @@ def _find(tree: ast.Module, code: CodeType) -> Definition | None:
     found = [each for each in _all_definitions(tree) if _starts_like(each.node, code)]
     if len(found) > 1:  # lambdas on one line: take the smallest that holds all of the code's columns
         spans = [((a, c), (b, d)) for a, b, c, d in code.co_positions() if a and b and c is not None and d]
-        found = [each for each in found if spans and all(_holds(each.node, *span) for span in spans)]
+        found = [each for each in found if all(_holds(each.node, *span) for span in spans)]
+        if not spans:  # as in Python 3.12, where it returns a constant
+            found = [each for each in found if _compiles_to(each.node, code)]
     return found[-1] if found else None
+
+
+def _compiles_to(node: ast.FunctionDef | ast.Lambda, code: CodeType) -> bool:
+    if not isinstance(node, ast.Lambda):
+        return True
+    with warnings.catch_warnings(action="ignore"):
+        alone = compile(ast.Expression(node), "<source>", "eval", dont_inherit=True)
+    return _meaning([each for each in alone.co_consts if isinstance(each, CodeType)][-1]) == _meaning(code)
 
 
 def _holds(node: ast.FunctionDef | ast.Lambda, start: tuple[int, int], end: tuple[int, int]) -> bool:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from spar.kernel import ir, work
+from spar.kernel.interleaving import SPARE_ITEMS
 from spar.kernel.ir import BOOL, F32, Const, Value
 from spar.kernel.ops import OPS, spelling
 
@@ -33,6 +34,7 @@ class Dialect(NamedTuple):
     float_suffix: str  # on the name of a math function for float32
     read_only_load: str  # of an address
     prefetch: str  # of an address and a cache's level
+    bring_near: str  # of an address that exists: starts to load it into the nearest cache
     unroll: str  # of a number of rounds: asks for that of the next loop
     retire: str  # ends a thread's iterations. The label `retired` follows them.
     unreachable: str
@@ -70,6 +72,7 @@ class Printer:
         self.loads_first = False  # the compiler moves none across the branch inside a division
         self._reciprocals: dict[Value, str] = {}
         self._labels: dict[ir.Block, str] = {}
+        self._fetched: set[ir.Buffer] = set()  # ahead, in this round of a loop
 
     def line(self, text: str) -> None:
         self.lines.append("  " * self._depth + text)
@@ -118,7 +121,8 @@ class Printer:
 
     def cell(self, buffer: ir.Buffer, index: list[Value]) -> str:
         """An array that is copied to a device is packed, so its last stride is one element."""
-        strides = [f" * {self.name(buffer)}_stride{n}" for n in range(len(index) - (not buffer.on_device))]
+        is_packed = not buffer.on_device or buffer.strides[-1] == buffer.type.itemsize
+        strides = [f" * {self.name(buffer)}_stride{n}" for n in range(len(index) - is_packed)]
         cast = "(i32)" * buffer.is_small  # a third of the instructions, and a neighbour's offset costs none
         pairs = itertools.zip_longest(index, strides, fillvalue="")
         return " + ".join(f"{cast}{self.name(part)}{stride}" for part, stride in pairs)
@@ -147,6 +151,8 @@ class Printer:
             elif isinstance(s, ir.Load):
                 load = "*({0})" if s.buffer in self.written else self.dialect.read_only_load
                 self.declare(s.results[0], load.format(self.address(s)))
+                if s.buffer.is_interleaved and s.buffer not in self._fetched:
+                    self._fetch_ahead(s)
             elif isinstance(s, ir.Store):
                 self._store(s)
             elif isinstance(s, ir.Accumulate):
@@ -176,6 +182,12 @@ class Printer:
             else:
                 assert isinstance(s, ir.Loop)
                 self._loop(s)
+
+    def _fetch_ahead(self, s: ir.Load) -> None:
+        """With a thread for each list, there are too few to hide the wait for each next item."""
+        self._fetched.add(s.buffer)
+        ahead = f"{self.address(s)} + {SPARE_ITEMS} * {self.name(s.buffer)}_stride0"
+        self.line(self.dialect.bring_near.format(ahead))
 
     def _loop(self, s: ir.Loop) -> None:
         for variable, first in zip(s.results, s.args, strict=True):
@@ -230,6 +242,7 @@ class Printer:
         return self.braces(head)
 
     def _round(self, s: ir.Loop, body: list[ir.Statement]) -> None:
+        self._fetched.clear()
         self.statements(body)
         for variable, value in zip(s.results, s.following, strict=True):
             self.line(f"{type_name(value.type)} {self.name(variable)}_next = {self.name(value)};")
@@ -272,7 +285,7 @@ class Printer:
         cell, type = self.cell(s.buffer, s.args[:-1]), s.buffer.type
         if op is None:
             self.line(f"{array}[{cell}] = {value};")
-            if not (s.buffer.on_device or s.buffer is ir.ARENA):
+            if not (s.buffer.on_device or s.buffer is ir.ARENA or s.buffer.is_interleaved):
                 self.line(f"if ({array}_tracked) {array}_written[{cell}] = 1;")
         else:
             self.update(f"({array} + ({cell}))", op, type, value)

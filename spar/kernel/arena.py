@@ -21,6 +21,7 @@ from spar.kernel.values import (
     Container,
     Elementwise,
     Generator,
+    Instance,
     Iterator,
     Known,
     Number,
@@ -194,6 +195,8 @@ class Contents:
     def write(self, cx: Context, address: Callable[[], Value], value: Known) -> None:
         """`address` is asked for once the layout is wide enough."""
         contents = self.admit(cx, value := storable(cx, value))
+        if lessons.LASTING in cx.lessons and any(isinstance(part, Instance) for part in parts_of(value)):
+            cx.require_identities()  # the host may find one object in two places
         cx.escapes += holds_pointer(value)
         start = address()
         for n, leaf in enumerate(contents):

@@ -47,6 +47,7 @@ from spar.kernel.values import (
 
 if TYPE_CHECKING:
     from spar.kernel.arena import Contents
+    from spar.kernel.collecting import Collector
     from spar.kernel.frames import Frame
     from spar.kernel.recursion import Recursion
     from spar.kernel.reductions import Reductions
@@ -75,6 +76,7 @@ class Context:
         self.root = Owner()  # of the arena's top and the count of objects
         self.contents: dict[Hashable, Contents] = {}  # of lists, by where they are made
         self.fields: dict[type, dict[str, Contents]] = {}  # of boxed objects
+        self.collector: Collector | None = None
         self.tags: Tags = {}
         self.definitions: dict[str, Definition] = {}  # by the function's path; finding one reads its file
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from spar.kernel import aliases, arena, calls, frames, groups, ir, passes, sequences, statements
+from spar.kernel import aliases, arena, calls, collecting, frames, groups, ir, passes, sequences, statements
 from spar.kernel.binding import Binding
 from spar.kernel.context import Context
 from spar.kernel.expressions import evaluate_to_read
@@ -19,7 +19,7 @@ from spar.kernel.flow import Label, Unreachable, Unsupported
 from spar.kernel.host import HostReads, Place
 from spar.kernel.lessons import Lessons, Retry
 from spar.kernel.outcomes import Effects
-from spar.kernel.rebuild import Makers
+from spar.kernel.rebuild_columns import ColumnMakers
 from spar.kernel.reductions import Reductions
 from spar.kernel.values import (
     Generator,
@@ -132,7 +132,7 @@ class _Nest:
             self._spans(loop, self._space("items"), limit=host.param("limit"))
 
     def finish(self, options: Options) -> Compiled:
-        cx, host, makers = self.cx, self.cx.host, Makers(self.cx)
+        cx, host, makers = self.cx, self.cx.host, ColumnMakers(self.cx)
         cx.check_size()
         cx.reductions.drop_needless_ranks()
         name = host.sample("loop").__name__
@@ -143,7 +143,7 @@ class _Nest:
         aliases.check(cx, kernel, [*self.exported.values()])
         targets, write_backs = (
             [*cx.reductions.targets.values()],
-            groups.finish_all(cx, kernel, makers.of_layout),
+            groups.finish_all(cx, kernel, makers.of_columns) + collecting.finish(cx, makers),
         )
         for part in (part for target in targets for part in target.parts):
             part.make = makers.of_value(part.example)

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from spar.kernel import arena, ir, lessons, marshal, sequences
+from spar.kernel import arena, interleaving, ir, lessons, marshal, sequences
 from spar.kernel.arena import Contents, Located
 from spar.kernel.context import Context
 from spar.kernel.flow import Unsupported
@@ -22,7 +22,7 @@ from spar.kernel.host import MAX_CHANNELS
 from spar.kernel.ir import I64, Value, const
 from spar.kernel.layout import TAG, Layout, tag_of
 from spar.kernel.marshal import MISSING, Kind
-from spar.kernel.outcomes import Maker
+from spar.kernel.outcomes import ColumnMaker
 from spar.kernel.values import (
     UNBOUND,
     Complex,
@@ -96,6 +96,8 @@ class HostList(Container):
 
     def _place(self, cx: Context, index: Value) -> tuple[Path, Value]:
         place = cx.ir.exact_add(self.first, cx.ir.exact_mul(index, self.step))
+        if self.owner.items(cx).is_interleaved:
+            return (*self.path, place, place), self.index
         return (*self.path, place), cx.ir.exact_add(self.owner.extent(cx, self.index)[0], place)
 
     def item(self, cx: Context, index: Value) -> Known:
@@ -149,6 +151,8 @@ class Group:
         self.columns: dict[Any, ir.Buffer] = {}
         self.stacks: dict[Any, ir.Buffer] = {}
         self.is_written = self.is_sliced = False
+        self.is_interleaved = ("interleaved", self.key) in cx.lessons
+        self._first_list = "0"  # for the binder: the one that the first iteration takes
         self.contents = Contents(cx, self.key)
         self.options = {kind: self._option(cx, kind) for kind in self.kinds}
         for option in self.options.values():
@@ -218,12 +222,27 @@ class Group:
 
     def extent(self, cx: Context, index: Value) -> tuple[Value, Value]:
         """Where a list's items start in their group, and how many there are."""
-        counts = cx.host.path(f"marshal.lengths({self.values})")
+        counts = self.lengths(cx)
         return self._start(cx, counts, index), self._size(cx, counts, index)
+
+    def lengths(self, cx: Context) -> str:
+        return cx.host.path(f"marshal.lengths({self.values})")
+
+    def weigh_interleaving(self, cx: Context, kernel: ir.Kernel) -> None:
+        if not (self.parent and self.step[0] == "items" and self.depth == 2 and self.is_written):
+            return
+        terms = interleaving.suits(kernel, self.columns.values())
+        self._first_list = " + ".join(["0", *[cx.host.params[term] for term in terms or ()]])
+        if terms is not None and all(kind.sort == "number" for kind in self.kinds):
+            if cx.host.ask(f"Interleaved.pays({self.parent.lengths(cx)})"):
+                cx.lessons.require(("interleaved", self.key))
 
     def _column(self, cx: Context, slot: Any) -> ir.Buffer:
         if slot not in self.columns:  # `finish` says where it comes from
             self.columns[slot] = cx.host.column(self.name, self.contents.layout.slots[slot], self.depth, "")
+            if self.is_interleaved:
+                column = self.columns[slot]
+                column.strides, column.is_interleaved = (None, *column.strides), True
         return self.columns[slot]
 
     def read(self, cx: Context, path: Path, index: Value) -> Known:
@@ -300,6 +319,8 @@ class Group:
         made = host.path(f"marshal.columns({self.values}, {host.constant(recipe)}, {pool})")
         if host.ask(f"{made} is None"):
             raise Unsupported(f"`{self.name}` holds an int past 64 bits")
+        if self.parent and self.is_interleaved:
+            made = host.path(f"Interleaved({made}, {self.parent.lengths(cx)}, {self._first_list})")
         for slot, buffer in self.columns.items():
             host.buffers[buffer] = f"{made}[{slots.index(slot)}]"
         return made
@@ -311,23 +332,23 @@ def _label(detail: Any) -> str:
 
 
 def finish_all(
-    cx: Context, kernel: ir.Kernel, maker: Callable[[Layout], Maker]
-) -> list[tuple[int, Maker | None]]:
+    cx: Context, kernel: ir.Kernel, maker: Callable[[Layout], ColumnMaker]
+) -> list[tuple[int, Any]]:
     """Fills the columns that the kernel uses, and says what is to be written back."""
     host, stored = cx.host, ir.buffers_of(ir.Store, kernel.body)
-    write_backs: list[tuple[int, Maker | None]] = []
+    write_backs: list[tuple[int, Any]] = []
+    for group in host.groups:
+        group.weigh_interleaving(cx, kernel)
     for group in host.groups:
         for stack in (buffer for buffer in group.stacks.values() if buffer in stored):
-            changes = host.path(f"marshal.ArrayChanges({host.stacked[stack]}, {host.buffers[stack]})")
+            changes = host.path(f"changes.ArrayChanges({host.stacked[stack]}, {host.buffers[stack]})")
             write_backs.append((host.keep(changes), None))
         if not any(buffer in kernel.buffers for buffer in group.columns.values()):
             continue
         columns, layout = group.finish(cx), group.contents.layout
         if group.parent and stored.intersection(group.columns.values()):
-            changes = host.path(f"marshal.Changes({group.parent.values}, {group.step[1]!r}, {columns})")
-            (only, *others) = layout.options.values()
-            is_plain = not others and isinstance(only, Number) and only.kind in (int, float, bool)
-            write_backs.append((host.keep(changes), None if is_plain else maker(layout)))
+            changes = host.path(f"changes.Changes({group.parent.values}, {group.step[1]!r}, {columns})")
+            write_backs.append((host.keep(changes), maker(layout)))
     return write_backs
 
 

@@ -20,10 +20,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from spar.kernel import ir, marshal
+from spar.kernel import changes, ir, marshal
 from spar.kernel.binding import Binding
 from spar.kernel.flow import Unsupported
+from spar.kernel.interleaving import Interleaved
 from spar.kernel.lessons import Lessons
+from spar.kernel.plain_numbers import packed
 from spar.kernel.values import (
     UNBOUND,
     Complex,
@@ -78,8 +80,13 @@ def as_table(nested: Any, memo: dict[int, Any]) -> Table | None:
 def _table(nested: Any) -> Table | None:
     if isinstance(nested, bytes | bytearray):
         return Table(np.frombuffer(nested, np.uint8), (type(nested),), int, nested)
-    level, containers, shape = nested, [type(nested)], [len(nested)]
-    while len(kinds := set(map(type, level))) == 1 and len(shape) <= 8:
+    rows, containers, shape = [nested], [type(nested)], [len(nested)]
+    while len(shape) <= 8:
+        if numbers := packed(rows):
+            return Table(numbers.array.reshape(shape), tuple(containers), numbers.kind, nested)
+        level = list(itertools.chain.from_iterable(rows)) if len(rows) > 1 else rows[0]
+        if level and marshal.kind_of(level[0]).sort == "object" or len(kinds := set(map(type, level))) != 1:
+            break
         if is_number_kind(kind := kinds.pop()):
             for dtype in (kind, np.uint64):
                 with suppress(OverflowError):
@@ -89,13 +96,14 @@ def _table(nested: Any) -> Table | None:
             break
         containers.append(kind)
         shape.append(lengths.pop())
-        level = list(itertools.chain.from_iterable(level))
+        rows = level
     return None
 
 
 def halves(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
     """A complex array as a view of floats, with a last axis for the two parts."""
-    return array[..., None].view(array.real.dtype)
+    own: Callable[[], np.ndarray[Any, Any]] | None = getattr(array, "halves", None)
+    return own() if own else array[..., None].view(array.real.dtype)
 
 
 def _longest_tuple(sample: tuple[Any, ...]) -> int:
@@ -150,6 +158,8 @@ _HELPERS = {
     "lookup": _lookup,
     "adopted": _adopted,
     "marshal": marshal,
+    "changes": changes,
+    "Interleaved": Interleaved,
     "np": np,
     "geterr": np.geterr,
     "QUIET": frozenset(("ignore", "warn")),
@@ -176,7 +186,7 @@ class HostReads:
         self._bake_constants = bake_constants
         self._lines: list[str] = []
         self._fixed: dict[str, Any] = dict(_HELPERS)
-        self._samples: dict[str, Any] = {"loop": loop, "items": items, "memo": {}, **_HELPERS}
+        self._samples: dict[str, Any] = {"loop": loop, "items": items, "limit": 1, "memo": {}, **_HELPERS}
         self._paths: dict[str, str] = {}
         self._origins: dict[str, str] = {}
         self._classes_above: dict[str, set[type]] = {}
@@ -325,6 +335,11 @@ class HostReads:
             return Number(self.param(path, leaf_type(kind)), kind)
         if kind in (np.ndarray, np.memmap, np.recarray):
             return self._records(path) if self.fix(f"{path}.dtype", "==").names else self._array(path, name)
+        if hasattr(kind, "__spar_array__"):  # a `PArray`, whose cells are on the host or in spar's pool
+            return self.read(self.path(f"{path}.__spar_array__()"), name)
+        if hasattr(kind, "is_in_spars_pool"):
+            self.fix(f"{path}.owner")
+            return self._array(path, name)
         if hasattr(kind, "__dlpack__") and not issubclass(kind, np.ndarray):
             self.fix(f"{path}.__dlpack_device__()", "==")
             return self._array(self.path(f"adopted({path}, memo)"), name)
@@ -433,7 +448,10 @@ class HostReads:
         return self.ask(f"marshal.in_c_order({self.stacked.get(buffer) or f'[{self.source_of(buffer)}]'})")
 
     def is_writable(self, buffer: ir.Buffer) -> bool:
-        return buffer.on_device or self.ask(f"{self.buffers[buffer]}.flags.writeable")
+        array = self.buffers[buffer]
+        return self.ask(
+            f"getattr({array}, 'is_writable', True)" if buffer.on_device else f"{array}.flags.writeable"
+        )
 
     def binder(self, params: list[ir.Value], buffers: list[ir.Buffer]) -> Binding:
         groups = [self.params[p] for p in params], [self.buffers[b] for b in buffers], self.objects

@@ -86,6 +86,8 @@ class Buffer:
     keys: int = 0  # an index begins with this many parts that only range analysis reads
     on_device: bool = False  # it is in a GPU's memory already
     is_small: bool = False  # an int32 counts its cells, and those between them
+    # A copy made for the launch, by item and list. Iterations have a list each, and spare ones lie around.
+    is_interleaved: bool = False
 
 
 ARENA = Buffer("the arena", I64, (None, 8))  # by word and lane; a device gives one to each team of lanes

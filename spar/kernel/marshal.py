@@ -1,4 +1,4 @@
-"""The host's side of lists and objects: many values become columns, and changed cells go back.
+"""The host's side of lists and objects: many values become columns.
 
 A binder calls these for every launch. A group's values line up with its parent's, with `ABSENT`
 where the parent's value has no such part.
@@ -8,14 +8,15 @@ from __future__ import annotations
 
 import enum
 import itertools
-from collections.abc import Callable, Iterable, Sequence
-from operator import attrgetter
+from collections.abc import Iterable, Sequence
+from operator import attrgetter, contains
 from types import BuiltinFunctionType, FunctionType, MemberDescriptorType
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
+from spar.kernel.plain_numbers import FEWEST, Numbers, packed
 from spar.kernel.values import is_number_kind
 
 Array = np.ndarray[Any, Any]
@@ -59,7 +60,9 @@ def kind_of(value: Any) -> Kind:
 _kinds_by_type: dict[type, frozenset[Kind]] = {}  # where the type says it all
 
 
-def kinds(values: list[Any]) -> frozenset[Kind]:
+def kinds(values: list[Any] | Numbers) -> frozenset[Kind]:
+    if isinstance(values, Numbers):
+        return frozenset([Kind("number", values.kind)])
     types = set(map(type, values))
     if len(types) == 1 and (known := _kinds_by_type.get(type(values[0]))):
         return known
@@ -69,18 +72,24 @@ def kinds(values: list[Any]) -> frozenset[Kind]:
         found.add(first := kind_of(own[0]))
         if kind is int:
             found |= {kind_of(min(own)), kind_of(max(own))}
-        elif first.sort in ("constant", "record", "array") or kind is tuple:
+        elif issubclass(kind, tuple):  # only the lengths tell them apart
+            found.update(map(kind_of, dict(zip(map(len, own), own, strict=True)).values()))
+        elif first.sort in ("constant", "array") and first.detail is not None:
             found.update(map(kind_of, own))
         elif len(_kinds_by_type) < MAX_KNOWN_TYPES:
             _kinds_by_type[kind] = frozenset([first])
     return frozenset(found - {kind_of(ABSENT)})
 
 
-def fields(values: list[Any], name: str, classes: frozenset[type]) -> list[Any]:
+def _compact(values: list[Any]) -> Any:
+    return len(values) >= FEWEST and packed([values]) or values
+
+
+def fields(values: list[Any], name: str, classes: frozenset[type]) -> Any:
     """Of the classes for which reading the field runs no code."""
     if classes.issuperset(map(type, values)):
         try:
-            return list(map(attrgetter(name), values))
+            return _compact(list(map(attrgetter(name), values)))
         except AttributeError:
             pass
     return [getattr(value, name, MISSING) if type(value) in classes else ABSENT for value in values]
@@ -105,18 +114,25 @@ def inherits(values: list[Any], name: str) -> bool:
 
 
 def shadows(values: list[Any], name: str) -> bool:
-    return any(name in getattr(value, "__dict__", ()) for value in values)
+    own = map(getattr, values, itertools.repeat("__dict__"), itertools.repeat(()))
+    return any(map(contains, own, itertools.repeat(name)))
 
 
-def positions(values: list[Any], position: int) -> list[Any]:
-    return [v[position] if isinstance(v, tuple) and position < len(v) else ABSENT for v in values]
+def positions(values: list[Any], position: int) -> Any:
+    return _compact([v[position] if isinstance(v, tuple) and position < len(v) else ABSENT for v in values])
 
 
 def _is_sequence(value: Any) -> bool:
     return type(value) is list or kind_of(value).sort == "sequence"
 
 
+def _are_lists(values: Iterable[Any]) -> bool:
+    return {list}.issuperset(map(type, values))
+
+
 def lengths(values: list[Any]) -> Array:
+    if _are_lists(values):
+        return np.fromiter(map(len, values), np.int64, len(values))
     return np.array([len(value) if _is_sequence(value) else 0 for value in values], np.int64)
 
 
@@ -125,7 +141,9 @@ def starts(counts: Array) -> Array:
     return found
 
 
-def items(values: list[Any]) -> list[Any]:
+def items(values: list[Any]) -> Any:
+    if _are_lists(values):
+        return packed(values) or list(itertools.chain.from_iterable(values))
     return list(itertools.chain.from_iterable(filter(_is_sequence, values)))
 
 
@@ -154,7 +172,7 @@ def end_to_end(members: list[Array]) -> Array:
 
 
 def identities(values: list[Any]) -> Array:
-    return np.array(list(map(id, values)), np.int64)
+    return np.frombuffer(np.fromiter(values, object, len(values)).tobytes(), np.intp).astype(np.int64)
 
 
 def changeable(values: Iterable[Any]) -> list[int]:
@@ -162,8 +180,15 @@ def changeable(values: Iterable[Any]) -> list[int]:
     return [id(v) for v in values if type(v) is list or kind_of(v).sort in ("object", "sequence", "array")]
 
 
+def _has_twins(values: list[Any]) -> bool:
+    if len(values) < FEWEST:
+        return len(set(map(id, values))) < len(values)
+    ordered = np.sort(identities(values))
+    return bool((ordered[1:] == ordered[:-1]).any())
+
+
 def repeats(values: list[Any]) -> bool:
-    return len(set(map(id, values))) < len(values) and len(set(own := changeable(values))) < len(own)
+    return _has_twins(values) and len(set(own := changeable(values))) < len(own)
 
 
 def first_places(values: list[Any]) -> Array:
@@ -235,8 +260,12 @@ class Recipe(NamedTuple):
     places: dict[Kind, tuple[int, list[int]]]  # each kind's tag, and the columns of its leaves
 
 
-def columns(values: list[Any], recipe: Recipe, pool: list[Any]) -> list[Array] | None:
+def columns(values: list[Any] | Numbers, recipe: Recipe, pool: list[Any]) -> list[Array] | None:
     """None if an int does not fit. An object with leaves is one of `pool`, and they hold its index there."""
+    if not recipe.types:
+        return []
+    if isinstance(values, Numbers):
+        return _number_columns(values, recipe)
     if recipe.types == _ONE_DOUBLE and recipe.tag is None and {*map(type, values)} == {float}:
         return [np.array(values)]
     made = [np.zeros(len(values), type) for type in recipe.types]
@@ -264,46 +293,12 @@ def columns(values: list[Any], recipe: Recipe, pool: list[Any]) -> list[Array] |
     return made
 
 
-class Changes:
-    """Remembers a group's columns as they were, so that only what a launch changes is written back."""
-
-    def __init__(self, holders: list[Any], name: str | None, after: list[Array]) -> None:
-        self._holders, self._name, self._after = holders, name, after
-        self._before = [column.copy() for column in after]
-        self._counts = lengths(holders) if name is None else None
-
-    def write_back(self, make: Callable[[Sequence[Any], Any], Any] | None, scene: Any) -> None:
-        """`make` builds a value from a row. Without it, the one column holds the values themselves."""
-        pairs = zip(self._before, self._after, strict=True)
-        differ = [old.view(f"u{old.itemsize}") != new.view(f"u{new.itemsize}") for old, new in pairs]
-        changed = np.flatnonzero(np.logical_or.reduce(differ)) if differ else np.zeros(0, np.int64)
-        cells = [column[changed].tolist() for column in self._after]
-        new = (make(row, scene) for row in zip(*cells, strict=True)) if make else cells[0]
-        holders = self._holders
-        if self._counts is None:
-            for n, value in zip(changed.tolist(), new, strict=True):
-                object.__setattr__(holders[n], str(self._name), value)
-            return
-        owners = np.searchsorted(np.cumsum(self._counts), changed, side="right")
-        places = changed - starts(self._counts)[owners]
-        for owner, place, value in zip(owners.tolist(), places.tolist(), new, strict=True):
-            holders[owner][place] = value
-
-
-class ArrayChanges:
-    """The same for arrays that were laid end to end."""
-
-    def __init__(self, members: list[Array], after: Array) -> None:
-        self._members, self._after, self._before = members, after, after.copy()
-
-    def write_back(self, *_: object) -> None:
-        dtype, start = self._members[0].dtype, 0
-        bits = f"u{self._after.itemsize}"
-        differs = (self._before.view(bits) != self._after.view(bits)).reshape(
-            -1, dtype.itemsize // self._after.itemsize
-        )
-        changed, new = differs.any(axis=1), self._after.view(dtype)
-        for array in self._members:
-            part = slice(start, start := start + array.size)
-            if changed[part].any():
-                np.copyto(array, new[part].reshape(array.shape), where=changed[part].reshape(array.shape))
+def _number_columns(values: Numbers, recipe: Recipe) -> list[Array]:
+    ((tag, (own,)),) = recipe.places.values()
+    with np.errstate(all="ignore"):
+        return [
+            values.array.astype(type, copy=False)
+            if n == own
+            else np.full(len(values), tag * (n == recipe.tag), type)
+            for n, type in enumerate(recipe.types)
+        ]

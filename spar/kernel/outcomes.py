@@ -52,6 +52,7 @@ class Scene:
 
 
 Maker = Callable[[Sequence[Any], Scene], Any]
+ColumnMaker = Callable[[Sequence[np.ndarray[Any, Any]], int, Scene], list[Any]]  # of so many rows
 Finder = Callable[[Sequence[Any]], Any]  # of the binder's objects
 
 
@@ -89,7 +90,7 @@ class Effects(NamedTuple):
 
     targets: list[Target]
     array_targets: list[ArrayTarget]
-    write_backs: list[tuple[int, Maker | None]]  # the index of a `Changes`, and how to make its values
+    write_backs: list[tuple[int, Any]]  # the index of a `Changes` or the like, and how to make its values
 
     def apply(
         self,

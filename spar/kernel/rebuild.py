@@ -21,6 +21,7 @@ from spar.kernel.objects import Boxed
 from spar.kernel.outcomes import Maker, Scene
 from spar.kernel.values import (
     IDENTITY,
+    PYTHON_KINDS,
     UNBOUND,
     Complex,
     Host,
@@ -151,6 +152,8 @@ class Makers:
 
     def _list(self, like: List, at: Any) -> Maker:
         words, read = self._record(like.contents)
+        options = [*like.contents.layout.options.values()]
+        number = options[0] if len(options) == 1 and isinstance(options[0], Number) else None
 
         def make(row: Row, scene: Scene) -> Any:
             address = row[at.address]
@@ -160,7 +163,11 @@ class Makers:
                     (header[lists.COUNT], header[lists.ITEMS]) if like.may_grow else (row[at.fixed], address)
                 )
                 made = scene.made[key] = []
-                made += [read(items + n * words, scene) for n in range(count)]
+                if number:
+                    cells = _from_words(scene.arena()[items : items + count], number.value.type)
+                    made += numbers_of(cells, number.kind)
+                else:
+                    made += [read(items + n * words, scene) for n in range(count)]
                 if like.kind is tuple:
                     made = scene.made[key] = tuple(made)
             return made
@@ -225,13 +232,24 @@ def _words(scene: Scene, address: int, types: tuple[ir.Type, ...]) -> Row:
     return _unpacker(types).unpack_from(scene.arena().data, 8 * address)
 
 
+def _from_words(words: np.ndarray[Any, Any], type: ir.Type) -> np.ndarray[Any, Any]:
+    return words.astype(f"i{type.itemsize}").view(type)
+
+
+def numbers_of(column: np.ndarray[Any, Any], kind: type) -> list[Any]:
+    if kind not in PYTHON_KINDS:
+        return list(column.astype(kind, copy=False))
+    values: list[Any] = column.tolist()
+    return values if not values or type(values[0]) is kind else [*map(kind, values)]
+
+
 def _scratch(scene: Scene, start: int, shape: list[int], like: View) -> Any:
     in_bytes = bool(like.packing and like.packing.in_bytes)
     if (made := scene.made.get(key := (scene.place, start // 8 if in_bytes else start))) is None:
         type, is_complex = leaf_type(like.kind), is_complex_kind(like.kind)
         cells = scene.arena().view(np.uint8) if in_bytes else scene.arena()
         words = cells[start : start + int(np.prod(shape)) * (1 + is_complex)]
-        values = words.astype(f"i{type.itemsize}").view(type)
+        values = _from_words(words, type)
         made = (values.view(like.kind) if is_complex else values).reshape(shape).astype(like.kind)
         made = scene.made[key] = like.containers[0](made.tolist()) if like.containers else made
     return made

@@ -60,6 +60,8 @@ def load(w: Writer, array: Array, index: list[Index], mask: Mask) -> Reg:
     type, step = array.buffer.type, _step(array, index)
     if all(part.lanes.lanes == 1 for part in index):
         return w.load(_address(w, array, [part.lanes for part in index]), type)
+    if step == 1 and array.buffer.is_interleaved:
+        return w.load(_address(w, array, [part.first for part in index if part.first]), type, mask.lanes)
     if step and abs(step) <= MAX_STRIDE:
         return _load_run(
             w, _address(w, array, [part.first for part in index if part.first]), type, step, mask
@@ -132,6 +134,10 @@ def store(w: Writer, array: Array, index: list[Index], value: Reg, mask: Mask) -
         return
     pointer, after = _address(w, array, [part.first for part in index if part.first]), w.name()
     held = w.cast(w.spread(value, lanes), stored_type(value.type))
+    if array.buffer.is_interleaved:  # no other thread has these cells, and some CPUs mask a store very slowly
+        blended = w.select(w.flags(mask), held, w.load(pointer, held.type, lanes))
+        w.line(f"store volatile {blended}, {pointer}, align 1")  # or LLVM would mask it again
+        return
     with w.when(w.all(mask)):
         w.store(pointer, held)
         w.jump(after)

@@ -29,6 +29,17 @@ DEVICE double divided(double a, double b, double reciprocal) {
 // Inlined, this load would make ptxas yield in the loops around it, which lets a warp's threads drift apart.
 __device__ __noinline__ void poll(volatile u32* stop) { if (*stop) asm volatile("exit;"); }
 
+// `prefetch.global.L1` gets no further than the second level. A copy that nobody reads passes the first.
+DEVICE void bring_near(const void* address) {
+#if __CUDA_ARCH__ >= 800
+  __shared__ u32 sink[128];
+  const u32 own = __cvta_generic_to_shared(sink + threadIdx.x % 128);
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" :: "r"(own), "l"((u64)address & ~3ull));
+#else
+  asm volatile("prefetch.global.L1 [%0];" :: "l"(address));
+#endif
+}
+
 // ptxas 12.9 and 13.0 crash on a recursive function whose calls they find dead, unless its address is taken.
 template <class F, class... Args> __device__ auto call(const F& f, Args... args) { return f(f, args...); }
 """
@@ -65,6 +76,7 @@ CUDA = Dialect(
     float_suffix="f",
     read_only_load="__ldg({0})",
     prefetch='asm volatile("prefetch.global.L{1} [%0];" :: "l"({0}));',
+    bring_near="bring_near({0});",
     unroll="#pragma unroll {0}",
     # A jump to a common end would keep a warp's other threads from meeting again after each branch.
     # Barriers do not wait for a thread that has ended, and its job's sums are not read.

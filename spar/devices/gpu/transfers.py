@@ -7,19 +7,18 @@ back: other threads may be filling the rest. Small arrays travel together, in on
 from __future__ import annotations
 
 import itertools
-import math
 import struct
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
 from operator import attrgetter, mul
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from spar.devices.base import Array, Even, Fresh, Jobs, address, slots
+from spar.devices.gpu.arrays import DeviceArray
 from spar.devices.gpu.conveyor import Conveyor
 from spar.devices.gpu.host_copies import SMALL_BYTES, HostCopies, as_rows
-from spar.devices.gpu.pools import aligned
+from spar.devices.gpu.pools import aligned, packed_strides
 from spar.kernel import ir
 from spar.kernel.independence import Use
 
@@ -49,11 +48,6 @@ class Boxes(NamedTuple):
 
 
 Column = list[Boxes] | Sequence[bytes]  # one buffer of some jobs
-
-
-@lru_cache(maxsize=1024)
-def packed_strides(shape: tuple[int, ...], itemsize: int = 1) -> tuple[int, ...]:
-    return tuple([itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape))])
 
 
 class Transfers:
@@ -94,11 +88,16 @@ class Transfers:
             arrays = [bound[1][n] for bound in jobs.bounds]
             if kept:
                 columns.append(self._whole(first, arrays, kept))
+            elif hasattr(arrays[0], "is_in_spars_pool"):  # a reduction goes straight into it
+                self.has_foreign = True
+                columns.append([cast(DeviceArray, array).slots for array in arrays])
             elif buffer.identity:
                 columns.append(self._partials(first, arrays, buffer, buffer.identity))
             elif buffer.on_device:
                 self.has_foreign = True
                 columns.append([*map(_foreign_slots, arrays)])
+            elif buffer.is_interleaved:  # nobody else has it, so no cell needs a flag
+                columns.append(self._whole(first, arrays, None))
             elif use.written or use.touched.moves or len({*map(id, arrays)}) > 1:
                 columns.append(self._boxes(first, arrays, use, jobs.items))
             else:  # what several jobs read goes up once

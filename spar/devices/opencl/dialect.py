@@ -54,6 +54,7 @@ OPENCL = Dialect(
     float_suffix="",
     read_only_load="*({0})",
     prefetch="PREFETCH({0}, {1});",
+    bring_near="PREFETCH({0}, 1);",
     unroll="",
     retire="goto retired;",  # every thread must reach the barriers
     unreachable="",

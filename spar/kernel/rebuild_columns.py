@@ -1,0 +1,147 @@
+"""Makes many Python values at once from the columns that a launch has filled, a field at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from itertools import repeat
+from typing import Any
+
+import numpy as np
+
+from spar.kernel.changes import set_fields
+from spar.kernel.groups import Member
+from spar.kernel.layout import Layout, tag_of
+from spar.kernel.marshal import Array
+from spar.kernel.outcomes import ColumnMaker, Scene
+from spar.kernel.rebuild import Makers, numbers_of
+from spar.kernel.values import (
+    IDENTITY,
+    UNBOUND,
+    Complex,
+    HostTuple,
+    Instance,
+    Number,
+    Static,
+    Tuple,
+    Union,
+    options_of,
+)
+
+ArrayMaker = Callable[[Sequence[Array]], Array]  # gives what `np.array` would make of the values
+
+
+class ColumnMakers(Makers):
+    def of_columns(self, layout: Layout) -> ColumnMaker:
+        return self._make_all(layout.join(layout.fresh()), layout.join(range(len(layout.slots))))
+
+    def of_array(self, layout: Layout) -> ArrayMaker | None:
+        """None unless the values are numbers, or tuples of numbers."""
+        like, at = layout.join(layout.fresh()), layout.join(range(len(layout.slots)))
+        parts = [*zip(like.items, at.items, strict=True)] if isinstance(like, Tuple) else [(like, at)]  # type: ignore[attr-defined]
+        if not (parts and all(_is_number(option) for part, _ in parts for option in options_of(part))):
+            return None
+
+        def make(columns: Sequence[Array]) -> Array:
+            made = [self._numbers(part, place, columns) for part, place in parts]
+            return np.stack(made, axis=1) if isinstance(like, Tuple) else made[0]
+
+        return make
+
+    def _numbers(self, like: Any, at: Any, columns: Sequence[Array]) -> Array:
+        if isinstance(like, Number):
+            return np.asarray(columns[at.value], like.kind)
+        if isinstance(like, Complex):
+            made: Array = np.empty(len(columns[at.real]), like.kind)
+            made.real, made.imag = columns[at.real], columns[at.imag]
+            return made
+        cases = [(columns[at.tag] == tag, *case) for tag, case in self._cases(like, at)]
+        cases = [case for case in cases if case[0].any()]
+        made = np.empty(len(columns[at.tag]), np.result_type(*[option.kind for _, option, _ in cases]))
+        with np.errstate(all="ignore"):  # a row holds anything in the slots of other types
+            for is_own, *case in cases:
+                np.copyto(made, self._numbers(case[0], case[1], columns), where=is_own)
+        return made
+
+    def _cases(self, like: Union, at: Any) -> list[tuple[int, tuple[Any, Any]]]:
+        pairs = zip(like.options, at.options, strict=True)
+        return [(tag_of(pair[0], self.cx.flow.tags).value, pair) for pair in pairs]
+
+    def _make_all(self, like: Any, at: Any) -> ColumnMaker:
+        match like:
+            case Number(kind=kind):
+                return lambda columns, *_: numbers_of(columns[at.value], kind)
+            case Complex(kind=kind):
+                return lambda columns, *_: numbers_of(self._numbers(like, at, columns), kind)
+            case Static(obj):
+                return lambda _, count, scene: [obj] * count
+            case Member(group):
+                kept = self.cx.host.keep(group.values)
+                return lambda columns, _, scene: [
+                    *map(scene.objects[kept].__getitem__, columns[at.index].tolist())
+                ]
+            case Union():
+                return self._unions(like, at)
+            case Tuple(items=(_, *_)) if not isinstance(like, HostTuple):
+                return self._tuples(like, at)
+            case Instance(items) if not any(UNBOUND in options_of(item) for item in items):
+                return self._instances(like, at)
+        return self._row_by_row(like, at)
+
+    def _row_by_row(self, like: Any, at: Any) -> ColumnMaker:
+        one = self._make(like, at)
+
+        def make(columns: Sequence[Array], count: int, scene: Scene) -> list[Any]:
+            rows = (
+                zip(*[column.tolist() for column in columns], strict=True) if columns else repeat((), count)
+            )
+            return [one(row, scene) for row in rows]
+
+        return make
+
+    def _unions(self, like: Union, at: Any) -> ColumnMaker:
+        cases = [(tag, self._make_all(*case)) for tag, case in self._cases(like, at)]
+
+        def make(columns: Sequence[Array], count: int, scene: Scene) -> list[Any]:
+            made = np.empty(count, object)
+            for tag, case in cases:
+                if len(rows := np.flatnonzero(columns[at.tag] == tag)) == count:
+                    return case(columns, count, scene)
+                if len(rows):
+                    own = case([column[rows] for column in columns], len(rows), scene)
+                    made[rows] = np.fromiter(own, object, len(own))
+            values: list[Any] = made.tolist()
+            return values
+
+        return make
+
+    def _tuples(self, like: Tuple, at: Any) -> ColumnMaker:
+        parts, kind = [*map(self._make_all, like.items, at.items)], like.kind
+
+        def make(columns: Sequence[Array], count: int, scene: Scene) -> list[Any]:
+            rows = zip(*[part(columns, count, scene) for part in parts], strict=True)
+            return [*rows] if kind is tuple else [*map(tuple.__new__, repeat(kind), rows)]
+
+        return make
+
+    def _instances(self, like: Instance, at: Any) -> ColumnMaker:
+        fields = dict(zip(like.names, map(self._make_all, like.items, at.items), strict=True))
+        identities, one_by_one, cls = fields.pop(IDENTITY, None), self._row_by_row(like, at), like.kind
+
+        def make(columns: Sequence[Array], count: int, scene: Scene) -> list[Any]:
+            made: list[Any] = [*map(object.__new__, repeat(cls, count))]
+            if identities:
+                keys = identities(columns, count, scene)
+                if not scene.made.keys().isdisjoint(keys) or len(set(keys)) < count:
+                    return one_by_one(columns, count, scene)
+                scene.made.update(zip(keys, made, strict=True))
+            for name, field in fields.items():
+                set_fields(made, name, field(columns, count, scene))
+            return made
+
+        return make
+
+
+def _is_number(value: Any) -> bool:
+    """An int past 63 bits may or may not be unsigned for NumPy."""
+    is_wide = isinstance(value, Number) and value.kind is int and value.value.type.kind == "u"
+    return isinstance(value, Number | Complex) and not is_wide
