@@ -59,6 +59,13 @@ def mostly_identical(expected: np.ndarray, result: np.ndarray) -> str:
     return f"{differing} pixels differ" if differing else "identical"
 
 
+def same_start(expected: list[Any], result: list[Any]) -> str:
+    """For a slow contender that is given only the first of the items."""
+    if not result or expected[: len(result)] != result:
+        raise Mismatch("the results differ")
+    return "identical" if len(expected) == len(result) else f"the first {len(result)} identical"
+
+
 def unchecked(expected: Any, result: Any) -> str:
     """For a bare copy, which shows the hardware's limit and computes nothing."""
     return "the limit"

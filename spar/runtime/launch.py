@@ -42,6 +42,8 @@ class Launch:
     enough = sys.maxsize  # how many like it fill its device, once that is known
     is_offloaded = False  # to an accelerator
     is_quiet = False  # of slower paths, since the user has not asked for it
+    is_placed = False  # in compiled code, by a caller that has timed the interpreter itself
+    may_run_in_order = True  # compiled, if its iterations depend on each other
 
     def __init__(
         self,
@@ -126,7 +128,11 @@ def _as_plain_loop(
 @in_kernels(_as_plain_loop)
 def map(loop: Callable[[Any], None], items: Iterable[Any], **arguments: Any) -> None:
     """Runs a pure loop now."""
-    (error,) = run_batch([Launch(loop, items, **arguments)], independent=True)
+    run_one(Launch(loop, items, **arguments))
+
+
+def run_one(launch: Launch) -> None:
+    (error,) = run_batch([launch], independent=True)
     if error:
         try:
             raise error
@@ -155,7 +161,11 @@ def _run_batch(
     launches: Sequence[Launch], independent: bool, stage: Stage | None
 ) -> list[BaseException | None]:
     default, finished = settings.default_device(), 0
-    if (launches[0].device or default) != "auto" or not placement.interprets(launches):
+    if (
+        (launches[0].device or default) != "auto"
+        or launches[0].is_placed
+        or not placement.interprets(launches)
+    ):
         return _dispatch().run(launches, independent, default, stage)  # type: ignore[no-any-return]
     for observer in observers:
         observer.interpreting(launches)
@@ -163,7 +173,7 @@ def _run_batch(
     try:
         for launch in launches:
             reveal(launch)
-            launch.loop(launch.items)
+            launch.interpret(launch.items)
             finished += 1
     except Exception as error:
         return [*[None] * finished, *[error] * (len(launches) - finished)]

@@ -14,8 +14,6 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
-import numpy as np
-
 from spar import devices, settings, turns
 from spar.devices.base import PASSED, Device, Held, Jobs, Result, Room, Schedule
 from spar.devices.driver import OutOfMemory
@@ -91,9 +89,7 @@ class Group:
 
     def _vouched(self) -> tuple[int, ...]:
         def is_listed(n: int, launch: Launch, bound: Bound) -> bool:
-            return any(
-                isinstance(each, np.ndarray) and np.shares_memory(bound[1][n], each) for each in launch.shared
-            )
+            return any(overlap.share_memory(bound[1][n], each) for each in launch.shared)
 
         every = [*zip(self.launches, self.bounds, strict=True)]
         return tuple(n for n in self.form.written if all(is_listed(n, *each) for each in every))
@@ -180,11 +176,15 @@ class Group:
     def _owner(self, kind: str, index: int) -> Device:
         """Of the arrays that are in a GPU's memory already."""
         arrays: Any = self.bounds[0][1]
-        own = {arrays[n].device.id for n in self.form.on_device}
-        if len(own) > 1 or not (self.name in ("auto", "cuda") or (kind, index) == ("cuda", *own)):
-            name, where = self.form.kernel.buffers[n := self.form.on_device[0]].name, arrays[n].device.id
-            raise DeviceError(f"`{name}` is in the memory of cuda:{where}, so the loop must run there")
-        return devices.get("cuda", *own)
+        first, *others = [
+            getattr(arrays[n], "owner", None) or devices.get("cuda", arrays[n].device.id)
+            for n in self.form.on_device
+        ]
+        is_asked_for = self.name in ("auto", first.name.partition(":")[0]) or first.name == f"{kind}:{index}"
+        if not is_asked_for or others.count(first) < len(others):
+            name = self.form.kernel.buffers[self.form.on_device[0]].name
+            raise DeviceError(f"`{name}` is in the memory of {first.name}, so the loop must run there")
+        return first
 
     def _tell_the_stream(self, device: Device, work: placement.Work) -> None:
         launch, is_offloaded = self.launches[0], not device.writes_in_place
@@ -242,7 +242,7 @@ class Group:
             name, in_order_would_do = proof.obstacle.name if proof.obstacle else "", True
             reason = f"two iterations may use one cell of `{name}`."
             reason += f" If none do, add `shared=({name},)`." * name.isidentifier()
-        if form.on_device or not in_order_would_do:
+        if form.on_device or not (in_order_would_do and launch.may_run_in_order):
             self._task(run.first + n).excuse = reason
             return None
         warn(launch, f"this loop is compiled, but runs in order on one core: {reason}")
@@ -321,9 +321,15 @@ class Group:
         if not device.writes_in_place:
             proof.shortcuts.pop(self.name, None)
             mirrors = launch.kept.mirrors if launch.kept else None
-            if not mirrors or form.on_device or form.has_arena or launch.last:
+            if form.has_arena:
                 return
-            if not all([n in job.kept and mirrors.holding(array) for n, array in enumerate(arrays)]):
+            if not mirrors:
+                is_pooled = not form.on_host and all([hasattr(each, "is_in_spars_pool") for each in arrays])
+                if not (is_pooled and (arrays or self.name == device.name)):
+                    return
+            elif form.on_device or launch.last:
+                return
+            elif not all([n in job.kept and mirrors.holding(array) for n, array in enumerate(arrays)]):
                 return
         run = variant.program.repeater(job, form.is_steady)
         shortcut = shortcuts.Shortcut(run, proof, device.name, launch.enough, variant.has_guards)

@@ -26,8 +26,9 @@ from spar.runtime.items import Return
 _DEEPEST_CALL = 16
 _MOST_CALLS = 500  # for one item in one stage
 _MOST_REPEATS = 2  # of a call with the same shared arguments
-_CALLS_ITS_ARGUMENT = {"map", "filter", "starmap", "submit", "apply", "apply_along_axis", "reduce"}
+_CALLS_ITS_ARGUMENT = {"map", "filter", "foreach", "starmap", "submit", "apply", "apply_along_axis", "reduce"}
 _CALLS_ITS_ARGUMENT |= {"source", "serial", "farm"}  # of a nested stream
+_PASSES_ITS_ARGUMENTS = {"submit", "map", "filter", "foreach"}
 _RUNS_IN_A_POOL = {"submit", "map"}
 _SHOWS = {"print", "str", "repr", "format", "pprint", "pformat"}
 _READS_FIELDS = {"asdict": False, "astuple": False, "replace": False}  # and whether past the class
@@ -137,7 +138,7 @@ class Caller(Evaluator):
     ) -> None:
         """What a library does with the user's functions and objects."""
         if callback := arguments[0] if arguments and name in _CALLS_ITS_ARGUMENT else keywords.get("key"):
-            given = [value for value, _ in arguments[1:]] if name in ("submit", "map", "filter") else []
+            given = [value for value, _ in arguments[1:]] if name in _PASSES_ITS_ARGUMENTS else []
             given = given if name == "submit" else [self.elements(each)[0] for each in given]
             if not callback[0].is_a(type):
                 self.call(callback[0], given or [Value().derived(self.origins)])

@@ -1,0 +1,144 @@
+"""`spar.map`, `spar.filter` and `spar.foreach`: the built-ins' results, by way of a pure loop."""
+
+from __future__ import annotations
+
+import builtins
+import sys
+from collections.abc import Callable, Iterable
+from time import perf_counter
+from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack, overload
+
+from spar import settings
+from spar.patterns import pacing
+from spar.patterns.callees import Callee, callee_of
+from spar.patterns.inputs import Inputs, Opaque, is_array
+from spar.patterns.jobs import Choosing, Job, Mapping, Testing, Visiting
+from spar.spaces import in_kernels
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+T = TypeVar("T")
+FEW = 64  # items, which a function with no loop is done with before anything could be weighed
+SLOW_SECONDS = 1.0  # from which it is worth a warning that an iterator keeps a job from being compiled
+
+
+class Options(TypedDict, total=False):
+    """As of `spar.pure`."""
+
+    device: str | None
+    shared: Iterable[object]
+    fastmath: bool
+    float32: bool
+
+
+def _plain_map(function: Any, *collections: Any, **options: Any) -> Any:
+    np, values = sys.modules["numpy"], [function(*items) for items in zip(*collections)]  # noqa: B905
+    if not isinstance(collections[0], np.ndarray):
+        return values
+    for each in collections:
+        if not isinstance(each, np.ndarray):
+            return values
+    return np.array(values)
+
+
+def _plain_filter(function: Any, items: Any, **options: Any) -> Any:
+    np, chosen = sys.modules["numpy"], list(builtins.filter(function, items))
+    return np.array(chosen, items.dtype) if isinstance(items, np.ndarray) else chosen
+
+
+def _plain_foreach(function: Any, items: Any, **options: Any) -> None:
+    for item in items:
+        function(item)
+
+
+@overload
+def map(  # type: ignore[overload-overlap]
+    function: Callable[..., Any], first: NDArray[Any], /, *others: NDArray[Any], **options: Unpack[Options]
+) -> NDArray[Any]: ...
+@overload
+def map(
+    function: Callable[..., T], /, *collections: Iterable[Any], **options: Unpack[Options]
+) -> list[T]: ...
+@in_kernels(_plain_map)
+def map(function: Callable[..., Any], /, *collections: Any, **options: Unpack[Options]) -> Any:
+    """`list(map(function, *collections))`, compiled where that pays. If all are arrays, so is the result."""
+    if not collections:
+        raise TypeError("spar.map needs a function and at least one collection")
+    job = _run("map", Mapping, function, collections, options)
+    return job.results.as_array() if job.gives_array else job.results.as_list()
+
+
+@overload
+def filter(  # type: ignore[overload-overlap]
+    function: Callable[[Any], object] | None, items: NDArray[Any], /, **options: Unpack[Options]
+) -> NDArray[Any]: ...
+@overload
+def filter(
+    function: Callable[[T], object] | None, items: Iterable[T], /, **options: Unpack[Options]
+) -> list[T]: ...
+@in_kernels(_plain_filter)
+def filter(function: Any, items: Any, /, **options: Unpack[Options]) -> Any:
+    """`list(filter(function, items))`, compiled where that pays. Of an array, it gives a new array."""
+    kind = Testing if is_array(items) else Choosing
+    job = _run("filter", kind, bool if function is None else function, (items,), options)
+    if isinstance(job, Choosing):
+        return job.chosen
+    passes = job.results.as_array()
+    return items[: len(passes)][passes.astype(bool, copy=False)]
+
+
+@in_kernels(_plain_foreach)
+def foreach(function: Callable[[T], object], items: Iterable[T], /, **options: Unpack[Options]) -> None:
+    """`for item in items: function(item)`, compiled where that pays."""
+    _run("foreach", Visiting, function, (items,), options)
+
+
+def _run(name: str, kind: type[Job], function: Any, collections: tuple[Any, ...], options: Any) -> Job:
+    if not callable(function):
+        raise TypeError(f"spar.{name} takes a function first, not a {type(function).__name__}")
+    if options:
+        _check(name, options)
+    device = settings.parse_device(options.get("device") or settings.default_device())[0]
+    job = kind(function, collections, all(builtins.map(is_array, collections)))
+    if device == "python":
+        job.interpret()
+        return job
+    callee = callee_of(function)
+    # The interpreter has no `float32=True`, so it would give other results.
+    is_free = device == "auto" and not options.get("float32")
+    first = collections[0]
+    if is_free and type(first) in (list, tuple) and 0 < len(first) <= FEW:
+        if callee.loops.get(type(first[0])) is False and len(collections) == 1:
+            job.interpret()
+            return job
+    try:
+        inputs = Inputs(job.iterators)
+    except Opaque as error:
+        opaque = error.with_traceback(None)
+    else:
+        if not inputs.count:
+            job.interpret()
+        elif is_free:
+            pacing.run(job, callee, inputs, options)
+        else:
+            pacing.launch(job, callee, inputs, options).run()
+        return job
+    _interpret_opaque(job, callee, opaque, options.get("device") or settings.default_device())
+    return job
+
+
+def _interpret_opaque(job: Job, callee: Callee, opaque: Opaque, device: str) -> None:
+    if device == "auto":
+        began = perf_counter()
+        job.interpret()
+        if perf_counter() - began < SLOW_SECONDS:
+            return
+    from spar.patterns.launches import refuse
+
+    refuse(job, callee, opaque, device)
+
+
+def _check(name: str, options: dict[str, Any]) -> None:
+    for option in options.keys() - Options.__optional_keys__:
+        raise TypeError(f"spar.{name} has no option {option!r}: use device, shared, fastmath or float32")

@@ -1,0 +1,102 @@
+"""Sees through Python's own iterators to the sequences under them, so that a kernel can index those.
+
+Nothing here takes an item from an iterator, or runs code of the user's.
+"""
+
+from __future__ import annotations
+
+import sys
+from array import array
+from collections import deque
+from collections.abc import Iterator, Sequence
+from copy import copy
+from itertools import repeat
+from operator import length_hint
+from typing import Any
+
+ENDLESS = sys.maxsize
+
+
+def _iterator_types(*samples: Any) -> set[type]:
+    return {type(iter(each)) for each in samples}
+
+
+class _Indexed:
+    def __getitem__(self, index: int) -> None:
+        raise IndexError
+
+
+_FORWARDS = _iterator_types([], (), range(0), b"", bytearray(), _Indexed())  # the last is an ndarray's too
+_BACKWARDS = _iterator_types(reversed([]), reversed(()))
+_COPIED = _iterator_types({}, {}.values(), {}.items(), set(), deque(), "", "π", array("d"))
+_SEQUENCES = (list, tuple, range, bytes, bytearray)
+
+
+class Opaque(Exception):
+    """Only running the iterator would show its items. The argument says which it is."""
+
+
+def is_array(value: object) -> bool:
+    """A NumPy array that iterates as a plain one does."""
+    np = sys.modules.get("numpy")
+    return np is not None and type(value) in (np.ndarray, np.memmap, np.recarray)
+
+
+class Inputs:
+    """The items that some iterators have yet to give, as expressions of the index `i`."""
+
+    def __init__(self, iterators: Sequence[Iterator[Any]]) -> None:
+        self.count = ENDLESS
+        self.variables: dict[str, Any] = {}  # that the expressions use
+        self.samples: list[Any] = []  # the next item of each sequence
+        self._to_copy: dict[str, Iterator[Any]] = {}
+        self._seen: set[int] = set()
+        self.arguments = ", ".join([*map(self._open, iterators)])
+        if self.count == ENDLESS:
+            raise Opaque("an endless iterator")
+
+    def values(self) -> dict[str, Any]:
+        """Of the variables, for a launch."""
+        copies = {name: list(copy(iterator)) for name, iterator in self._to_copy.items()}
+        every = (self.variables | copies).items()
+        return {name: _indexable(value) if name.startswith("items") else value for name, value in every}
+
+    def _name(self, stem: str, value: Any) -> str:
+        taken = sum(name.startswith(stem) for name in self.variables)
+        self.variables[name := f"{stem}{taken + 1}" if taken else stem] = value
+        return name
+
+    def _open(self, iterator: Any) -> str:
+        kind = type(iterator)
+        if id(iterator) in self._seen:
+            raise Opaque("one iterator twice")
+        self._seen.add(id(iterator))
+        if kind is repeat and length_hint(iterator, -1) < 0:
+            return self._name("repeated", next(iterator))  # which changes nothing, as it has no end
+        if kind is enumerate:
+            inner, first = iterator.__reduce__()[1]
+            return f"({self._name('first', first)} + i, {self._open(inner)})"
+        if kind is zip and len(state := iterator.__reduce__()) == 2 and state[1]:  # not `strict`
+            return f"({', '.join([*map(self._open, state[1])])},)"
+        if kind in _COPIED:
+            self.count = min(self.count, length_hint(iterator))
+            self._to_copy[name := self._name("items", None)] = iterator
+            return f"{name}[i]"
+        if kind in _FORWARDS or kind in _BACKWARDS:
+            return self._sequence(iterator, is_backwards=kind in _BACKWARDS)
+        raise Opaque(f"a {kind.__name__}")
+
+    def _sequence(self, iterator: Any, is_backwards: bool) -> str:
+        _, (sequence,), *state = iterator.__reduce__()
+        if type(sequence) not in _SEQUENCES and not is_array(sequence):
+            raise Opaque(f"a {type(sequence).__name__}")
+        start, left = state[0] or 0 if state else 0, length_hint(iterator)
+        self.count = min(self.count, left)
+        self.samples += [sequence[start]] if left else []
+        return f"{self._name('items', sequence)}[{self._name('start', start)} {'+-'[is_backwards]} i]"
+
+
+def _indexable(sequence: Any) -> Any:
+    """Each length of a short tuple would be a type of its own, and no kernel reads an array of objects."""
+    is_copied = type(sequence) is tuple or (is_array(sequence) and sequence.dtype == object)
+    return list(sequence) if is_copied else sequence
