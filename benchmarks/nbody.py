@@ -23,6 +23,7 @@ def main() -> None:
     parser = device_options(__doc__)
     parser.add_argument("--sizes", type=positive, nargs="+", default=[256, 8192], help="bodies")
     parser.add_argument("--sample", type=positive, default=64, help="bodies that CPython moves")
+    parser.add_argument("--no-numba", action="store_true", help="leave out that peer")
     args = parser.parse_args()
 
     table = Table(args.runs, ["numba", *GPU_PACKAGES], gpu=args.devices != ["cpu"], unit="bodies")
@@ -32,9 +33,12 @@ def main() -> None:
             Contender(f"spar.map, {device}", on_device(device, step, bodies), same_start)
             for device in args.devices
         ]
+        if not (args.alone or args.no_numba):
+            contenders += [
+                Contender("Numba prange on arrays", peer("objects_numba.step", bodies), same_start)
+            ]
         if not args.alone:
             contenders += [
-                Contender("Numba prange on arrays", peer("objects_numba.step", bodies), same_start),
                 Contender(
                     f"CPython, {sample} bodies",
                     partial(in_cpython, bodies, sample),

@@ -47,7 +47,7 @@ def main() -> None:
     parser.add_argument("--sizes", type=pair, nargs="+", default=[(5000, 4096)], help="lists x length")
     parser.add_argument("--sorts", nargs="+", choices=SORTS, default=[*SORTS], help="algorithms")
     parser.add_argument("--sample", type=positive, default=2, help="lists that CPython sorts")
-    parser.add_argument("--no-numba", action="store_true", help="leave out the slowest contender")
+    parser.add_argument("--no-numba", action="store_true", help="leave out that peer")
     args = parser.parse_args()
 
     table = Table(args.runs, ["numba", *GPU_PACKAGES], gpu=args.devices != ["cpu"], unit="lists")

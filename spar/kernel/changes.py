@@ -44,6 +44,8 @@ class Changes:
         for old, new in zip(self._before[1:], after[1:], strict=True):
             differs |= _bits(old) != _bits(new)
         holders, count = self._holders, int(np.count_nonzero(differs))
+        if not count:
+            return
 
         def values(rows: Any, count: int) -> list[Any]:
             return make([column[rows] for column in after], count, scene)

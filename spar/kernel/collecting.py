@@ -62,13 +62,15 @@ class _Rows:
     def write_back(self, makers: tuple[ColumnMaker, ArrayMaker | None], scene: Scene) -> None:
         make, make_array = makers
         if make_array:  # numbers need nothing of the scene, so they can wait until their form is known
-            batch = Batch(partial(make, self.columns, self._count, scene), partial(self._array, make_array))
+            as_list = partial(make, self.columns, self._count, Scene((), None))
+            batch = Batch(as_list, partial(_as_array, make_array, self._whole, self._spare))
         else:
             values = make(self.columns, self._count, scene)
             batch = Batch(lambda: values)
         self._results.add(batch, self._count)
 
-    def _array(self, make: ArrayMaker) -> Array:
-        for whole, column in zip(self._whole, self.columns, strict=True):
-            whole[: self._spare] = column[0]
-        return make(self._whole)
+
+def _as_array(make: ArrayMaker, columns: list[Array], spare: int) -> Array:
+    for column in columns:
+        column[:spare] = column[spare]  # so that they show no type of their own
+    return make(columns)

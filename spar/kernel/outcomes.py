@@ -13,6 +13,7 @@ import numpy as np
 from spar.kernel import ir
 from spar.kernel.values import Known
 
+Array = np.ndarray[Any, Any]
 OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
     "+": operator.add,
     "*": operator.mul,
@@ -44,6 +45,17 @@ class Scene:
         self.place = team, lane
         return self
 
+    def words(self, teams: Array, lanes: Array, starts: Array, counts: Array) -> Array:
+        """Runs of words, each from the arena of its own lane, end to end."""
+        assert self._arenas
+        ends = np.cumsum(counts)
+        addresses = np.repeat(starts - ends + counts, counts) + np.arange(ends[-1])
+        lanes, teams = np.repeat(lanes, counts), np.repeat(teams, counts)
+        found, order = np.empty(len(teams), np.int64), np.argsort(teams, kind="stable")
+        for own in np.split(order, np.flatnonzero(np.diff(teams[order])) + 1) if len(order) else ():
+            found[own] = self._arenas(int(teams[own[0]]))[addresses[own], lanes[own]]
+        return found
+
     def arena(self) -> np.ndarray[Any, Any]:
         if self.place not in self._lanes:
             assert self._arenas
@@ -52,7 +64,7 @@ class Scene:
 
 
 Maker = Callable[[Sequence[Any], Scene], Any]
-ColumnMaker = Callable[[Sequence[np.ndarray[Any, Any]], int, Scene], list[Any]]  # of so many rows
+ColumnMaker = Callable[[Sequence[Array], int, Scene], list[Any]]  # of so many rows
 Finder = Callable[[Sequence[Any]], Any]  # of the binder's objects
 
 

@@ -152,8 +152,7 @@ class Makers:
 
     def _list(self, like: List, at: Any) -> Maker:
         words, read = self._record(like.contents)
-        options = [*like.contents.layout.options.values()]
-        number = options[0] if len(options) == 1 and isinstance(options[0], Number) else None
+        number = only_number(like)
 
         def make(row: Row, scene: Scene) -> Any:
             address = row[at.address]
@@ -164,7 +163,7 @@ class Makers:
                 )
                 made = scene.made[key] = []
                 if number:
-                    cells = _from_words(scene.arena()[items : items + count], number.value.type)
+                    cells = from_words(scene.arena()[items : items + count], number.value.type)
                     made += numbers_of(cells, number.kind)
                 else:
                     made += [read(items + n * words, scene) for n in range(count)]
@@ -232,7 +231,13 @@ def _words(scene: Scene, address: int, types: tuple[ir.Type, ...]) -> Row:
     return _unpacker(types).unpack_from(scene.arena().data, 8 * address)
 
 
-def _from_words(words: np.ndarray[Any, Any], type: ir.Type) -> np.ndarray[Any, Any]:
+def only_number(like: List) -> Number | None:
+    """What its items are like, if they are numbers of one type."""
+    options = [*like.contents.layout.options.values()]
+    return options[0] if len(options) == 1 and isinstance(options[0], Number) else None
+
+
+def from_words(words: np.ndarray[Any, Any], type: ir.Type) -> np.ndarray[Any, Any]:
     return words.astype(f"i{type.itemsize}").view(type)
 
 
@@ -249,7 +254,7 @@ def _scratch(scene: Scene, start: int, shape: list[int], like: View) -> Any:
         type, is_complex = leaf_type(like.kind), is_complex_kind(like.kind)
         cells = scene.arena().view(np.uint8) if in_bytes else scene.arena()
         words = cells[start : start + int(np.prod(shape)) * (1 + is_complex)]
-        values = _from_words(words, type)
+        values = from_words(words, type)
         made = (values.view(like.kind) if is_complex else values).reshape(shape).astype(like.kind)
         made = scene.made[key] = like.containers[0](made.tolist()) if like.containers else made
     return made

@@ -8,12 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from spar.kernel import ir, lists
+from spar.kernel.arena import Located
 from spar.kernel.changes import set_fields
 from spar.kernel.groups import Member
 from spar.kernel.layout import Layout, tag_of
+from spar.kernel.lists import List
 from spar.kernel.marshal import Array
 from spar.kernel.outcomes import ColumnMaker, Scene
-from spar.kernel.rebuild import Makers, numbers_of
+from spar.kernel.rebuild import Makers, from_words, numbers_of, only_number
 from spar.kernel.values import (
     IDENTITY,
     UNBOUND,
@@ -24,6 +27,9 @@ from spar.kernel.values import (
     Static,
     Tuple,
     Union,
+    View,
+    is_complex_kind,
+    leaf_type,
     options_of,
 )
 
@@ -79,6 +85,10 @@ class ColumnMakers(Makers):
                 return lambda columns, _, scene: [
                     *map(scene.objects[kept].__getitem__, columns[at.index].tolist())
                 ]
+            case Located(List() as inner) if inner.kind is list and (number := only_number(inner)):
+                return self._lists(like, at, number)
+            case Located(View(buffer=ir.ARENA, shape=(_,), containers=()) as inner) if _is_plain_row(inner):
+                return self._rows(like, at)
             case Union():
                 return self._unions(like, at)
             case Tuple(items=(_, *_)) if not isinstance(like, HostTuple):
@@ -129,16 +139,75 @@ class ColumnMakers(Makers):
 
         def make(columns: Sequence[Array], count: int, scene: Scene) -> list[Any]:
             made: list[Any] = [*map(object.__new__, repeat(cls, count))]
-            if identities:
-                keys = identities(columns, count, scene)
-                if not scene.made.keys().isdisjoint(keys) or len(set(keys)) < count:
-                    return one_by_one(columns, count, scene)
-                scene.made.update(zip(keys, made, strict=True))
+            if identities and not _are_new(identities(columns, count, scene), made, scene):
+                return one_by_one(columns, count, scene)
             for name, field in fields.items():
                 set_fields(made, name, field(columns, count, scene))
             return made
 
         return make
+
+    def _lists(self, like: Any, at: Any, number: Number) -> ColumnMaker:
+        one_by_one = self._row_by_row(like, at)
+
+        def make(columns: Sequence[Array], count: int, scene: Scene) -> list[Any]:
+            places = columns[at.team], columns[at.lane]
+            starts = addresses = columns[at.value.address]
+            if like.value.may_grow:
+                headers = scene.words(*places, addresses, np.full(count, 3)).reshape(count, 3)
+                starts, counts = headers[:, lists.ITEMS], headers[:, lists.COUNT]
+            else:
+                counts = columns[at.value.fixed]
+            items = numbers_of(
+                from_words(scene.words(*places, starts, counts), number.value.type), number.kind
+            )
+            made = _cut(items, counts)
+            return (
+                made
+                if _are_new(_keys(*places, addresses), made, scene)
+                else one_by_one(columns, count, scene)
+            )
+
+        return make
+
+    def _rows(self, like: Any, at: Any) -> ColumnMaker:
+        one_by_one, kind, view = self._row_by_row(like, at), like.value.kind, at.value
+
+        def make(columns: Sequence[Array], count: int, scene: Scene) -> list[Any]:
+            places = columns[at.team], columns[at.lane], columns[view.packing.start]
+            if (
+                (counts := columns[view.shape[0]]) == columns[view.packing.shape[0]]
+            ).all():  # so each is whole
+                cells = from_words(scene.words(*places, counts), leaf_type(kind)).astype(kind, copy=False)
+                if _are_new(_keys(*places), made := [*map(np.ndarray.copy, _cut(cells, counts))], scene):
+                    return made
+            return one_by_one(columns, count, scene)
+
+        return make
+
+
+def _is_plain_row(view: View) -> bool:
+    is_words = view.packing and len(view.packing.shape) == 1 and not view.packing.in_bytes
+    return bool(is_words) and view.steps == (1,) and not (view.is_slice or is_complex_kind(view.kind))
+
+
+def _cut(whole: Any, counts: Array) -> list[Any]:
+    ends = np.cumsum(counts).tolist()
+    return [*map(whole.__getitem__, map(slice, [0, *ends], ends))]
+
+
+def _keys(teams: Array, lanes: Array, addresses: Array) -> list[Any]:
+    """Under which the scene knows what is in an arena."""
+    return [*zip(zip(teams.tolist(), lanes.tolist(), strict=True), addresses.tolist(), strict=True)]
+
+
+def _are_new(keys: list[Any], made: list[Any], scene: Scene) -> bool:
+    """Tells the scene of the values, unless one of them has been made before."""
+    own = dict(zip(keys, made, strict=True))
+    if len(own) < len(keys) or not scene.made.keys().isdisjoint(own.keys()):
+        return False
+    scene.made.update(own)
+    return True
 
 
 def _is_number(value: Any) -> bool:

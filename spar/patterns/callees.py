@@ -22,7 +22,7 @@ class Callee:
 
     def __init__(self, function: Any, identity: object) -> None:
         self._identity = identity  # keeps its `id` from being reused
-        if type(function) is FunctionType:
+        if type(function) is FunctionType and function.__code__.co_filename != "<string>":
             self.place = place_of(function.__code__, function.__code__.co_firstlineno, function.__globals__)
         else:
             frame = sys._getframe()

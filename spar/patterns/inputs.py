@@ -26,10 +26,10 @@ class _Indexed:
         raise IndexError
 
 
-_FORWARDS = _iterator_types([], (), range(0), b"", bytearray(), _Indexed())  # the last is an ndarray's too
+_FORWARDS = _iterator_types([], (), range(0), b"", bytearray(), array("d"), _Indexed())  # or an ndarray
 _BACKWARDS = _iterator_types(reversed([]), reversed(()))
-_COPIED = _iterator_types({}, {}.values(), {}.items(), set(), deque(), "", "π", array("d"))
-_SEQUENCES = (list, tuple, range, bytes, bytearray)
+_COPIED = _iterator_types({}, {}.values(), {}.items(), set(), deque(), "", "π")
+_SEQUENCES = (list, tuple, range, bytes, bytearray, array)
 
 
 class Opaque(Exception):
@@ -48,8 +48,9 @@ class Inputs:
     def __init__(self, iterators: Sequence[Iterator[Any]]) -> None:
         self.count = ENDLESS
         self.variables: dict[str, Any] = {}  # that the expressions use
-        self.samples: list[Any] = []  # the next item of each sequence
-        self._to_copy: dict[str, Iterator[Any]] = {}
+        self.sequences: list[Any] = []
+        self.samples: list[Any] = []  # the next item of each of those
+        self.to_copy: dict[str, Iterator[Any]] = {}  # those of dicts and the like, by variable
         self._seen: set[int] = set()
         self.arguments = ", ".join([*map(self._open, iterators)])
         if self.count == ENDLESS:
@@ -57,7 +58,7 @@ class Inputs:
 
     def values(self) -> dict[str, Any]:
         """Of the variables, for a launch."""
-        copies = {name: list(copy(iterator)) for name, iterator in self._to_copy.items()}
+        copies = {name: list(copy(iterator)) for name, iterator in self.to_copy.items()}
         every = (self.variables | copies).items()
         return {name: _indexable(value) if name.startswith("items") else value for name, value in every}
 
@@ -80,7 +81,7 @@ class Inputs:
             return f"({', '.join([*map(self._open, state[1])])},)"
         if kind in _COPIED:
             self.count = min(self.count, length_hint(iterator))
-            self._to_copy[name := self._name("items", None)] = iterator
+            self.to_copy[name := self._name("items", None)] = iterator
             return f"{name}[i]"
         if kind in _FORWARDS or kind in _BACKWARDS:
             return self._sequence(iterator, is_backwards=kind in _BACKWARDS)
@@ -90,13 +91,15 @@ class Inputs:
         _, (sequence,), *state = iterator.__reduce__()
         if type(sequence) not in _SEQUENCES and not is_array(sequence):
             raise Opaque(f"a {type(sequence).__name__}")
-        start, left = state[0] or 0 if state else 0, length_hint(iterator)
+        start = state[0] or 0 if state else 0
+        left = length_hint(iterator) if is_backwards else max(len(sequence) - start, 0)
         self.count = min(self.count, left)
+        self.sequences.append(sequence)
         self.samples += [sequence[start]] if left else []
         return f"{self._name('items', sequence)}[{self._name('start', start)} {'+-'[is_backwards]} i]"
 
 
 def _indexable(sequence: Any) -> Any:
-    """Each length of a short tuple would be a type of its own, and no kernel reads an array of objects."""
-    is_copied = type(sequence) is tuple or (is_array(sequence) and sequence.dtype == object)
+    """Each length of a short tuple would be a type of its own, and no kernel reads these other arrays."""
+    is_copied = type(sequence) in (tuple, array) or (is_array(sequence) and sequence.dtype == object)
     return list(sequence) if is_copied else sequence

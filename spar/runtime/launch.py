@@ -42,6 +42,7 @@ class Launch:
     enough = sys.maxsize  # how many like it fill its device, once that is known
     is_offloaded = False  # to an accelerator
     is_quiet = False  # of slower paths, since the user has not asked for it
+    is_independent = False  # whatever it writes, since spar has written the loop so
     is_placed = False  # in compiled code, by a caller that has timed the interpreter itself
     may_run_in_order = True  # compiled, if its iterations depend on each other
 

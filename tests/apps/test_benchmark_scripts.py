@@ -170,3 +170,14 @@ def test_spar_latency(app_device):
 def test_spar_numeric_stages():
     rows = rows_of("numeric_stages", "--workers", "1", "--scale", "0.005")
     assert sum("identical" in row for row in rows) == 3
+
+
+@pytest.mark.parametrize(
+    "command", [("nbody", "--sizes", "70"), ("sort_lists", "--sizes", "70x20", "--sorts", "shell")]
+)
+def test_spar_map_beside_cpython(app_device, command):
+    assert "identical" in rows_of(*command, "--devices", app_device, "--no-numba")[-1]
+
+
+def test_light_maps():
+    assert sum("identical" in row for row in rows_of("light_maps", "--sizes", "10")) == 6

@@ -1,0 +1,239 @@
+"""Compiled, `spar.map`, `filter` and `foreach` give what the built-ins give."""
+
+import enum
+import itertools
+import math
+import operator
+import random
+from array import array
+from collections import deque, namedtuple
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+import spar
+
+quick = settings(
+    max_examples=10, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+floats = st.floats(allow_nan=False, allow_infinity=False, min_value=-1e9, max_value=1e9)
+Pair = namedtuple("Pair", "left right")
+Side = enum.Enum("Side", "LOW HIGH")
+
+
+@dataclass
+class Point:
+    x: float
+    y: float
+
+    def scaled(self, factor):
+        return Point(self.x * factor, self.y * factor)
+
+    def __call__(self, factor):
+        return self.x * factor
+
+
+@dataclass
+class Segment:
+    start: Point
+    end: Point
+
+
+@dataclass(frozen=True, slots=True)
+class Sealed:
+    value: float
+
+
+def points(count=300):
+    chance = random.Random(count)
+    return [Point(chance.uniform(-1, 1), chance.uniform(-1, 1)) for _ in range(count)]
+
+
+def stretched(values):
+    """Long enough for the quick conversions, with a partial last vector."""
+    return (values * 211)[:211]
+
+
+def test_numbers_of_several_lists_of_unequal_lengths(twins):
+    @quick
+    @given(st.lists(floats, min_size=1), st.lists(st.integers(-(2**40), 2**40), min_size=1))
+    def check(xs, ns):
+        twins.compiled("map", lambda x, n: (x * n - x, n // 7, x < n), stretched(xs), stretched(ns)[:205])
+
+    check()
+
+
+def test_results_of_mixed_types(twins):
+    def sort_of(x):
+        if x < -1:
+            return None if x < -1000 else Side.LOW
+        return x if x > 1 else Pair(1, "small") if x else 0
+
+    @quick
+    @given(st.lists(floats, min_size=1))
+    def check(xs):
+        twins.compiled("map", sort_of, stretched(xs))
+
+    check()
+
+
+def test_filter_gives_the_items_themselves(twins):
+    @quick
+    @given(floats.map(math.sin))
+    def check(limit):
+        twins.compiled("filter", lambda point: max(point.x - limit, 0.0), points())
+
+    check()
+
+
+def test_new_nested_objects_and_the_item_itself(twins):
+    def joined(point):
+        if point.x < -0.5:
+            return point
+        half = point.scaled(0.5)
+        return Segment(half, half if point.y < 0 else point)
+
+    twins.compiled("map", joined, points())
+
+
+def test_changes_go_back_into_the_items(twins):
+    def turn(segment):
+        segment.start.x += 1.0
+        if segment.start.y > 0:
+            segment.end = segment.start.scaled(2.0)
+        return segment.end
+
+    twins.compiled("map", turn, [*map(Segment, points(), points(301))])
+
+
+def test_arrays_give_arrays(twins):
+    @quick
+    @given(st.lists(st.floats(width=32, min_value=-9, max_value=9), min_size=1))
+    def check(xs):
+        values = np.array(stretched(xs), np.float32)
+        twins.compiled("map", lambda x: x * 2 if x > 0 else 0, values)
+        twins.compiled("filter", lambda x: x > 1, values)
+
+    check()
+
+
+def test_new_lists(twins):
+    def twice(values):
+        least = Point(min(values), 0.0)
+        return sorted(values), [least, least]
+
+    twins.compiled("map", twice, [[point.x, point.y, 0.0][: 1 + n % 3] for n, point in enumerate(points(70))])
+
+
+def test_new_lists_and_arrays_of_numbers(twins):
+    def both(n):
+        return [k / 2 for k in range(n % 9) if k != 3] if n % 4 else np.full(n % 5, -n, np.int16)
+
+    twins.compiled("map", both, range(300))
+
+
+def test_a_new_list_that_is_stored_and_returned_is_one_list(cpu_twins):
+    def spread(point):
+        point.y = [point.x] * 3
+        return point.y, np.array([point.x, 1.0, 2.0])[: 2 + (point.x > 0)]
+
+    cpu_twins.compiled("map", spread, points())
+
+
+def test_results_that_need_no_memory(twins):
+    assert twins.compiled("map", lambda n: None, range(70)) == [None] * 70
+
+
+@pytest.mark.parametrize(
+    "function",
+    [math.sqrt, np.sqrt, float, Sealed, partial(operator.mul, 3), Point(2.0, 3.0), Point(2.0, 3.0).scaled],
+    ids=["builtin", "ufunc", "type", "class", "partial", "object", "method"],
+)
+def test_any_kind_of_callable(cpu_twins, function):
+    cpu_twins.compiled("map", function, [n / 7 for n in range(70)])
+
+
+def test_lambdas_that_share_a_line(cpu_twins):
+    for function in lambda n: n + 1, lambda n: 2, lambda n: None, (lambda: lambda n: n * 3)(), lambda n: 1:
+        cpu_twins.compiled("map", function, range(5))
+
+
+def test_each_closure_of_one_lambda_has_its_own_values(cpu_twins):
+    for function in [lambda n, k=k: n * k for k in (2, 2.5, 3)]:
+        cpu_twins.compiled("map", function, range(5))
+
+
+@pytest.mark.parametrize(
+    "items",
+    [
+        (3, 1, 2),
+        range(90, -9, -7),
+        b"abc",
+        {3: 1, 5: 2},
+        {4, 9},
+        deque([1, 2]),
+        array("i", [4, 6]),
+        [True, 2.5, 3],
+    ],
+    ids=lambda items: type(items).__name__,
+)
+def test_any_built_in_collection(cpu_twins, items):
+    cpu_twins.compiled("map", operator.neg, items)
+    cpu_twins.compiled("filter", operator.pos, items)
+
+
+def test_built_in_iterators_are_compiled_and_left_where_the_built_in_leaves_them(cpu_twins):
+    def run(mapper):
+        longer, values = iter(range(100)), [4, 5, 6, 7]
+        next(longer)
+        pairs = enumerate(zip(reversed(values), {1: 2, 3: 4, 5: 6}.items(), strict=False), 10)
+        made = mapper(lambda n, pair, k: (n * k, pair), longer, pairs, itertools.repeat(2.5))
+        return list(made), list(longer), list(pairs)
+
+    assert run(spar.map) == run(map)
+    assert cpu_twins.oracle.launches and not cpu_twins.oracle.interpreted
+
+
+@pytest.mark.parametrize(
+    "function",
+    [lambda row: row[0] * 1j, lambda row: (row[0], 1), lambda row: row * 2, lambda row: row.sum() > 9],
+    ids=["complex", "tuple", "row", "bool"],
+)
+def test_rows_of_an_array(cpu_twins, function):
+    cpu_twins.compiled("map", function, np.arange(210, dtype=np.int16).reshape(70, 3))
+
+
+def test_an_array_of_results_that_are_not_alike_holds_objects(cpu_twins):
+    for function in lambda n: Point(n, n), lambda n: [0] * n, lambda n: None if n else n:
+        result = spar.map(function, np.arange(4))
+        assert (result.dtype, result.shape) == (object, (4,))
+        assert result.tolist() == [*map(function, np.arange(4))]
+    assert not cpu_twins.oracle.interpreted
+
+
+def test_arrays_of_objects_and_of_records(cpu_twins):
+    cpu_twins.compiled("map", lambda point: point.x, np.array(points(9)))
+    records = np.array([(n, n / 2) for n in range(9)], [("n", "i4"), ("x", "f8")])
+    cpu_twins.compiled("filter", lambda record: record["n"] % 2, records)
+
+
+def test_filter_with_no_function(cpu_twins):
+    assert cpu_twins.compiled("filter", None, [0, 1, None, 2.5, 0.0, ()]) == [1, 2.5]
+
+
+@pytest.mark.parametrize("name", ["map", "filter", "foreach"])
+@pytest.mark.parametrize(
+    "items", [[], range(0), np.zeros(0), iter(())], ids=lambda items: type(items).__name__
+)
+def test_no_items(cpu_twins, name, items):
+    function = abs if name != "filter" or not isinstance(items, np.ndarray) else None
+    result = getattr(spar, name)(function, items)
+    assert result is None if name == "foreach" else len(result) == 0
+
+
+def test_float32_is_honoured_even_for_a_few_items(auto_twins):
+    assert spar.map(lambda x: x / 3, [1.0], float32=True) == [float(np.float32(1) / np.float32(3))]
