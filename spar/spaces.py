@@ -62,6 +62,7 @@ def over(function: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
         sources = (None,)
     if all(
         isinstance(source, range | list | tuple | bytes | bytearray | np.ndarray | Space)
+        or hasattr(type(source), "__spar_array__")
         for source in sources
     ):
         return Space(Call(function, args, keywords))

@@ -94,3 +94,13 @@ def matmul(out: np.ndarray, a: np.ndarray, b: np.ndarray) -> None:
             for k in range(a.shape[1]):
                 total += a[i, k] * b[k, j]
             out[i, j] = total
+
+
+@njit(parallel=True)
+def wave_chain(x: np.ndarray, threshold: float) -> float:
+    total = 0.0
+    for i in prange(len(x)):
+        y = np.sqrt(abs(np.sin(x[i]) + np.cos(x[i])))
+        if y > threshold:
+            total += y
+    return total

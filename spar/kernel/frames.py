@@ -109,6 +109,9 @@ def read_early(loop: ast.For | ast.While) -> set[str]:
                 case ast.Assign(targets=targets):
                     early.update(read([statement]) - assigned)
                     assigned = assigned | bound(targets)
+                case ast.FunctionDef(name, args, inner):
+                    early.update((read([args]) | (read(inner) - _scope(statement)[0])) - assigned)
+                    assigned = assigned | {name}
                 case _:
                     early.update(read([statement]) - assigned)
         return assigned

@@ -221,9 +221,12 @@ class _Run:
             self.narrowed = dict(outer)
             self.learn(s.args[0], outcome)
             made = self.analyser.definitions.get(arg)  # `i + n if i < 0 else i` adds before it asks
-            arms.append(
-                self.compute(made) if made and made.op in ("exact_add", "exact_sub") else self.get(arg)
-            )
+            arm = known = self.get(arg)  # which `min(i + 1, n - 1)` has asked about
+            if made and made.op in ("exact_add", "exact_sub"):
+                arm = self.compute(made)
+                low, high = max(arm.low, known.low), min(arm.high, known.high)
+                arm = arm._replace(low=low, high=high) if low <= high else arm
+            arms.append(arm)
         self.narrowed = outer
         return bounds.hull(*arms)
 

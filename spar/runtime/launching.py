@@ -14,6 +14,8 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
+import numpy as np
+
 from spar import devices, settings, turns
 from spar.devices.base import PASSED, Device, Held, Jobs, Result, Room, Schedule
 from spar.devices.driver import OutOfMemory
@@ -74,7 +76,7 @@ class Group:
 
     def prove(self) -> list[Run]:
         form, runs, first = self.form, [], 0
-        vouched = self._vouched() if self.launches[0].shared else ()
+        vouched = self._vouched() if self.launches[0].shared else form.vouched_by(self.launches[0])
         self._unvouched = [n for n in form.written if n not in vouched] if vouched else form.written
         for proof, items in form.prove(self.bounds, vouched):
             bounds = self.bounds[first : first + len(items)]
@@ -89,7 +91,9 @@ class Group:
 
     def _vouched(self) -> tuple[int, ...]:
         def is_listed(n: int, launch: Launch, bound: Bound) -> bool:
-            return any(overlap.share_memory(bound[1][n], each) for each in launch.shared)
+            return any(
+                isinstance(each, np.ndarray) and np.shares_memory(bound[1][n], each) for each in launch.shared
+            )
 
         every = [*zip(self.launches, self.bounds, strict=True)]
         return tuple(n for n in self.form.written if all(is_listed(n, *each) for each in every))

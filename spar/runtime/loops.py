@@ -129,6 +129,9 @@ class Form:
         rough = tuple([_size_class([scalars[n]]) for n in self._rough]) if self._rough else ()
         return self._proof(self._exact_of(scalars), (), 1, rough, vouched)
 
+    def vouched_by(self, launch: Any) -> tuple[int, ...]:
+        return tuple(self.written) if launch.is_independent else ()
+
     def bind_batch(
         self, launches: Sequence[Any], first: int, limit: int, memo: dict[int, Any]
     ) -> list[Bound]:

@@ -26,11 +26,6 @@ def as_addresses(array: Any) -> Array:
     )
 
 
-def share_memory(array: Any, other: object) -> bool:
-    is_array = isinstance(other, np.ndarray) or hasattr(other, "is_in_spars_pool")
-    return is_array and bool(np.shares_memory(as_addresses(array), as_addresses(other)))
-
-
 def are_distinct(indices: Array) -> bool:
     """Whether no number is there twice, or below zero."""
     if not indices.size or indices.min() < 0:

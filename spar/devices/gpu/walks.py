@@ -26,8 +26,11 @@ PREFETCH_LEVEL = 2  # of the cache into which a thread first asks for the cells 
 def schedule(kernel: ir.Kernel, counts: tuple[int, ...]) -> Schedule:
     """`lanes` is the width of a block's patch in the last two levels, or 1 for a run of iterations."""
     total, lanes = math.prod(counts), 1
-    needs_warps = any(getattr(s, "op", "") == "from_lane" for s in ir.walk(kernel.body))
-    if len(counts) > 1 and total < 2**31 and not needs_warps:
+    if any(getattr(s, "op", "") == "from_lane" for s in ir.walk(kernel.body)):
+        assert counts[1:] == (WARP,), (
+            "a bug in spar: lanes pass values in a loop that is not dealt out by warps"
+        )
+    elif len(counts) > 1 and total < 2**31:
         height, width = total // counts[-1], counts[-1]
         if _is_light(kernel) and sum(isinstance(s, ir.Span) for s in ir.walk(kernel.body)) <= len(counts):
             if total >= FEWEST_FOR_TURNS and height >= TURNS and width >= NARROWEST_FOR_STRIPS:

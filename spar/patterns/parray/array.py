@@ -112,7 +112,7 @@ class PArray:
         fill = _as_element(fill, node.element, "`fill`")
 
         def make(f: Function, signature: Signature, element: Element | None) -> Step:
-            return Stencil(f, signature, element, [node]).shaped(shape, signature.reach, mode, fill)
+            return Stencil(f, signature, element, [node]).shaped(shape, signature, mode, fill)
 
         return self._of(_called(node.home, f, signature, _element(signature, dtype), make))
 
@@ -156,7 +156,7 @@ class PArray:
             raise TypeError("tuples have no sum: use `reduce`, or pick one of their numbers with `map`")
         if _is_for_numpy(node, axis, options):
             return np.asarray(self).sum(axis, **options)
-        return evaluation.consume([node], lambda: totals.add_up(evaluation.chain_of(node)))
+        return evaluation.total(node, totals.add_up)
 
     def min(self, axis: Any = None, **options: Any) -> Any:
         """As NumPy's, and for tuples as Python's."""
@@ -173,7 +173,7 @@ class PArray:
         elif _is_for_numpy(node, axis, options) or node.element.is_of("c"):
             return getattr(np.asarray(self), name)(axis, **options)
         else:
-            found = evaluation.consume([node], lambda: totals.extreme(evaluation.chain_of(node), name))
+            found = evaluation.total(node, lambda chain: totals.extreme(chain, name))
         if not found:
             raise ValueError(f"an empty PArray has no {name}imum")
         return found[0]
@@ -189,12 +189,8 @@ class PArray:
         if (shape := node.step.shape) is not None:
             return shape
         if self._length is None:
-            self._length = evaluation.consume([node], self._count)
+            self._length = evaluation.total(node, totals.count)
         return (self._length,)
-
-    def _count(self) -> int:
-        chain = evaluation.chain_of(self._node)
-        return totals.count(chain) if chain.is_filtered else chain.size
 
     @property
     def ndim(self) -> int:
@@ -391,7 +387,7 @@ def _as_element(value: Any, element: Element, role: str) -> Any:
 
 
 def _is_for_numpy(node: Node, axis: Any, options: dict[str, Any]) -> bool:
-    has_options = axis is not None or any(value is not None for value in options.values())
+    has_options = axis is not None or (bool(options) and any(value is not None for value in options.values()))
     return has_options or evaluation.must_run_now(node.home)
 
 

@@ -104,6 +104,9 @@ class Cells:
             return self
         return Cells([column.reshape(shape) for column in self.columns], self.element)
 
+    def flat(self) -> Cells:
+        return self if len(self.shape) == 1 else self.reshaped((self.size,))
+
     def moved(self, home: Home) -> Cells:
         return self if home.gpu is self.gpu else Cells.of(home, self.array(), may_keep=True)
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from spar.errors import SparError
-from spar.patterns.parray.cells import Shape
+from spar.patterns.parray.cells import Cells, Shape
 from spar.patterns.parray.loops import Loop
 from spar.patterns.parray.steps import At, Filter, Node, Step, Stored
 
@@ -45,8 +45,10 @@ class Chain:
         return total
 
     @property
-    def is_stored(self) -> bool:
-        return type(self.steps[self.node]) is Stored
+    def cells(self) -> Cells | None:
+        """If there is no step to run."""
+        step = self.steps[self.node]
+        return step.cells if type(step) is Stored else None
 
     @property
     def is_light(self) -> bool:

@@ -21,28 +21,28 @@ def compact(chain: Chain) -> Cells:
     counter = _SMALL_COUNT if chain.size < 2**31 else COUNT
     staged = None if chain.is_light and not chain.may_raise else _staged(chain)
 
-    def read(loop: Loop, offset: str) -> tuple[str, str]:
+    def read(loop: Loop) -> tuple[str, str]:
         if staged:
-            flag, value = loop.load(staged[0], offset), loop.load(staged[1], offset)
+            flag, value = loop.load(staged[0], "offset"), loop.load(staged[1], "offset")
         else:
-            flag, value = chain.flagged(loop, offset)
+            flag, value = chain.flagged(loop, "offset")
         one = loop.converted(flag, counter)
         return one, loop.let(f"{one}, {value}")
 
-    join = Join(counter, lambda loop, a, b: loop.let(f"{a} + {b}"), is_commutative=True, may_raise=False)
+    join = Join(counter, lambda loop, a, b: loop.let(f"{a} + {b}"), is_commutative=True)
     sweep = Sweep(home, chain.size, read, join)
     ends = sweep.ends(with_last=True)
     assert ends
     cells = Cells.empty(home, (int(ends.rows(range(ends.size - 1, ends.size))[-1]),), element)
 
-    def put(loop: Loop, chunk: str, offset: str, count: str, more: str) -> None:
-        place = loop.let(f"{count} - {more}[0]")
+    def put(loop: Loop) -> None:
+        loop.line("passes, value = more")
         # A core would mispredict a test of the flag. The next element that passes overwrites one that fails.
-        with loop.block(f"if {more}[0]" if home.gpu else f"if {place} < {loop.load(ends, chunk)}"):
-            loop.store(cells, place, loop.let(f"{more}[1]"))
+        with loop.block("if passes" if home.gpu else f"if total - passes < {loop.load(ends, 'chunk')}"):
+            loop.store(cells, "total - passes", "value")
 
     if cells.size:
-        sweep.run(ends, (), put, shared=cells.columns)
+        sweep.run(ends, (), put)
     return cells
 
 
@@ -61,4 +61,4 @@ def _staged(chain: Chain) -> tuple[Cells, Cells]:
         return visit
 
     chain.for_each(begin, is_ordered=False)
-    return flags.reshaped((chain.size,)).sealed(), values.reshaped((chain.size,)).sealed()
+    return flags.sealed().flat(), values.sealed().flat()

@@ -69,6 +69,14 @@ def consume(nodes: Sequence[Node], run: Callable[[], T]) -> T:
     return run()
 
 
+def total(node: Node, compute: Callable[[Chain], T]) -> T:
+    """For one of spar's own reductions."""
+    if type(node.step) is Stored:
+        return compute(Chain(node))
+    with np.errstate(all="ignore"):
+        return _in_order_of_steps([node], lambda: compute(chain_of(node)))
+
+
 def _in_order_of_steps(inputs: Sequence[Node], run: Callable[[], T]) -> T:
     """A kernel finds the earliest element's error. Step by step, the earliest step's would have come out."""
     try:

@@ -4,25 +4,25 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
+import operator
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
-from spar.errors import CompileError, DeviceError
 from spar.patterns.parray import associativity, evaluation, totals
 from spar.patterns.parray.associativity import ARITHMETIC, COMPUTES
 from spar.patterns.parray.cells import Cells
 from spar.patterns.parray.chains import LIGHT_WORK, Chain
 from spar.patterns.parray.elements import FLAG, Element, holding, kind_of
 from spar.patterns.parray.freezing import frozen
-from spar.patterns.parray.loops import Loop, listed
+from spar.patterns.parray.loops import Loop, OrderMatters, listed, regrouped, regrouping
 from spar.patterns.parray.signatures import signature_of
 from spar.patterns.parray.steps import Node, Whole
-from spar.patterns.parray.sweeps import Join, Sweep
+from spar.patterns.parray.sweeps import Join, Read, Sweep
 
-T = TypeVar("T")
 Function = Callable[[Any, Any], Any]
 Initial = Sequence[Any]  # the operand before the first, if there is one
 
@@ -34,19 +34,15 @@ MOST_WIDENINGS = 8
 def reduce(node: Node, function: Function, initial: Initial, is_associative: bool | None) -> Any:
     operations = _operations(node, function, is_associative)
     if operations and _is_plain(initial):
-        symbol = operations[0]
-        if (
-            initial
-            and not node.element.is_tuple
-            and symbol in totals.SYMBOLS
-            and not isinstance(initial[0], tuple)
-        ):
-            return totals.reduce(evaluation.chain_of(node), symbol, initial[0])
-        if (chain := evaluation.chain_of(node)).size > 1 and (
-            join := _fold_join(node, function, initial, operations)
-        ):
-            if found := regrouped(lambda: _fold(chain, function, initial, join, operations)):
-                return found[0]
+        chain, are_numbers = (
+            evaluation.chain_of(node),
+            not (node.element.is_tuple or tuple in map(type, initial)),
+        )
+        if initial and are_numbers and operations[0] in totals.SYMBOLS:
+            return totals.reduce(chain, operations[0], initial[0])
+        join = _fold_join(node, function, initial, operations) if chain.size > 1 else None
+        if join and (found := regrouped(lambda: _fold(chain, function, initial, join, operations))):
+            return found[0]
     chain = in_order(node, may_filter=bool(initial))
     if not chain.size and not initial:
         raise TypeError("reduce() of an empty PArray with no initial value")
@@ -60,7 +56,7 @@ def scan(node: Node, function: Function, initial: Initial, is_associative: bool 
         values = [*itertools.accumulate([*initial, *values], function)][len(initial) :]
         return evaluation.stored(home, evaluation.cells_of(home, values, None, (len(values),)))
     operations, copy = _operations(node, function, is_associative), frozen(function, node.step.shape)
-    size = None if node.step.shape is None else (int(np.prod(node.step.shape)),)
+    size = None if node.step.shape is None else (math.prod(node.step.shape),)
     compute = functools.partial(_scan, node, copy or function, initial, element, operations)
     return evaluation.add(home, element, Whole([node], size, compute), bool(copy) and _is_plain(initial))
 
@@ -86,27 +82,16 @@ def _operations(node: Node, function: Function, is_associative: bool | None) -> 
     if is_associative is False or evaluation.must_run_now(node.home):
         return ()
     columns = len(node.element.dtypes)
-    return associativity.recognise(function, columns, node.element.is_tuple) or (COMPUTES,) * columns * bool(
-        is_associative
-    )
+    vouched = (COMPUTES,) * columns if is_associative else ()
+    return associativity.recognise(function, columns, node.element.is_tuple) or vouched
 
 
 def _is_plain(initial: Initial) -> bool:
+    """Whether it is a number or a plain tuple of numbers, which no later code can change."""
     with suppress(TypeError):
-        return bool(holding(map(kind_of, initial))) and all(
-            type(each).__module__ in ("builtins", "numpy") for each in initial
-        )
+        holding(map(kind_of, initial))
+        return all(type(each).__module__ in ("builtins", "numpy") for each in initial)
     return False
-
-
-def regrouped(run: Callable[[], T]) -> tuple[T] | None:
-    """None after an error, an overflow or a NaN, which the sequential order might not have met."""
-    try:
-        return (run(),)
-    except (DeviceError, CompileError, MemoryError):
-        raise
-    except Exception:
-        return None
 
 
 def _running_element(
@@ -159,8 +144,8 @@ def _join(node: Node, function: Function, element: Element, operations: Sequence
         call = loop.call(function, first, second)
         return loop.let(call) if is_exact else loop.converted(call, element)
 
-    may_raise = signature.may_raise or not is_exact
-    return Join(element, write, ARITHMETIC.issuperset(operations), may_raise, signature.work < LIGHT_WORK)
+    result = next(iter(signature.kinds)) if len(signature.kinds) == 1 else None
+    return Join(element, write, ARITHMETIC.issuperset(operations), signature.work < LIGHT_WORK, result)
 
 
 def _operand(loop: Loop, value: str, given: Element, element: Element, operations: Sequence[str]) -> str:
@@ -172,64 +157,62 @@ def _operand(loop: Loop, value: str, given: Element, element: Element, operation
     return value
 
 
-def _reader(
-    chain: Chain, element: Element, operations: Sequence[str]
-) -> Callable[[Loop, str], tuple[str, str]]:
-    return lambda loop, offset: (
-        _operand(loop, chain.at_offset(loop, offset), chain.element, element, operations),
-        "",
-    )
+def _reader(chain: Chain, element: Element, operations: Sequence[str]) -> Read:
+    def read(loop: Loop) -> tuple[str, str]:
+        return _operand(loop, chain.at_offset(loop, "offset"), chain.element, element, operations), "None"
+
+    return read
 
 
 def _checked(element: Element, operations: Sequence[str]) -> Callable[[Any], Any]:
     def convert(value: Any) -> Any:
-        converted = element.convert(value)
+        with regrouping():
+            converted = element.convert(value)
         pairs = zip(value, converted, strict=True) if element.is_tuple else [(value, converted)]
         if any(
             associativity.fears_nan(each) and not a == b
             for each, (a, b) in zip(operations, pairs, strict=True)
         ):
-            raise ArithmeticError
+            raise OrderMatters
         return converted
 
     return convert
 
 
 def _fold(chain: Chain, function: Function, initial: Initial, join: Join, operations: Sequence[str]) -> Any:
-    element, read = join.element, _reader(chain, join.element, operations)
-    if not chain.is_filtered:
-        values = (
-            Sweep(chain.home, chain.size, read, join, chain.is_light).few_totals(MOST_ON_THE_HOST).values()
-        )
-        if not (initial or values[1:]):  # or its type need not be one that the function gives
-            return _fold_in_order(in_order(chain.node, may_filter=False), function, initial)
+    if chain.is_filtered:
+        values = _filtered_totals(chain, join, operations)
+    else:
+        values = _few_totals(chain, _reader(chain, join.element, operations), join)
+        if not (initial or values[1:]) and (kind := join.result):
+            return tuple(map(operator.call, kind, values[0])) if isinstance(kind, tuple) else kind(values[0])
+    with regrouping():
         return functools.reduce(function, values, *initial)
+
+
+def _few_totals(chain: Chain, read: Read, join: Join) -> list[Any]:
+    return Sweep(chain.home, chain.size, read, join, chain.is_light).few_totals(MOST_ON_THE_HOST).values()
+
+
+def _filtered_totals(chain: Chain, join: Join, operations: Sequence[str]) -> list[Any]:
+    """Each operand starts with a flag that says whether there is one."""
+    element = join.element
+    rest = "[1:]" if element.is_tuple else "[1]"
 
     def with_flag(flag: str, value: str) -> str:
         return listed([f"bool_({flag})", "*" * element.is_tuple + value])
 
-    def read_flagged(loop: Loop, offset: str) -> tuple[str, str]:
-        flag, value = chain.flagged(loop, offset)
-        return loop.let(with_flag(flag, _operand(loop, value, chain.element, element, operations))), ""
+    def read(loop: Loop) -> tuple[str, str]:
+        flag, value = chain.flagged(loop, "offset")
+        return with_flag(flag, _operand(loop, value, chain.element, element, operations)), "None"
 
     def write(loop: Loop, first: str, second: str) -> str:
-        result, rest = (
-            loop.let(f"{second} if {second}[0] else {first}"),
-            "[1:]" if element.is_tuple else "[1]",
-        )
         with loop.block(f"if {first}[0] and {second}[0]"):
-            loop.line(f"{result} = {with_flag('True', join.write(loop, first + rest, second + rest))}")
-        return result
+            loop.line(f"return {with_flag('True', join.write(loop, first + rest, second + rest))}")
+        return f"{second} if {second}[0] else {first}"
 
     flagged = join._replace(element=Element((*FLAG.dtypes, *element.dtypes), is_tuple=True), write=write)
-    rows = (
-        Sweep(chain.home, chain.size, read_flagged, flagged, chain.is_light)
-        .few_totals(MOST_ON_THE_HOST)
-        .values()
-    )
-    return functools.reduce(
-        function, [row[1:] if element.is_tuple else row[1] for row in rows if row[0]], *initial
-    )
+    return [row[1:] if element.is_tuple else row[1] for row in _few_totals(chain, read, flagged) if row[0]]
 
 
 def in_order(node: Node, may_filter: bool) -> Chain:

@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from types import FunctionType
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -14,26 +14,53 @@ from spar import markers
 from spar.patterns.generated import Place, behind, loop_maker, place_of
 from spar.patterns.parray.cells import Cells, Home
 from spar.patterns.parray.elements import Element
-from spar.runtime.launch import Launch, run_batch
-from spar.sources import cells_of
+from spar.runtime.launch import Launch, run_one
+
+T = TypeVar("T")
 
 # What generated code may name, besides its own variables.
-NAMES: dict[str, Any] = {
-    **{
-        np.dtype(code).name.replace("bool", "bool_"): np.dtype(np.dtype(code).name).type
-        for code in "?bBhHiIqQefdFD"
-    },
-    "as_index": operator.index,
-    "reduce": markers.reduce,
-}
+_DTYPES = [np.dtype(np.dtype(code).name) for code in "?bBhHiIqQefdFD"]
+_KINDS = {dtype: dtype.name.replace("bool", "bool_") for dtype in _DTYPES}
+NAMES: dict[str, Any] = {name: dtype.type for dtype, name in _KINDS.items()}
+NAMES |= {"as_index": operator.index, "reduce": markers.reduce}
 NOWHERE = Place("<spar.PArray>", 1, __name__)  # of a loop without a function of the user's
 
-# By the lines and the user's functions, which it keeps so that their identities last.
-_makers: dict[Hashable, tuple[Callable[..., Any], object]] = {}
+
+class Recipe(NamedTuple):
+    """A loop's code, for any values."""
+
+    make: Callable[..., Any]  # of the values: the function of the `indices` that its one `for` goes through
+    results: tuple[int, ...]  # the cells of that function's closure that hold them
+    codes: object  # of the user's functions, which must keep their identities
+
+    def run(self, home: Home, values: Iterable[Any], items: range, regroups: bool = False) -> list[Any]:
+        """Gives the results. The interpreter does not take over from a loop that `regroups` operands."""
+        run_one(_Launch(function := self.make(*values), items, home.name, regroups))
+        return [function.__closure__[n].cell_contents for n in self.results]
+
+
+_recipes: dict[Hashable, Recipe] = {}
 
 
 class OrderMatters(Exception):
     """A loop that regroups its operands has met a case that only the sequential order settles."""
+
+
+def regrouped(run: Callable[[], T]) -> tuple[T] | None:
+    """None after an error, an overflow or a NaN, which the sequential order might not have met."""
+    try:
+        return (run(),)
+    except OrderMatters:
+        return None
+
+
+@contextmanager
+def regrouping() -> Iterator[None]:
+    """Around Python code that joins operands in another order than the sequential one."""
+    try:
+        yield
+    except Exception:
+        raise OrderMatters from None
 
 
 class Loop:
@@ -97,7 +124,7 @@ class Loop:
         self._indent = indent
 
     def converted(self, expression: str, element: Element) -> str:
-        kinds = [dtype.name.replace("bool", "bool_") for dtype in element.dtypes]
+        kinds = [_KINDS[dtype] for dtype in element.dtypes]
         if not element.is_tuple:
             return self.let(f"{kinds[0]}({expression})")
         parts = [self.variable() for _ in kinds]
@@ -112,42 +139,30 @@ class Loop:
         for n, column in enumerate(cells.columns):
             self.line(f"{self.shared(column)}[{index}] = {value}{f'[{n}]' * cells.element.is_tuple}")
 
-    def function(self) -> FunctionType:
-        """It takes the `indices` that its one `for` goes through. Other functions get other code, so that
-        each has its own compiled forms and warnings, at its own line."""
+    def recipe(self) -> Recipe:
+        """Each of the user's functions gets code of its own, with its own compiled forms and warnings."""
         codes = [each.__code__ if type(each) is FunctionType else None for each in self._functions]
         key = *self._lines, *self._assigned, len(self._values), *map(id, codes)
-        if not (known := _makers.get(key)):
-            known = _makers.setdefault(key, (self._maker(), codes))
-        function: FunctionType = known[0](*self._values.values())
-        return function
+        return _recipes.get(key) or _recipes.setdefault(key, self._new_recipe(codes))
 
-    def _maker(self) -> Callable[..., Any]:
+    def _new_recipe(self, codes: object) -> Recipe:
         own = [each for each in self._functions if type(each) is FunctionType]
         places = [place_of(each.__code__, each.__code__.co_firstlineno, each.__globals__) for each in own]
         places = [place for place in places if not place.module.startswith("spar.")]
         body = [*(f"nonlocal {name}" for name in self._assigned), *self._lines]
         make = loop_maker([*self._values], body, places[-1] if places else NOWHERE)
         make.__globals__.update(NAMES)
-        return make
+        free = make(*self._values).__code__.co_freevars
+        return Recipe(make, tuple(map(free.index, self._assigned)), codes)
 
-    def run(self, items: range, regroups: bool = False, shared: Iterable[object] = ()) -> list[Any]:
-        """Gives the results. The interpreter does not take over a loop that `regroups` from a device."""
-        function = self.function()
-        launch = _Launch(function, items, regroups)
-        launch.device = self.home.name
-        launch.shared = tuple(shared)
-        (error,) = run_batch([launch], independent=True)
-        if error:
-            try:
-                raise error
-            finally:
-                del error  # or the traceback would keep itself alive through this frame
-        cells = cells_of(function) if self._assigned else {}
-        return [cells[name].cell_contents for name in self._assigned]
+    def function(self) -> Any:
+        return self.recipe().make(*self._values.values())
+
+    def run(self, items: range, regroups: bool = False) -> list[Any]:
+        return self.recipe().run(self.home, self._values.values(), items, regroups)
 
     def interpret(self, items: range) -> None:
-        _Launch(self.function(), items, regroups=False).interpret(items)
+        _Launch(self.function(), items, "python", regroups=False).interpret(items)
 
 
 def listed(parts: Iterable[str]) -> str:
@@ -155,24 +170,25 @@ def listed(parts: Iterable[str]) -> str:
 
 
 class _Launch(Launch):
-    def __init__(self, loop: FunctionType, items: range, regroups: bool) -> None:
-        super().__init__(loop, items)
-        self._regroups = self.is_quiet = regroups
+    def __init__(self, loop: FunctionType, items: range, device: str, regroups: bool) -> None:
+        self.loop, self.items, self.device = loop, items, device
+        self._regroups = self.is_quiet = self.is_independent = regroups
 
     def interpret(self, items: Iterable[Any]) -> None:
-        """Python needs the arrays on the host."""
-        if self._regroups and (items is not self.items or ":" in str(self.device)):
+        if not self._regroups:
+            self._on_host(items)
+        elif items is self.items and self.device == "auto":  # which leaves a small job to the interpreter
+            with regrouping():
+                self.loop(items)
+        else:
             raise OrderMatters
-        cells = self.loop.__closure__ or ()
-        away = [
-            (cell, cell.cell_contents)
-            for cell in cells
-            if hasattr(type(cell.cell_contents), "is_in_spars_pool")
-        ]
+
+    def _on_host(self, items: Iterable[Any]) -> None:
+        held = [(cell, cell.cell_contents) for cell in self.loop.__closure__ or ()]
+        away = [(cell, value) for cell, value in held if hasattr(type(value), "is_in_spars_pool")]
         for cell, array in away:
             cell.cell_contents = array.get()
         self.loop(items)
         for cell, array in away:
             if array.is_writable:
                 array.set(cell.cell_contents)
-            cell.cell_contents = array

@@ -12,9 +12,9 @@ from spar.patterns.parray import associativity, evaluation, totals
 from spar.patterns.parray.cells import Cells, Shape
 from spar.patterns.parray.chains import Chain
 from spar.patterns.parray.elements import Element, element_of
-from spar.patterns.parray.folding import SLICE, in_order, regrouped, slices
+from spar.patterns.parray.folding import SLICE, in_order, slices
 from spar.patterns.parray.freezing import frozen
-from spar.patterns.parray.loops import Loop
+from spar.patterns.parray.loops import Loop, regrouped
 from spar.patterns.parray.signatures import signature_of
 from spar.patterns.parray.steps import Node, Whole
 
@@ -119,7 +119,7 @@ def _by_last_writer(old: Chain, places: Chain, new: Chain) -> Cells:
 
 def _one_by_one(target: Node, offsets: Node, values: Node, combine: Combine | None) -> Cells:
     old, places, new = (in_order(node, may_filter=False) for node in (target, offsets, values))
-    cells = evaluation.filled(old).reshaped((old.size,))
+    cells = evaluation.filled(old).flat()
     for span in slices(places.size, max(SLICE, old.size)):  # a launch that may fail saves the cells first
         loop = Loop(old.home)
         loop.enter("for _ in indices")

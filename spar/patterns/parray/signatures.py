@@ -11,6 +11,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from spar.kernel import ir, work
+from spar.kernel.binding import Bound
 from spar.kernel.frontend import Refused
 from spar.kernel.values import Complex, Known, Number, Static, Tuple, leaves, options_of
 from spar.patterns.parray.cells import Home
@@ -31,6 +32,7 @@ class Signature(NamedTuple):
     work: float  # about its instructions; infinite where loops hide that
     size: int  # in statements of the IR
     reach: Reach | None = None
+    reads: float = math.inf  # of a stencil's window, at most
 
 
 _signatures: WeakKeyDictionary[loops.Form, Signature | str] = WeakKeyDictionary()
@@ -83,16 +85,17 @@ def _ask(loop: Loop, marks: Any) -> Signature | None:
     if marks is None:
         return found
     assert isinstance(form, loops.Form)
-    uses = form.proof_of(bound[0]).uses
-    boxes = [use.touched.axes for use, array in zip(uses, bound[1], strict=True) if array is marks]
-    side = len(marks)
-    if not boxes or any(start <= 0 or stop >= side for start, stop, _ in boxes[0]):
-        return found
-    return found._replace(
-        reach=tuple(
-            [(max(side // 2 - start, 0), max(stop - 1 - side // 2, 0)) for start, stop, _ in boxes[0]]
-        )
+    return next(
+        (_with_reach(found, form, bound, n) for n, array in enumerate(bound[1]) if array is marks), found
     )
+
+
+def _with_reach(found: Signature, form: loops.Form, bound: Bound, marks: int) -> Signature:
+    box, side = form.proof_of(bound[0]).uses[marks].touched, len(bound[1][marks])
+    if any(start <= 0 or stop >= side for start, stop, _ in box.axes):
+        return found
+    reach = tuple([(max(side // 2 - start, 0), max(stop - 1 - side // 2, 0)) for start, stop, _ in box.axes])
+    return found._replace(reach=reach, reads=min(found.reads, box.volume))
 
 
 def _read(form: loops.Form) -> Signature | str:
@@ -109,7 +112,9 @@ def _read(form: loops.Form) -> Signature | str:
         for part in _numbers(result)
     )
     amount = work.work_of(body) if work.is_bounded(body) else math.inf
-    return Signature(kinds, is_wide or ir.has(ir.Guard, body), amount, sum(1 for _ in ir.walk(body)))
+    statements = [*ir.walk(body)]
+    loads = math.inf if ir.has(ir.Cycle, body) else sum(isinstance(each, ir.Load) for each in statements)
+    return Signature(kinds, is_wide or ir.has(ir.Guard, body), amount, len(statements), reads=loads)
 
 
 def _numbers(value: Known) -> list[Known]:

@@ -7,6 +7,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from spar.patterns.parray import edges
 from spar.patterns.parray.cells import Cells, Home, Shape
 from spar.patterns.parray.elements import Element
@@ -51,7 +53,7 @@ class At:
     def within(self, cells: Cells) -> tuple[Cells, str]:
         """An array of this shape, and its index."""
         if self.offset:
-            return cells.reshaped((cells.size,)), self.offset
+            return cells.flat(), self.offset
         return cells, ", ".join(self._axes)
 
 
@@ -137,7 +139,7 @@ def _always_fits(kind: type | tuple[type, ...], element: Element) -> bool:
         dtype.kind in "bc"
         or (dtype.kind == "f" and each is not complex)
         or each in (bool, dtype.type)
-        or (each is int and dtype.name == "int64")
+        or (each is int and dtype.type is np.int64)
         for each, dtype in pairs
     )
 
@@ -162,9 +164,9 @@ class Filter(Call):
 class Stencil(Call):
     needs_axes = True
 
-    def shaped(self, shape: Shape, reach: Reach | None, mode: str, fill: Any) -> Stencil:
-        self.shape, self.reach, self._mode, self._fill, self.source = shape, reach, mode, fill, self.inputs[0]
-        self.reads = math.prod([before + 1 + after for before, after in reach]) if reach else math.inf
+    def shaped(self, shape: Shape, signature: Signature, mode: str, fill: Any) -> Stencil:
+        self.shape, self._mode, self._fill, self.source = shape, mode, fill, self.inputs[0]
+        self.reach, self.reads = signature.reach, signature.reads
         return self
 
     def write(self, loop: Loop, at: At, read: Read) -> str:
