@@ -40,7 +40,7 @@ def main() -> None:
         if not args.alone:
             contenders += [
                 Contender(
-                    f"CPython, {sample} bodies",
+                    f"CPython, on {sample}",
                     partial(in_cpython, bodies, sample),
                     same_start,
                     amount=sample,

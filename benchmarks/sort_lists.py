@@ -62,7 +62,7 @@ def main() -> None:
             if not args.alone:
                 sample = min(args.sample, count)
                 contenders += [
-                    contender(f"CPython, {sample} lists", partial(with_spar, "python", name), sample, length)
+                    contender(f"CPython, on {sample}", partial(with_spar, "python", name), sample, length)
                 ]
             table.compare(f"{name} sort, {count} lists of {length}", contenders)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import repeat
 from operator import setitem
 from typing import Any
@@ -15,7 +15,7 @@ from spar.kernel.interleaving import Interleaved
 from spar.kernel.marshal import Array
 from spar.kernel.outcomes import ColumnMaker, Scene
 
-SHORTEST_RUN = 32  # of changed items, on average, from which whole slices are assigned
+LONG_RUN = 128  # of changed items, on average
 _PLAIN: Any = object.__setattr__
 
 
@@ -23,6 +23,11 @@ def set_fields(holders: list[Any], name: str, values: Iterable[Any]) -> None:
     """As `object.__setattr__` does, which takes twice as long as `setattr`."""
     is_plain = all(kind.__setattr__ is _PLAIN for kind in set(map(type, holders)))
     deque(map(setattr if is_plain else _PLAIN, holders, repeat(name), values), 0)
+
+
+def cut(whole: Any, sizes: Array) -> Iterator[Any]:
+    ends = np.cumsum(sizes).tolist()
+    return map(whole.__getitem__, map(slice, [0, *ends], ends))
 
 
 def _bits(column: Array) -> Array:
@@ -56,24 +61,23 @@ class Changes:
             set_fields(changed, str(self._name), values(rows, count))
             return
         starts = marshal.starts(self._counts)
-        runs = _runs(differs, starts) if count >= SHORTEST_RUN else None
-        firsts = np.flatnonzero(differs) if runs is None else runs[0]
+        firsts, stops = _runs(differs, starts)
         owners = np.searchsorted(starts, firsts, side="right") - 1
-        lists, places = map(holders.__getitem__, owners.tolist()), (firsts - starts[owners]).tolist()
-        if runs is None:
-            deque(map(setitem, lists, places, values(firsts, count)), 0)
-            return
-        for holder, place, first, stop in zip(lists, places, firsts.tolist(), runs[1].tolist(), strict=True):
-            holder[place : place + stop - first] = values(slice(first, stop), stop - first)
+        places, sizes = firsts - starts[owners], stops - firsts
+        pieces: Iterable[list[Any]]
+        if count >= LONG_RUN * len(sizes):  # made one by one, each reuses the memory that the last has freed
+            pieces = map(values, map(slice, firsts.tolist(), stops.tolist()), sizes.tolist())
+        else:
+            pieces = cut(values(differs, count), sizes)
+        keys = map(slice, places.tolist(), (places + sizes).tolist())
+        deque(map(setitem, map(holders.__getitem__, owners.tolist()), keys, pieces), 0)
 
 
-def _runs(differs: Array, starts: Array) -> tuple[Array, Array] | None:
-    """Where each run of changed items of one list starts and stops. None if they are too short."""
+def _runs(differs: Array, starts: Array) -> tuple[Array, Array]:
+    """Where each run of changed items of one list starts and stops."""
     is_edge = np.ones(len(differs) + 1, bool)
     np.not_equal(differs[1:], differs[:-1], out=is_edge[1:-1])
     is_edge[starts] = True
-    if np.count_nonzero(is_edge[:-1] & differs) * SHORTEST_RUN > np.count_nonzero(differs):
-        return None
     edges = np.flatnonzero(is_edge)
     is_changed = differs[edges[:-1]]
     return edges[:-1][is_changed], edges[1:][is_changed]

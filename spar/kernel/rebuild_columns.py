@@ -10,7 +10,7 @@ import numpy as np
 
 from spar.kernel import ir, lists
 from spar.kernel.arena import Located
-from spar.kernel.changes import set_fields
+from spar.kernel.changes import cut, set_fields
 from spar.kernel.groups import Member
 from spar.kernel.layout import Layout, tag_of
 from spar.kernel.lists import List
@@ -161,7 +161,7 @@ class ColumnMakers(Makers):
             items = numbers_of(
                 from_words(scene.words(*places, starts, counts), number.value.type), number.kind
             )
-            made = _cut(items, counts)
+            made = [*cut(items, counts)]
             return (
                 made
                 if _are_new(_keys(*places, addresses), made, scene)
@@ -179,7 +179,7 @@ class ColumnMakers(Makers):
                 (counts := columns[view.shape[0]]) == columns[view.packing.shape[0]]
             ).all():  # so each is whole
                 cells = from_words(scene.words(*places, counts), leaf_type(kind)).astype(kind, copy=False)
-                if _are_new(_keys(*places), made := [*map(np.ndarray.copy, _cut(cells, counts))], scene):
+                if _are_new(_keys(*places), made := [*map(np.ndarray.copy, cut(cells, counts))], scene):
                     return made
             return one_by_one(columns, count, scene)
 
@@ -189,11 +189,6 @@ class ColumnMakers(Makers):
 def _is_plain_row(view: View) -> bool:
     is_words = view.packing and len(view.packing.shape) == 1 and not view.packing.in_bytes
     return bool(is_words) and view.steps == (1,) and not (view.is_slice or is_complex_kind(view.kind))
-
-
-def _cut(whole: Any, counts: Array) -> list[Any]:
-    ends = np.cumsum(counts).tolist()
-    return [*map(whole.__getitem__, map(slice, [0, *ends], ends))]
 
 
 def _keys(teams: Array, lanes: Array, addresses: Array) -> list[Any]:

@@ -73,8 +73,10 @@ class Form:
         self._chosen: dict[tuple[Device, Schedule, passes.Facts], Variant] = {}
         loaded, stored = (ir.buffers_of(kind, self.kernel.body) for kind in (ir.Load, ir.Store))
         self.written = [n for n, buffer in enumerate(self.kernel.buffers) if buffer in stored]
-        self.overwritten = [n for n in self.written if not self.kernel.buffers[n].operator]
-        self.updated = [n for n in self.written if self.kernel.buffers[n] in loaded]
+        # Interleaved lists are copied afresh for each try, and a stand-in would lack their spare cells.
+        lasting = [n for n in self.written if not self.kernel.buffers[n].is_interleaved]
+        self.overwritten = [n for n in lasting if not self.kernel.buffers[n].operator]
+        self.updated = [n for n in lasting if self.kernel.buffers[n] in loaded]
         self.on_device = [n for n, buffer in enumerate(self.kernel.buffers) if buffer.on_device]
         self.on_host = [n for n, buffer in enumerate(self.kernel.buffers) if not buffer.on_device]
         self.users_own = [self.kernel.buffers.index(buffer) for buffer in compiled.arrays]

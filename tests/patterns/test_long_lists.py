@@ -9,6 +9,7 @@ import spar
 from apps.sort_lists import bubble_sort, shell_sort
 from spar.kernel import interleaving
 from spar.kernel.plain_numbers import CHUNK, packed
+from spar.runtime import undo
 
 
 @pytest.fixture
@@ -48,7 +49,21 @@ def test_lanes_that_are_switched_off_leave_other_lists_alone(cpu_oracle, grids):
     assert grids
 
 
-def test_an_error_among_interleaved_lists_leaves_the_later_ones(cpu_twins, grids):
+def test_the_items_of_a_batch_each_have_their_own_interleaved_lists(oracle, grids):
+    def sort_each(tables):
+        with spar.to_stream():
+            for table in tables:
+                with spar.stage(replicate=2), spar.batch(3), spar.pure():
+                    for row in table:
+                        bubble_sort(row)
+
+    oracle.same(sort_each, [lists(count, 20, 20) for count in range(64, 70)])
+    assert grids
+
+
+def test_an_error_among_interleaved_lists_leaves_the_later_ones(cpu_twins, grids, monkeypatch):
+    monkeypatch.delattr(undo, "protect")  # its stand-ins have no spare cells for lanes that are off
+
     def sort_and_check(values):
         bubble_sort(values)
         assert len(values) != 33
