@@ -130,7 +130,9 @@ def contenders(name: str, arrays: list[np.ndarray], device: str, alone: bool) ->
     elif name == "scan" and arrays[0].dtype == np.float32 and arrays[0].size > 2**20:
         yield Contender("NumPy", partial(_skip, "its running sum of so many float32 is far off"))
     else:
-        yield Contender("NumPy", partial(theirs, np, *arrays), agrees)
+        is_slow = name == "chain" and arrays[0].size > 10**7
+        rehearsal = partial(theirs, np, arrays[0][:1000]) if is_slow else None
+        yield Contender("NumPy", partial(theirs, np, *arrays), agrees, rehearsal)
     if name == "chain" and device == "cpu":
         yield Contender("Numba prange", peer("with_numba.wave_chain", arrays[0], THRESHOLD), agrees)
 

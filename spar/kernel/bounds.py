@@ -149,7 +149,6 @@ RULES: dict[str, Callable[[Bounds, Bounds], Bounds | None]] = {
     "and_": _and,
     "or_": _or,
     "xor": _xor,
-    "from_lane": lambda a, b: None,
     "lt": lambda a, b: _decided(a.high < b.low, a.low >= b.high),
     "le": lambda a, b: _decided(a.high <= b.low, a.low > b.high),
     "eq": _equal,

@@ -46,7 +46,7 @@ def builtin_divmod(a: Any, b: Any) -> Any:
 
 
 def gcd(a: int, b: int) -> int:
-    a, b = abs(int(a | 0)), abs(int(b | 0))  # `| 0` raises for a float, as math.gcd does
+    a, b = abs(operator.index(a)), abs(operator.index(b))
     while b:
         a, b = b, a % b
     return a

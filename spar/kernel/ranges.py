@@ -189,7 +189,7 @@ class _Run:
 
     def compute(self, s: ir.Compute) -> Bounds:
         result, whole = s.results[0], Bounds(*ir.limits(s.results[0].type))
-        if s.args[-1].type.kind == "f":
+        if s.args[-1].type.kind == "f" or s.op == "from_lane":
             return whole
         if s.op == "select":
             return self.select(s)

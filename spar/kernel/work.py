@@ -29,6 +29,12 @@ def work_of(body: list[Statement]) -> int:
     return total
 
 
+def is_straight(body: list[Statement]) -> bool:
+    """Whether it has no branch but its guards, not even inside a division or a math function."""
+    costly = (s.op in _COSTS or "libm" in OPS[s.op].llvm.values() for s in body if isinstance(s, ir.Compute))
+    return not any(costly) and not any(isinstance(s, ir.Nest | ir.Exit | ir.Call) for s in body)
+
+
 def short_work(loop: ir.Loop) -> int | None:
     """The work of all of a loop's rounds, if it is provably short."""
     counted = counter_of(loop)

@@ -181,3 +181,9 @@ def test_spar_map_beside_cpython(app_device, command):
 
 def test_light_maps():
     assert sum("identical" in row for row in rows_of("light_maps", "--sizes", "10")) == 6
+
+
+def test_spar_parray(app_device):
+    works = ["chain", "sum", "scan", "max", "filter", "stencil", "gather", "scatter", "histogram"]
+    rows = rows_of("parray", "--devices", app_device, "--sizes", "300", "--only", *works)
+    assert sum("NumPy |" in row or "CuPy |" in row for row in rows if "skipped" not in row) == len(works)

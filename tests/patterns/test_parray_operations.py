@@ -1,5 +1,6 @@
 """Each operation of `PArray` beside its twin in NumPy or the standard library, on every device."""
 
+import collections
 import functools
 import itertools
 import math
@@ -257,3 +258,24 @@ def test_random_chains_whenever_they_are_evaluated(watch):
             assert lazy.sum() == reference.sum() == want.sum()
             for each in (lazy, eager, reference):
                 assert_same(each, want)
+
+
+def test_the_type_of_a_reduction_is_that_of_its_function(cpu_watch):
+    array = PArray(np.arange(1, 9, dtype=np.uint8) * 6)
+    with cpu_watch.compiled(in_order=None):
+        assert_same(array.reduce(math.gcd), 6)
+        assert_same(array.filter(lambda x: x > 40).reduce(math.gcd), 6)
+        assert_same(array.filter(lambda x: x > 45).reduce(math.gcd), np.uint8(48))
+
+
+def test_both_axes_of_a_stencil_run_in_parallel_without_checks(cpu_oracle):
+    PArray(np.zeros((50, 50))).stencil(lambda w: w[1, -1]).evaluate()
+    assert [(schedule.levels, has_guards) for _, schedule, _, has_guards in cpu_oracle.launches] == [
+        (2, False)
+    ]
+
+
+def test_a_named_tuple_is_plain_whenever_it_is_evaluated(cpu_watch):
+    Span = collections.namedtuple("Span", "low high")
+    with cpu_watch.compiled(launches=1):
+        assert PArray(np.arange(9)).map(lambda x: Span(x, x)).map(lambda s: isinstance(s, Span)).sum() == 0

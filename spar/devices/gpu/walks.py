@@ -15,6 +15,7 @@ TILE_WIDTH = 8  # where loops diverge, a warp takes a patch of an image, whose p
 TILE_HEIGHT = THREADS // TILE_WIDTH
 LIGHT_WORK = 600  # up to which an iteration is not worth a thread's start
 TURNS = 8  # light iterations that a thread takes together
+SUMMING_TURNS, SUMMING_BLOCKS = 16, 1024  # where iterations only load and add: all blocks run at once
 FEWEST_FOR_TURNS = 2**16  # iterations. Fewer are done sooner with a thread each.
 NARROWEST_FOR_STRIPS = 32
 WARP, NARROWEST_TO_ALIGN = 32, 512
@@ -44,6 +45,12 @@ def _is_light(kernel: ir.Kernel) -> bool:
     return work.is_bounded(kernel.body) and work.work_of(kernel.body) <= LIGHT_WORK
 
 
+def _only_sums(kernel: ir.Kernel) -> bool:
+    """No fact of a launch changes the answer, which decides the order of a sum."""
+    slots = sum(len(reduction.identity) for reduction in kernel.reductions)
+    return 0 < slots <= 3 and work.is_straight(kernel.body) and not ir.has(ir.Store, kernel.body)
+
+
 def _up(dividend: int, divisor: int) -> int:
     return -(-dividend // divisor)
 
@@ -62,6 +69,8 @@ class Walk(NamedTuple):
 
     @classmethod
     def of(cls, kernel: ir.Kernel, schedule: Schedule) -> Walk:
+        if schedule.lanes == 1 and _is_light(kernel) and _only_sums(kernel):
+            return cls(kernel, 1, SUMMING_TURNS)
         takes_turns = schedule.lanes == THREADS or (schedule.lanes == 1 and _is_light(kernel))
         return cls(kernel, schedule.lanes, TURNS if takes_turns else 1)
 
@@ -72,7 +81,8 @@ class Walk(NamedTuple):
             return _up(width, TILE_WIDTH) * _up(height, TILE_HEIGHT)
         if self.lanes == THREADS:
             return _up(_padded(width) * _up(height, self.turns), THREADS)
-        return _up(height * width, THREADS * (self.turns if height * width >= FEWEST_FOR_TURNS else 1))
+        blocks = _up(height * width, THREADS * (self.turns if height * width >= FEWEST_FOR_TURNS else 1))
+        return min(blocks, SUMMING_BLOCKS) if self.turns == SUMMING_TURNS else blocks
 
     def print(self, p: Printer, counts: list[str], iteration: Callable[[], None]) -> None:
         """Prints the loops around an iteration, which define the kernel's indices and its order."""
@@ -153,7 +163,10 @@ class Walk(NamedTuple):
         p.line(f"const i32 turns = {turns};")
         head = "for (i32 turn = 0; turn < turns; turn++)"
         code, loads = work.foreseen_loads(self.kernel)
-        if loads and PREFETCH_LEVEL:  # no load moves across a branch, so each turn would wait for its own
+        unrolled, body = UNROLLED_TURNS, self.kernel.body
+        if self.lanes == 1 and work.is_straight(body) and not ir.has(ir.Guard, body) and len(loads) <= 2:
+            unrolled = self.turns  # so that all its loads are in flight together
+        elif loads and PREFETCH_LEVEL:  # no load moves across a branch, so each turn would wait for its own
             # Neighbours share a sector of memory, so each asks for it in only some of the turns.
             share = max(SECTOR_BYTES // max(load.buffer.type.itemsize for load in loads), 1)
             share = min(share, self.turns)
@@ -163,7 +176,7 @@ class Walk(NamedTuple):
                 p.statements([*code])
                 for load in loads:
                     p.line(p.dialect.prefetch.format(p.address(load), PREFETCH_LEVEL))
-        p.line(p.dialect.unroll.format(UNROLLED_TURNS))
+        p.line(p.dialect.unroll.format(unrolled))
         with p.braces(head):
             locate()
             iteration()

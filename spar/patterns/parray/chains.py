@@ -72,6 +72,13 @@ class Chain:
             loop.line(f"{flag}, {result} = True, {value}")
         return flag, result
 
+    def tested(self, loop: Loop, offset: str) -> tuple[str, str]:
+        """The same without a branch to mispredict, so the element may be anything. No step may raise."""
+        at = At(self.shape, offset=offset)
+        at.tests = []
+        value = self.read(loop, self.node, at)
+        return " & ".join(at.tests), value
+
     def for_each(self, begin: Callable[[Loop], Visit], is_ordered: bool = True) -> list[Any]:
         """Runs a pure loop over the elements, and gives its results. `begin` declares those."""
         boxes = None if is_ordered else self._boxes()

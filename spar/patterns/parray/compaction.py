@@ -25,7 +25,7 @@ def compact(chain: Chain) -> Cells:
         if staged:
             flag, value = loop.load(staged[0], "offset"), loop.load(staged[1], "offset")
         else:
-            flag, value = chain.flagged(loop, "offset")
+            flag, value = chain.tested(loop, "offset")
         one = loop.converted(flag, counter)
         return one, loop.let(f"{one}, {value}")
 

@@ -40,8 +40,15 @@ def reduce(node: Node, function: Function, initial: Initial, is_associative: boo
         )
         if initial and are_numbers and operations[0] in totals.SYMBOLS:
             return totals.reduce(chain, operations[0], initial[0])
-        join = _fold_join(node, function, initial, operations) if chain.size > 1 else None
-        if join and (found := regrouped(lambda: _fold(chain, function, initial, join, operations))):
+        join = _fold_join(node, function, initial, operations)
+        if join and chain.is_filtered and not initial and join.result != node.element.kind:
+            evaluation.evaluate(node)  # the result's type depends on whether more than one element passes
+            chain = Chain(node)
+        if (
+            join
+            and chain.size > 1
+            and (found := regrouped(lambda: _fold(chain, function, initial, join, operations)))
+        ):
             return found[0]
     chain = in_order(node, may_filter=bool(initial))
     if not chain.size and not initial:
@@ -134,11 +141,11 @@ def _join(node: Node, function: Function, element: Element, operations: Sequence
         return None
     signature = signature_of(function, (element.zero, element.zero), node.home)
     try:
-        if not signature or holding({element.kind, *signature.kinds}) != element:
+        if not signature or signature.has_names or holding({element.kind, *signature.kinds}) != element:
             return None
     except TypeError:
         return None
-    is_exact = signature.kinds == {element.kind}
+    is_exact = signature.gives(element)
 
     def write(loop: Loop, first: str, second: str) -> str:
         call = loop.call(function, first, second)

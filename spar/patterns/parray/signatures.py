@@ -33,6 +33,11 @@ class Signature(NamedTuple):
     size: int  # in statements of the IR
     reach: Reach | None = None
     reads: float = math.inf  # of a stencil's window, at most
+    has_names: bool = False  # it may return a named tuple
+
+    def gives(self, element: Element) -> bool:
+        """Whether its results need no conversion."""
+        return self.kinds == {element.kind} and not self.has_names
 
 
 _signatures: WeakKeyDictionary[loops.Form, Signature | str] = WeakKeyDictionary()
@@ -114,7 +119,10 @@ def _read(form: loops.Form) -> Signature | str:
     amount = work.work_of(body) if work.is_bounded(body) else math.inf
     statements = [*ir.walk(body)]
     loads = math.inf if ir.has(ir.Cycle, body) else sum(isinstance(each, ir.Load) for each in statements)
-    return Signature(kinds, is_wide or ir.has(ir.Guard, body), amount, len(statements), reads=loads)
+    has_names = any(isinstance(result, Tuple) and result.kind is not tuple for result in results)
+    return Signature(
+        kinds, is_wide or ir.has(ir.Guard, body), amount, len(statements), None, loads, has_names
+    )
 
 
 def _numbers(value: Known) -> list[Known]:

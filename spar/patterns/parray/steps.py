@@ -39,6 +39,7 @@ class At:
             axes = axes or [offset]
         self.shape, self._axes, self.offset, self.is_inside = shape, axes, offset, is_inside
         self.values: dict[Node, str] = {}
+        self.tests: list[str] | None = None  # if it is a list, filters add to it and skip nothing
 
     def axes(self, loop: Loop) -> Sequence[str]:
         if not self._axes:
@@ -123,7 +124,7 @@ class Call(Step):
     ) -> None:
         self._function, self._element = function, element
         self._follow(inputs, signature)
-        if element and signature.kinds == {element.kind}:
+        if element and signature.gives(element):
             self._element = None
         elif element:
             self.may_raise |= not all(_always_fits(kind, element) for kind in signature.kinds)
@@ -157,7 +158,10 @@ class Map(Call):
 class Filter(Call):
     def write(self, loop: Loop, at: At, read: Read) -> str:
         value = read(loop, self.inputs[0], at)
-        loop.enter(f"if {self._call(loop, value)}")
+        if at.tests is None:
+            loop.enter(f"if {self._call(loop, value)}")
+        else:
+            at.tests.append(f"bool({self._call(loop, value)})")
         return value
 
 
