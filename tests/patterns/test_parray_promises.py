@@ -150,6 +150,25 @@ def test_python_ints_do_not_wrap(watch):
         array.map(lambda x: int(x) ** 12).evaluate()
 
 
+def test_what_only_the_interpreter_sees_is_not_lost(watch):
+    array, missed = PArray(np.arange(-50, 50)), []
+
+    def share(x):
+        try:
+            return 100 // int(x)
+        except ZeroDivisionError:
+            missed.append(x)
+            return 0.5
+
+    with pytest.raises(
+        TypeError, match="returned a float where it was found to return int64: pass a `dtype`"
+    ):
+        array.map(share)
+    with pytest.warns(spar.PerformanceWarning, match="division by zero"):
+        shares = array.map(share, dtype=float)
+    assert missed == [0, 0] and shares.tolist() == [*map(share, range(-50, 50))]
+
+
 def test_errstate_counts_where_the_step_is_made(cpu_watch):
     array = PArray(np.arange(100.0))
     inverse = array.map(lambda x: 1 / x)

@@ -4,29 +4,17 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from spar import settings
-from spar.patterns.parray import edges, evaluation, exchange, folding, scattering, totals
+from spar.patterns.parray import calls, edges, evaluation, exchange, folding, scattering, totals
+from spar.patterns.parray.calls import Function
 from spar.patterns.parray.cells import Home, Shape, home_named
-from spar.patterns.parray.elements import COUNT, Element, element_of, holding, kind_of
-from spar.patterns.parray.freezing import frozen
-from spar.patterns.parray.signatures import Signature, signature_of, signature_of_stencil
-from spar.patterns.parray.steps import (
-    UNKNOWN,
-    Constant,
-    Filter,
-    Gather,
-    Map,
-    Node,
-    Offsets,
-    Stencil,
-    Step,
-    Stored,
-)
+from spar.patterns.parray.elements import COUNT, Element, holding, kind_of
+from spar.patterns.parray.steps import Constant, Gather, Node, Offsets, Stored
 from spar.runtime.inspection import MISSING
 from spar.runtime.residency.copies import asked
 
@@ -35,7 +23,6 @@ if TYPE_CHECKING:
 
     from spar.devices.base import Array
 
-Function = Callable[..., Any]
 MOST_AXES = 16  # Python nests 20 loops
 MOST_PEEKS = 16  # at parts of an array on an accelerator, after which all of it is fetched
 
@@ -78,7 +65,8 @@ class PArray:
         except TypeError:
             raise TypeError(f"a shape is a whole number or a sequence of them, not {shape!r:.60}") from None
         _check_axes(sizes)
-        return cls._of(_mapped(home_named(device or settings.default_device()), f, [], sizes, True, dtype))
+        home = home_named(device or settings.default_device())
+        return cls._of(calls.mapped(home, f, [], sizes, True, dtype))
 
     def map(
         self, f: Function, *others: Any, with_index: bool = False, dtype: DTypeLike | None = None
@@ -86,20 +74,16 @@ class PArray:
         """`f` takes an element of each array, and then, `with_index`, one index for each axis."""
         node = self._node
         if not (others or with_index):
-            return self._of(_mapped(node.home, f, [node], node.step.shape, False, dtype))
+            return self._of(calls.mapped(node.home, f, [node], node.step.shape, False, dtype))
         shape, nodes = evaluation.shape_of(node), [node, *map(self._beside, others)]
         for other in map(evaluation.shape_of, nodes):
             if other != shape:
                 raise ValueError(f"`map` needs arrays of one shape, not {shape} and {other}")
-        return self._of(_mapped(node.home, f, nodes, shape, with_index, dtype))
+        return self._of(calls.mapped(node.home, f, nodes, shape, with_index, dtype))
 
     def filter(self, f: Function) -> PArray:
         """The elements for which `f` is true, in order and along one axis."""
-        node = self._node
-        signature = signature_of(_checked(f), [node.element.zero], node.home, returns_numbers=False)
-        return self._of(
-            _called(node.home, f, signature, node.element, lambda f, s, _: Filter(f, s, None, [node]))
-        )
+        return self._of(calls.filtered(self._node, f))
 
     def stencil(
         self, f: Function, mode: str = "edge", *, fill: Any = 0, dtype: DTypeLike | None = None
@@ -107,21 +91,14 @@ class PArray:
         """`f` takes a window, which gives neighbours by their offsets. The modes are those of `np.pad`."""
         if not isinstance(mode, str) or mode not in edges.MODES:
             raise ValueError(f"`mode` cannot be {mode!r:.60}: use one of {', '.join(edges.MODES)}")
-        node, shape = self._node, evaluation.shape_of(self._node)
-        signature = signature_of_stencil(_checked(f), node.element, len(shape), node.home)
-        fill = _as_element(fill, node.element, "`fill`")
-
-        def make(f: Function, signature: Signature, element: Element | None) -> Step:
-            return Stencil(f, signature, element, [node]).shaped(shape, signature, mode, fill)
-
-        return self._of(_called(node.home, f, signature, _element(signature, dtype), make))
+        fill = _as_element(fill, self._node.element, "`fill`")
+        return self._of(calls.stencilled(self._node, f, mode, fill, dtype))
 
     def gather(self, *indices: Any) -> PArray:
         """As NumPy's `array[indices]`, with an array of integers for each of the first axes."""
         node, (offsets, shape) = self._node, self._offsets(indices)
-        return self._of(
-            evaluation.add(node.home, node.element, Gather(node, self.shape, offsets, shape), True)
-        )
+        step = Gather(node, self.shape, offsets, shape)
+        return self._of(evaluation.add(node.home, node.element, step, may_wait=True))
 
     def scatter(
         self, indices: Any, values: Any, combine: Function | None = None, *, associative: bool | None = None
@@ -130,23 +107,20 @@ class PArray:
 
         `indices` is an array, or a tuple with one for each of the first axes.
         """
-        node, (offsets, shape) = (
-            self._node,
-            self._offsets(indices if isinstance(indices, tuple) else (indices,)),
-        )
+        offsets, shape = self._offsets(indices if isinstance(indices, tuple) else (indices,))
         new = self._values(values, shape, is_combined=combine is not None)
-        combine = None if combine is None else _checked(combine)
-        return self._of(scattering.scatter(node, self.shape, offsets, new, combine, _flag(associative)))
+        combine = None if combine is None else calls.checked(combine)
+        return self._of(scattering.scatter(self._node, self.shape, offsets, new, combine, _flag(associative)))
 
     def scan(
         self, f: Function = operator.add, initial: Any = MISSING, *, associative: bool | None = None
     ) -> PArray:
         """The running totals along one axis, as `itertools.accumulate` gives them after `initial`."""
-        return self._of(folding.scan(self._node, _checked(f), _optional(initial), _flag(associative)))
+        return self._of(folding.scan(self._node, calls.checked(f), _optional(initial), _flag(associative)))
 
     def reduce(self, f: Function, initial: Any = MISSING, *, associative: bool | None = None) -> Any:
         """As `functools.reduce` over all elements."""
-        arguments = _checked(f), _optional(initial), _flag(associative)
+        arguments = calls.checked(f), _optional(initial), _flag(associative)
         return evaluation.consume([self._node], lambda: folding.reduce(self._node, *arguments))
 
     def sum(self, axis: Any = None, **options: Any) -> Any:
@@ -328,54 +302,11 @@ class PArray:
             raise ValueError(f"`scatter` needs one number, or values of shape {shape}, not {given}")
         if is_combined or node.element == element:
             return node
-        return _mapped(home, _itself, [node], shape, False, element.dtype)
+        return calls.mapped(home, _itself, [node], shape, False, element.dtype)
 
 
 def _itself(value: Any) -> Any:
     return value
-
-
-def _mapped(
-    home: Home,
-    f: Function,
-    inputs: list[Node],
-    shape: Shape | None,
-    with_index: bool,
-    dtype: DTypeLike | None,
-) -> Node:
-    samples = [node.element.zero for node in inputs] + [0] * len(shape or ()) * with_index
-    signature = signature_of(_checked(f), samples, home)
-
-    def make(f: Function, signature: Signature, element: Element | None) -> Step:
-        return Map(f, signature, element, inputs).shaped(shape, with_index)
-
-    return _called(home, f, signature, _element(signature, dtype), make)
-
-
-def _called(
-    home: Home,
-    f: Function,
-    signature: Signature | None,
-    element: Element | None,
-    make: Callable[[Function, Signature, Element | None], Step],
-) -> Node:
-    if not (signature and element):
-        return evaluation.interpreted(home, element, make(f, UNKNOWN, element))
-    step = make(f, signature, element)
-    copy = frozen(f, step.shape)
-    return evaluation.add(
-        home, element, make(copy, signature, element) if copy else step, may_wait=bool(copy)
-    )
-
-
-def _element(signature: Signature | None, dtype: DTypeLike | None) -> Element | None:
-    found = holding(signature.kinds) if signature and signature.kinds else None
-    if dtype is None:
-        return found
-    wanted = element_of(np.dtype(dtype))
-    if found and (found.is_tuple, len(found.dtypes)) != (wanted.is_tuple, len(wanted.dtypes)):
-        raise TypeError(f"elements of {found.dtype} cannot become {wanted.dtype}")
-    return wanted
 
 
 def _as_element(value: Any, element: Element, role: str) -> Any:
@@ -396,12 +327,6 @@ def _check_axes(shape: Shape) -> None:
         raise ValueError(f"a PArray has 1 to {MOST_AXES} axes, not {len(shape)}")
     if min(shape) < 0 or math.prod(shape) >= 2**62:
         raise ValueError(f"a PArray cannot have the shape {shape}")
-
-
-def _checked(f: Function) -> Function:
-    if not callable(f):
-        raise TypeError(f"a function is needed here, not {type(f).__name__}")
-    return f
 
 
 def _flag(associative: bool | None) -> bool | None:

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from spar.spaces import in_kernels
+
 Kind = type | tuple[type, ...]  # of a number, or of each number in a tuple
 
 
@@ -81,6 +83,23 @@ def _dtype_of(kind: type) -> np.dtype[Any]:
     if issubclass(kind, np.generic):
         return np.dtype(kind)
     return np.dtype(next(each for each in (bool, int, float, complex) if issubclass(kind, each)))
+
+
+def _convert(kind: type, value: Any) -> Any:
+    return kind(value)
+
+
+@in_kernels(_convert)
+def foreseen(kind: type, value: Any) -> Any:
+    """Converts a function's result. Where the interpreter takes over, as in an `except` block, that may be
+    of a type that the compiler has not seen."""
+    fits = type(value) is kind or np.can_cast(holding([type(value)]).dtype, kind)
+    if not (fits or (value == value and kind(value).item() == value)):
+        own, wanted = type(value).__name__, np.dtype(kind)
+        raise TypeError(
+            f"the function returned a {own} where it was found to return {wanted}: pass a `dtype`"
+        )
+    return kind(value)
 
 
 FLAG, COUNT = element_of(np.dtype(bool)), element_of(np.dtype(np.int64))

@@ -258,11 +258,11 @@ def _scan_in_order(chain: Chain, function: Function, initial: Initial, element: 
         else:
             first, span = chain.at_offset(loop, "0"), span[1:]
             first = loop.call(function, loop.value(initial[0]), first) if initial else first
-            loop.line(f"total = {loop.converted(first, element)}")
+            loop.line(f"total = {loop.converted(first, element, is_foreseen=True)}")
             loop.store(cells, "0", "total")
         with loop.block(f"for offset in {loop.value(span)}"):
             call = loop.call(function, "total", chain.at_offset(loop, "offset"))
-            loop.line(f"total = {loop.converted(call, element)}")
+            loop.line(f"total = {loop.converted(call, element, is_foreseen=True)}")
             loop.store(cells, "offset", "total")
         loop.line(f"{loop.result(None)} = total")
         (total,) = loop.run(range(1))

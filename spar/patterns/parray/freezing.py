@@ -183,7 +183,9 @@ _names: WeakKeyDictionary[CodeType, _Names] = WeakKeyDictionary()
 def _names_of(function: FunctionType) -> _Names:
     code = function.__code__
     if code not in _names:
-        if not (found := sources.definition(function)):
+        found = sources.definition(function)
+        # The compiler has not read an `except` block, which may change what a copy would hide.
+        if not found or any(isinstance(node, ast.ExceptHandler) for node in ast.walk(found.node)):
             raise _Changeable
         usages: dict[str, Usage] = {}
         _note(found.node, None, usages, found.owner)

@@ -13,7 +13,7 @@ import numpy as np
 from spar import markers
 from spar.patterns.generated import Place, behind, loop_maker, place_of
 from spar.patterns.parray.cells import Cells, Home
-from spar.patterns.parray.elements import Element
+from spar.patterns.parray.elements import Element, foreseen
 from spar.runtime.launch import Launch, run_one
 
 T = TypeVar("T")
@@ -22,7 +22,7 @@ T = TypeVar("T")
 _DTYPES = [np.dtype(np.dtype(code).name) for code in "?bBhHiIqQefdFD"]
 _KINDS = {dtype: dtype.name.replace("bool", "bool_") for dtype in _DTYPES}
 NAMES: dict[str, Any] = {name: dtype.type for dtype, name in _KINDS.items()}
-NAMES |= {"as_index": operator.index, "reduce": markers.reduce}
+NAMES |= {"as_index": operator.index, "reduce": markers.reduce, "foreseen": foreseen}
 NOWHERE = Place("<spar.PArray>", 1, __name__)  # of a loop without a function of the user's
 
 
@@ -123,13 +123,17 @@ class Loop:
         yield
         self._indent = indent
 
-    def converted(self, expression: str, element: Element) -> str:
-        kinds = [_KINDS[dtype] for dtype in element.dtypes]
+    def converted(self, expression: str, element: Element, is_foreseen: bool = False) -> str:
+        """With `is_foreseen`, the element's type has been inferred, so nothing may be lost."""
+        kinds, convert = (
+            [_KINDS[dtype] for dtype in element.dtypes],
+            "foreseen({}, {})" if is_foreseen else "{}({})",
+        )
         if not element.is_tuple:
-            return self.let(f"{kinds[0]}({expression})")
+            return self.let(convert.format(kinds[0], expression))
         parts = [self.variable() for _ in kinds]
         self.line(f"{listed(parts)} = {expression}")
-        return self.let(listed(map("{}({})".format, kinds, parts)))
+        return self.let(listed(map(convert.format, kinds, parts)))
 
     def load(self, cells: Cells, index: str) -> str:
         parts = [f"{self.shared(column)}[{index}]" for column in cells.columns]

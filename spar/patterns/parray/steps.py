@@ -12,6 +12,7 @@ import numpy as np
 from spar.patterns.parray import edges
 from spar.patterns.parray.cells import Cells, Home, Shape
 from spar.patterns.parray.elements import Element
+from spar.patterns.parray.freezing import frozen
 from spar.patterns.parray.loops import Loop
 from spar.patterns.parray.signatures import Reach, Signature
 
@@ -124,14 +125,25 @@ class Call(Step):
     ) -> None:
         self._function, self._element = function, element
         self._follow(inputs, signature)
-        if element and signature.gives(element):
+        self._is_foreseen = False
+        if element and signature.gives(element) and not signature.may_raise:
             self._element = None
         elif element:
             self.may_raise |= not all(_always_fits(kind, element) for kind in signature.kinds)
 
+    def inferred(self) -> None:
+        """Its element's type is not one that the user has asked for."""
+        self._is_foreseen = self.may_raise
+
+    def freeze(self) -> bool:
+        """Whether it now has a function whose results nothing can change."""
+        copy = frozen(self._function, self.shape)
+        self._function = self._function if copy is None else copy
+        return copy is not None
+
     def _call(self, loop: Loop, *args: str) -> str:
         call = loop.call(self._function, *args)
-        return loop.converted(call, self._element) if self._element else loop.let(call)
+        return loop.converted(call, self._element, self._is_foreseen) if self._element else loop.let(call)
 
 
 def _always_fits(kind: type | tuple[type, ...], element: Element) -> bool:
