@@ -11,10 +11,12 @@ __all__ = [
     "AnnotationError",
     "CompileError",
     "DeviceError",
+    "PArray",
     "PerformanceWarning",
     "SparError",
     "batch",
     "devices",
+    "foreach",
     "parallel",
     "pure",
     "reduce",
@@ -24,9 +26,16 @@ __all__ = [
 
 if TYPE_CHECKING:
     from spar import devices
-    from spar.profiling import profile as profile  # nor this, for the same reason
+
+    # Nor these, which would hide two built-ins and a standard module.
+    from spar.patterns.functions import filter as filter
+    from spar.patterns.functions import foreach
+    from spar.patterns.functions import map as map
+    from spar.patterns.parray import PArray
+    from spar.profiling import profile as profile
 else:
-    _HOMES = {"profile": "spar.profiling"}
+    _HOMES = dict.fromkeys(("map", "filter", "foreach"), "spar.patterns.functions")
+    _HOMES |= {"PArray": "spar.patterns.parray", "profile": "spar.profiling"}
 
     def __getattr__(name):
         from importlib import import_module
