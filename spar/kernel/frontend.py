@@ -19,6 +19,7 @@ from spar.kernel.flow import Label, Unreachable, Unsupported
 from spar.kernel.host import HostReads, Place
 from spar.kernel.lessons import Lessons, Retry
 from spar.kernel.outcomes import Effects
+from spar.kernel.plain_numbers import last_packed
 from spar.kernel.rebuild_columns import ColumnMakers
 from spar.kernel.reductions import Reductions
 from spar.kernel.values import (
@@ -68,6 +69,7 @@ def compile_loop(
 ) -> Compiled | Refused:
     """`loop` takes the items, and its body is one `for` over them."""
     known, precision = Lessons(), single_precision.set(options.float32)
+    packing = last_packed.set([])
     try:
         while True:
             cx = Context(
@@ -91,6 +93,7 @@ def compile_loop(
                 cx.host.forget_samples()
     finally:
         single_precision.reset(precision)
+        last_packed.reset(packing)
 
 
 def _until_settled(cx: Context, position: ir.Position, options: Options) -> Compiled:

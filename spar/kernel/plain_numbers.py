@@ -5,8 +5,9 @@ from __future__ import annotations
 import marshal
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from contextvars import ContextVar
 from itertools import chain
-from operator import countOf
+from operator import countOf, is_
 from typing import Any
 
 import numpy as np
@@ -37,12 +38,26 @@ class Numbers:
         yield from self.array.tolist()
 
 
+# While a loop is compiled, which reads its lists once for each attempt: the last rows, and their numbers.
+last_packed: ContextVar[list[Any] | None] = ContextVar("last_packed", default=None)
+
+
 def packed(rows: Sequence[Any]) -> Numbers | None:
     """The items of lists or tuples, end to end. None if they are few or mixed, or an int is too wide."""
     total = sum(map(len, rows))
     if total < FEWEST or (kind := type(next(filter(None, rows))[0])) not in _RECORDS:
         return None
-    array, start = np.empty(total, kind), 0
+    if (known := last_packed.get()) is None:
+        return _pack(rows, kind, total)
+    if not (known and len(known[0]) == len(rows) and all(map(is_, known[0], rows))):
+        known[:] = [*rows], _pack(rows, kind, total)
+    numbers: Numbers | None = known[1]
+    return numbers
+
+
+def _pack(rows: Sequence[Any], kind: type, total: int) -> Numbers | None:
+    array: Array = np.empty(total, kind)
+    start = 0
     for chunk in _chunks(rows, total):
         if (values := _read(chunk, kind)) is None or start + len(values) > total:
             return None

@@ -7,7 +7,7 @@ import pytest
 
 import spar
 from apps.sort_lists import bubble_sort, shell_sort
-from spar.kernel import interleaving
+from spar.kernel import interleaving, plain_numbers
 from spar.kernel.plain_numbers import CHUNK, packed
 from spar.runtime import undo
 
@@ -71,6 +71,13 @@ def test_an_error_among_interleaved_lists_leaves_the_later_ones(cpu_twins, grids
     rows = lists(70, 20, 30) + lists(1, 33, 33) + lists(9, 20, 30)
     assert type(cpu_twins.agree("foreach", sort_and_check, rows)) is AssertionError
     assert grids
+
+
+def test_the_attempts_of_a_compile_share_one_reading_of_the_lists(cpu_twins, grids, monkeypatch):
+    readings, pack = [], plain_numbers._pack
+    monkeypatch.setattr(plain_numbers, "_pack", lambda *args: readings.append(1) or pack(*args))
+    cpu_twins.compiled("foreach", bubble_sort, lists(70, 20, 20))
+    assert grids and len(readings) == 2  # the other is the launch's
 
 
 def test_one_long_list_among_short_ones_is_not_padded(cpu_twins, grids):
