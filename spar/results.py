@@ -18,15 +18,13 @@ class Results:
     def __init__(self) -> None:
         self.values: list[Any] = []
         self.batches: list[tuple[int, Batch]] = []  # each comes after so many of the values
-        self.compiled = 0  # values in the batches
 
     def put(self, index: int, value: Any) -> None:
         """Iteration `index` calls it once. Compiled, it fills a row of columns that become a batch."""
         self.values.append(value)
 
-    def add(self, batch: Batch, count: int) -> None:
+    def add(self, batch: Batch) -> None:
         self.batches.append((len(self.values), batch))
-        self.compiled += count
 
     def as_list(self) -> list[Any]:
         for place, batch in reversed(self.batches):

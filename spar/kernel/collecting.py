@@ -67,7 +67,7 @@ class _Rows:
         else:
             values = make(self.columns, self._count, scene)
             batch = Batch(lambda: values)
-        self._results.add(batch, self._count)
+        self._results.add(batch)
 
 
 def _as_array(make: ArrayMaker, columns: list[Array], spare: int) -> Array:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Hashable
-from types import BuiltinFunctionType, FunctionType
+from types import BuiltinFunctionType, FrameType, FunctionType
 from typing import TYPE_CHECKING, Any
 
-from spar.patterns.generated import Loop, behind, loop_maker, place_of
+from spar.patterns.generated import Loop, Place, behind, loop_maker, place_of
 from spar.patterns.looping import may_loop
 
 if TYPE_CHECKING:
@@ -20,15 +20,8 @@ MOST_CALLEES = 4096
 class Callee:
     """All the functions that have one code, such as the closures of one `lambda`."""
 
-    def __init__(self, function: Any, identity: object) -> None:
-        self._identity = identity  # keeps its `id` from being reused
-        if type(function) is FunctionType and function.__code__.co_filename != "<string>":
-            self.place = place_of(function.__code__, function.__code__.co_firstlineno, function.__globals__)
-        else:
-            frame = sys._getframe()
-            while frame.f_back and frame.f_globals.get("__package__") == __package__:
-                frame = frame.f_back
-            self.place = place_of(frame.f_code, frame.f_lineno, frame.f_globals)
+    def __init__(self, place: Place, identities: tuple[object, ...]) -> None:
+        self.place, self._identities = place, identities  # which keeps their `id` from being reused
         self.loops: dict[type, bool] = {}  # whether it may, by the type of the items
         self.paces: dict[Hashable, Pace] = {}
         self._makers: dict[str, Callable[..., Loop]] = {}
@@ -48,10 +41,11 @@ class Callee:
         return make(job.function, job.results, **variables)
 
 
-_callees: dict[int, Callee] = {}
+_callees: dict[Hashable, Callee] = {}
 
 
-def callee_of(function: Any) -> Callee:
+def callee_of(function: Any, caller: FrameType) -> Callee:
+    """A function with no file of its own stands at the line that maps it."""
     inner = behind(function)
     if type(inner) is FunctionType:
         identity: object = inner.__code__
@@ -59,8 +53,14 @@ def callee_of(function: Any) -> Callee:
         identity = sys.intern(inner.__qualname__)
     else:
         identity = inner if isinstance(inner, type) or type(inner).__name__ == "ufunc" else type(inner)
-    if not (callee := _callees.get(id(identity))):
+    has_file = type(inner) is FunctionType and inner.__code__.co_filename != "<string>"
+    key = id(identity) if has_file else (id(identity), id(caller.f_code), caller.f_lasti)
+    if not (callee := _callees.get(key)):
         if len(_callees) >= MOST_CALLEES:
             _callees.clear()
-        callee = _callees.setdefault(id(identity), Callee(inner, identity))
+        if has_file:
+            place = place_of(inner.__code__, inner.__code__.co_firstlineno, inner.__globals__)
+        else:
+            place = place_of(caller.f_code, caller.f_lineno, caller.f_globals)
+        callee = _callees.setdefault(key, Callee(place, (identity, caller.f_code)))
     return callee

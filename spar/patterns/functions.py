@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack, overload
 from spar import settings
 from spar.patterns import pacing
 from spar.patterns.callees import Callee, callee_of
+from spar.patterns.generated import Place
 from spar.patterns.inputs import Inputs, Opaque, is_array
 from spar.patterns.jobs import Choosing, Job, Mapping, Testing, Visiting
 from spar.spaces import in_kernels
@@ -19,8 +20,10 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 T = TypeVar("T")
-FEW = 64  # items, which a function with no loop is done with before anything could be weighed
 SLOW_SECONDS = 1.0  # from which it is worth a warning that an iterator keeps a job from being compiled
+
+# For `spar check`. Each is given the place of a call's function, and gives the options to run it with.
+watchers: list[Callable[[Place, dict[str, Any]], dict[str, Any]]] = []
 
 
 class Options(TypedDict, total=False):
@@ -99,19 +102,18 @@ def _run(name: str, kind: type[Job], function: Any, collections: tuple[Any, ...]
         raise TypeError(f"spar.{name} takes a function first, not a {type(function).__name__}")
     if options:
         _check(name, options)
+    callee = callee_of(function, sys._getframe(1).f_back or sys._getframe(1))  # a new thread has none
+    for watcher in watchers:
+        options = watcher(callee.place, options)
     device = settings.parse_device(options.get("device") or settings.default_device())[0]
     job = kind(function, collections, all(builtins.map(is_array, collections)))
     if device == "python":
         job.interpret()
         return job
-    callee = callee_of(function)
     # The interpreter has no `float32=True`, so it would give other results.
     is_free = device == "auto" and not options.get("float32")
-    first = collections[0]
-    if is_free and type(first) in (list, tuple) and 0 < len(first) <= FEW:
-        if callee.loops.get(type(first[0])) is False and len(collections) == 1:
-            job.interpret()
-            return job
+    if is_free and pacing.run_if_brief(job, callee):
+        return job
     try:
         inputs = Inputs(job.iterators)
     except Opaque as error:
@@ -124,19 +126,17 @@ def _run(name: str, kind: type[Job], function: Any, collections: tuple[Any, ...]
         else:
             pacing.launch(job, callee, inputs, options).run()
         return job
-    _interpret_opaque(job, callee, opaque, options.get("device") or settings.default_device())
+    _interpret_opaque(job, callee, opaque, device)
     return job
 
 
 def _interpret_opaque(job: Job, callee: Callee, opaque: Opaque, device: str) -> None:
-    if device == "auto":
-        began = perf_counter()
-        job.interpret()
-        if perf_counter() - began < SLOW_SECONDS:
-            return
-    from spar.patterns.launches import refuse
+    began = perf_counter()
+    job.interpret()
+    if device != "auto" or perf_counter() - began >= SLOW_SECONDS:
+        from spar.patterns.launches import warn_of
 
-    refuse(job, callee, opaque, device)
+        warn_of(opaque, job, callee)
 
 
 def _check(name: str, options: dict[str, Any]) -> None:

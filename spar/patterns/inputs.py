@@ -10,7 +10,7 @@ from array import array
 from collections import deque
 from collections.abc import Iterator, Sequence
 from copy import copy
-from itertools import repeat
+from itertools import islice, repeat
 from operator import length_hint
 from typing import Any
 
@@ -58,7 +58,7 @@ class Inputs:
 
     def values(self) -> dict[str, Any]:
         """Of the variables, for a launch."""
-        copies = {name: list(copy(iterator)) for name, iterator in self.to_copy.items()}
+        copies = {name: [*islice(copy(iterator), self.count)] for name, iterator in self.to_copy.items()}
         every = (self.variables | copies).items()
         return {name: _indexable(value) if name.startswith("items") else value for name, value in every}
 
@@ -85,18 +85,29 @@ class Inputs:
             return f"{name}[i]"
         if kind in _FORWARDS or kind in _BACKWARDS:
             return self._sequence(iterator, is_backwards=kind in _BACKWARDS)
-        raise Opaque(f"a {kind.__name__}")
+        raise Opaque(f"`{kind.__name__}`")
 
     def _sequence(self, iterator: Any, is_backwards: bool) -> str:
         _, (sequence,), *state = iterator.__reduce__()
         if type(sequence) not in _SEQUENCES and not is_array(sequence):
-            raise Opaque(f"a {type(sequence).__name__}")
+            raise Opaque(f"`{type(sequence).__name__}`")
         start = state[0] or 0 if state else 0
         left = length_hint(iterator) if is_backwards else max(len(sequence) - start, 0)
         self.count = min(self.count, left)
         self.sequences.append(sequence)
         self.samples += [sequence[start]] if left else []
         return f"{self._name('items', sequence)}[{self._name('start', start)} {'+-'[is_backwards]} i]"
+
+
+def twin(iterator: Any) -> Iterator[Any]:
+    """Another iterator over the same items, for one that is not opaque."""
+    if (kind := type(iterator)) is enumerate:
+        inner, first = iterator.__reduce__()[1]
+        return enumerate(twin(inner), first)
+    if kind is zip:
+        return zip(*map(twin, iterator.__reduce__()[1]), strict=False)
+    same: Iterator[Any] = iterator if kind is repeat else copy(iterator)  # `repeat` is endless
+    return same
 
 
 def _indexable(sequence: Any) -> Any:

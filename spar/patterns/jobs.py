@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, compress, islice
 from typing import Any
 
-from spar.patterns.inputs import is_array
+from spar.patterns.inputs import is_array, twin
 from spar.results import Results
 
 
@@ -37,6 +37,9 @@ class Job:
 
     def _call_on(self, items: Iterator[Any]) -> None:
         raise NotImplementedError
+
+    def before_launch(self) -> None:
+        pass
 
     def pass_over(self, count: int, are_last: bool) -> None:
         """Takes note that a launch has dealt with the next so many items."""
@@ -70,6 +73,12 @@ class Choosing(Testing):
     def __init__(self, function: Callable[..., Any], collections: Sequence[Any], gives_array: bool) -> None:
         super().__init__(function, collections, gives_array)
         self.chosen: list[Any] = []
+        self._given: list[Any] = []
+
+    def before_launch(self) -> None:
+        """A call that is given its item's index may replace that item, but it is the old one that passes."""
+        if type(iterator := self.iterators[0]) in (enumerate, zip):
+            self._given = [*twin(iterator)]
 
     def _call_on(self, items: Iterator[Any]) -> None:
         self.chosen += filter(self.function, items)
@@ -81,6 +90,9 @@ class Choosing(Testing):
         if are_last and type(items := self.collections[0]) is range:
             self.chosen += (passes.nonzero()[0] * items.step + items[-count]).tolist()
             self.is_over = True
+        elif self._given:
+            self.chosen += compress(self._given, passes[:count].tobytes())
+            super().pass_over(count, are_last)
         else:
             self.chosen += compress(islice(self.iterators[0], count), passes.tobytes())
 

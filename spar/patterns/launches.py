@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable
+from time import perf_counter
+from typing import Any, TypeVar
 
 from spar.patterns.callees import Callee
 from spar.patterns.inputs import Inputs, Opaque
 from spar.patterns.jobs import Job
 from spar.runtime.launch import Launch, run_one
+
+T = TypeVar("T")
 
 
 class JobLaunch(Launch):
@@ -16,7 +19,20 @@ class JobLaunch(Launch):
         super().__init__(callee.loop(job, inputs.arguments, inputs.values()), range(inputs.count), **marker)
         self.job, self.may_run_in_order = job, job.may_run_in_order
         self.count, self.compiled = inputs.count, inputs.count  # of the items
-        self._taken = 0
+        self.kernel_seconds = 0.0
+        self._samples, self._taken = inputs.samples, 0
+
+    def must_compile(self) -> bool:
+        """A device from the environment is meant for the whole program, and so demands nothing of a call."""
+        from spar.patterns.effects import has_side_effects
+
+        job = self.job
+        return bool(self.device) and not has_side_effects(job.function, len(job.collections), self._samples)
+
+    def wait(self, finish: Callable[[], T]) -> T:
+        began, result = perf_counter(), finish()
+        self.kernel_seconds += perf_counter() - began
+        return result
 
     def interpret(self, items: Iterable[Any]) -> None:
         assert isinstance(items, range)
@@ -27,6 +43,7 @@ class JobLaunch(Launch):
             self.job.interpret(None if items.stop == self.count else len(items))
 
     def run(self) -> None:
+        self.job.before_launch()
         run_one(self)
         if not self._taken:
             self.job.pass_over(self.count, are_last=True)
@@ -34,12 +51,8 @@ class JobLaunch(Launch):
             self.job.interpret()
 
 
-def refuse(job: Job, callee: Callee, opaque: Opaque, device: str) -> None:
-    """An error for a named device, or else a warning."""
-    from spar.runtime.tasks import uncompiled, warn
+def warn_of(opaque: Opaque, job: Job, callee: Callee) -> None:
+    from spar.runtime.tasks import warn
 
-    launch = Launch(callee.loop(job, "", {}), ())
-    reason = f"its items come from {opaque}, whose own code would run between the calls. Pass a list."
-    if device != "auto":
-        raise uncompiled(launch, device, reason)
-    warn(launch, f"this loop runs in the interpreter: {reason}")
+    reason = f"its items come from {opaque}, so they cannot be taken ahead of the calls. Pass a list."
+    warn(Launch(callee.loop(job, "", {}), ()), f"this loop runs in the interpreter: {reason}")

@@ -1,4 +1,4 @@
-"""Tells from bytecode whether one call of a function could take very long. It runs none of its code."""
+"""Tells from bytecode what a call of a function reaches, and whether it may loop. It runs none of it."""
 
 from __future__ import annotations
 
@@ -18,23 +18,32 @@ _CONTAINERS = (list, tuple)
 
 def may_loop(function: Any, items: Iterable[Any]) -> bool:
     """Whether it reaches a loop or a recursion in the user's code, by the names that it mentions."""
+    calls: dict[str, set[str]] = {}
+    for each in reached(function, items):
+        if each is None or _has_loop(code := each.__code__):
+            return True
+        calls.setdefault(code.co_name, set()).update(_names(code))
+    return _has_cycle(calls)
+
+
+def reached(function: Any, items: Iterable[Any]) -> Iterator[FunctionType | None]:
+    """The user's functions that a call may run. None ends them if there is too much to look at."""
     values, seen = [function, *items], set[int]()
     names, spaces = set[str](), list[Any]()
-    calls: dict[str, set[str]] = {}
     while values:
         if id(value := values.pop()) not in seen:
             seen.add(id(value))
             if type(value) is FunctionType and (value is function or _is_users(value.__module__)):
-                if _has_loop(code := value.__code__) or len(seen) > MOST_VALUES:
-                    return True
-                names |= (own := set(_names(code)))
-                calls.setdefault(code.co_name, set()).update(own)
+                if len(seen) > MOST_VALUES:
+                    yield None
+                    return
+                yield value
+                names |= (own := set(_names(value.__code__)))
                 values += [value.__globals__[name] for name in own if name in value.__globals__]
             values += _parts(value, spaces)
         if not values:  # an operator calls a method without naming it
             wanted = [v for s in spaces for name, v in [*s.items()] if name in names or _is_operator(name)]
             values = [each for each in wanted if id(each) not in seen]
-    return _has_cycle(calls)
 
 
 def _is_users(module: object) -> bool:

@@ -13,18 +13,21 @@ from typing import TYPE_CHECKING, Any
 
 from spar.patterns.callees import Callee
 from spar.patterns.conversion import conversion_seconds
-from spar.patterns.inputs import Inputs
+from spar.patterns.inputs import Inputs, is_array
 from spar.patterns.jobs import Job
 
 if TYPE_CHECKING:
     from spar.patterns.launches import JobLaunch
 
+FEW = 64  # items, which a function with no loop is done with before anything could be weighed
 FEWEST_TO_SAMPLE = 1000  # items. Of fewer, one that loops could be too large a share of the work.
 GROWTH = 8  # of the chunks that are timed
 RELIABLE_SECONDS, LONG_SECONDS = 50e-6, 5e-3  # of a chunk; a long one needs no second opinion
 LAUNCH_SECONDS, LEAST_COMPILE_SECONDS = 80e-6, 0.03
 MARGIN = 1.25  # by which a launch must promise to win
 PATIENCE = 50  # times its cost is spent before the side that has lost is tried again
+MOST_SPEED_UP = 100  # of one item in a kernel
+COSTLY_SECONDS = 1e-3  # around the kernel, from which a launch of a few items may be a mistake
 
 
 class Pace:
@@ -38,6 +41,8 @@ class Pace:
         self.credit = 0.0  # seconds of launches, until the interpreter is timed again
         self._debt = 0.0  # seconds in the interpreter, until a launch that has lost is forgotten
         self._missed = 0.0  # seconds that a compile would have saved
+        self._overhead = 0.0  # seconds that costly launches of a few items have spent around their kernels
+        self.may_sample_few = False
 
     def saving(self, left: int, total: int) -> float:
         """A launch converts the whole of a list, however many of its items are left."""
@@ -60,6 +65,8 @@ class Pace:
     def note_interpreted(self, seconds: float, saving: float) -> None:
         self._debt -= seconds
         self._missed += saving
+        if self.may_sample_few and self.interpreted > min(self._measured):
+            self.may_sample_few, self._overhead = False, 0.0
 
     def note_launch(self, seconds: float, total: int, has_fallen_back: bool) -> None:
         self._launches += 1
@@ -70,20 +77,45 @@ class Pace:
             if has_fallen_back or min(self._measured) > self.interpreted:
                 self.credit = 0.0
 
+    def note_few(self, seconds: float, kernel_seconds: float, total: int) -> None:
+        """No item can take much longer in the interpreter than conversions have taken by then."""
+        self.note_launch(seconds, total, has_fallen_back=False)
+        if self._launches > 1 and seconds - kernel_seconds > COSTLY_SECONDS:
+            self._overhead += seconds - kernel_seconds
+            self.may_sample_few = self._overhead > MOST_SPEED_UP * kernel_seconds
+
+
+def run_if_brief(job: Job, callee: Callee) -> bool:
+    """Interprets a few items, if the function is known not to loop."""
+    items = job.collections[0]
+    if not (type(items) in (list, tuple, range) or is_array(items)) or not 0 < len(items[: FEW + 1]) <= FEW:
+        return False
+    if callee.loops.get(kind := type(items[0])) is not False:
+        return False
+    began = perf_counter()
+    job.interpret()
+    if perf_counter() - began > LONG_SECONDS:  # this closure may hold another function than the last did
+        callee.loops.pop(kind, None)
+    return True
+
 
 def run(job: Job, callee: Callee, inputs: Inputs, marker: dict[str, Any]) -> None:
     total, may_loop = inputs.count, callee.may_loop(job.function, inputs.samples)
-    if may_loop and total < FEWEST_TO_SAMPLE:  # then it is placed as a pure loop is, by a bound on its steps
-        launch(job, callee, inputs, marker).run()
-        return
     key = type(job), total.bit_length() // 2, *map(type, job.collections), *map(type, inputs.samples)
     pace = callee.paces.get(key) or callee.paces.setdefault(key, Pace())
+    if may_loop and total < FEWEST_TO_SAMPLE and not pace.may_sample_few:
+        # It is placed as a pure loop is, by a bound on its steps.
+        began, placed = perf_counter(), launch(job, callee, inputs, marker)
+        placed.run()
+        if placed.compiled == total:
+            pace.note_few(perf_counter() - began, placed.kernel_seconds, total)
+        return
     if pace.credit <= 0:
         if not _interpret_while_quicker(job, pace, inputs, may_loop):
             return
         inputs = Inputs(job.iterators)
-    placed = launch(job, callee, inputs, marker)
-    placed.is_placed, began = True, perf_counter()
+    began, placed = perf_counter(), launch(job, callee, inputs, marker)
+    placed.is_placed = True
     placed.run()
     pace.note_launch(perf_counter() - began, total, 2 * placed.compiled < placed.count)
 

@@ -178,7 +178,7 @@ def _finish(task: Task, attempt: _Attempt, batch: Sequence[Launch]) -> None:
     """Applies a job's reductions, or has the interpreter do what the job could not."""
     form, result = task.form, task.result
     if isinstance(form, Refused):
-        if settings.parse_device(task.device)[0] != "auto":
+        if settings.parse_device(task.device)[0] != "auto" and task.launch.must_compile():
             raise uncompiled(task.launch, task.device, form.reason)
         task.excuse = form.reason
     elif form and result:

@@ -67,6 +67,10 @@ class Launch:
         """Does what compiled code could not."""
         self.loop(items)
 
+    def must_compile(self) -> bool:
+        """Whether it is an error that a named device cannot run it, and not just worth a warning."""
+        return True
+
     def wait(self, finish: Callable[[], T]) -> T:
         """For the device."""
         return finish()

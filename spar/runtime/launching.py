@@ -174,7 +174,10 @@ class Group:
             device = work.home if work.home and work.home.name.startswith(kind) else placement.spread(kind)
         if reason := form.lacks(device):
             placement.record(form, device, work, None)
-            raise uncompiled(self.launches[0], self.name, reason)
+            if form.on_device or self.launches[0].must_compile():
+                raise uncompiled(self.launches[0], self.name, reason)
+            warn(self.launches[0], f"this loop runs on the CPU: for {self.name}, {reason}")
+            return placement.cpu()
         return device
 
     def _owner(self, kind: str, index: int) -> Device:

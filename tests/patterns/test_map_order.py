@@ -1,12 +1,12 @@
 """Errors, side effects and dependences: each item has its turn once, in order."""
 
-import os
 import subprocess
 import sys
 import threading
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import repeat
 
 import numpy as np
 import pytest
@@ -125,21 +125,23 @@ def test_a_generator_takes_turns_with_the_function(auto_twins, monkeypatch):
     shared = iter(range(6))
     assert spar.map(lambda a, b: (a, b), shared, shared) == [(0, 1), (2, 3), (4, 5)]
     monkeypatch.setattr(functions, "SLOW_SECONDS", 0.0)
-    with pytest.warns(spar.PerformanceWarning, match="a generator.*Pass a list"):
+    with pytest.warns(spar.PerformanceWarning, match="`generator`.*Pass a list"):
         assert spar.filter(sum, refilled())[0] == [1999]
 
 
-def test_a_named_device_refuses_before_any_call(device, unknown_functions):
-    seen = []
-    with pytest.raises(
-        spar.CompileError, match=rf"test_map_order.py:\d+: .* compiled for {os.environ['SPAR_DEVICE']}"
-    ):
-        spar.foreach(lambda n: seen.append(n), range(5))
-    with pytest.raises(spar.CompileError, match="a generator"):
-        spar.map(abs, (seen.append(n) for n in range(5)))
-    assert not seen
-    spar.foreach(seen.append, range(5), device="python")
-    assert seen == [*range(5)]
+@pytest.mark.parametrize("pair", [enumerate, lambda values: zip(range(300), values, repeat(0), strict=False)])
+def test_filter_gives_an_item_that_its_own_call_replaces(cpu_twins, pair):
+    def run(chooser):
+        values = [*range(1000, 1300)]
+
+        def take(item):
+            values[item[0]] = 0
+            return item[1] % 3
+
+        return list(chooser(take, items := pair(values))), values, [*items]
+
+    assert run(spar.filter) == run(filter)
+    assert cpu_twins.oracle.launches and not cpu_twins.oracle.interpreted
 
 
 def test_a_function_without_source_is_interpreted(auto_twins):

@@ -1,5 +1,6 @@
 """Which items the interpreter gets under `auto`. The clock is a made-up one, so nothing here is timed."""
 
+import itertools
 import math
 from dataclasses import dataclass
 from functools import partial
@@ -63,6 +64,7 @@ class Costs:
             run(launch)
 
         monkeypatch.setattr(pacing, "perf_counter", lambda: self.now)
+        monkeypatch.setattr(launches, "perf_counter", lambda: self.now)
         monkeypatch.setattr(jobs.Job, "interpret", counted)
         monkeypatch.setattr(launches.JobLaunch, "run", launched)
 
@@ -111,6 +113,31 @@ def test_a_few_short_loops_are_not_compiled(auto_twins):
 
     auto_twins.agree("map", triangle, [3, 9])
     assert not auto_twins.oracle.launches
+
+
+@pytest.mark.parametrize("items", [[27], [27, 97, 871]])
+def test_a_few_items_stop_paying_for_a_costly_conversion_until_they_grow_heavy(auto_twins, costs, items):
+    costs.item, costs.launch = 1e-6, 0.02
+    assert [costs.of(auto_twins, "map", collatz, items)[1] for _ in range(4)] == [1, 1, 0, 0]
+    costs.item = 1.0
+    assert [costs.of(auto_twins, "map", collatz, items)[0] for _ in range(2)] == [1, 0]
+
+
+def test_a_few_items_with_a_long_kernel_are_never_tried(auto_twins, costs, monkeypatch):
+    ticks = itertools.count(0, 0.015)
+    monkeypatch.setattr(launches, "perf_counter", lambda: next(ticks))
+    costs.launch = 0.02
+    assert {costs.of(auto_twins, "map", collatz, [27, 97]) for _ in range(5)} == {(0, 1)}
+
+
+def test_one_lambda_around_a_light_function_and_then_a_heavy_one(auto_twins, costs):
+    def around(function):
+        return lambda n: function(n)
+
+    costs.item = 1e-6
+    assert costs.of(auto_twins, "map", around(abs), [27, 97]) == (2, 0)
+    costs.item = 1.0
+    assert [costs.of(auto_twins, "map", around(collatz), [27, 97]) for _ in range(2)] == [(2, 0), (0, 1)]
 
 
 def test_items_that_grow_heavy_late_are_compiled(auto_twins, costs):

@@ -18,7 +18,7 @@ from spar.runtime.inspection import MISSING, imported
 
 Argument = tuple[Value, ast.expr]
 
-_MUTATORS = {
+MUTATORS = {
     *("append", "appendleft", "extend", "extendleft", "insert", "remove", "pop", "popleft", "popitem"),
     *("clear", "sort", "reverse", "rotate", "add", "discard", "update", "setdefault", "subtract"),
     *("move_to_end", "difference_update", "intersection_update", "symmetric_difference_update"),
@@ -117,7 +117,7 @@ def call_method(
     value, node = receiver
     known = value.kind is not None and value.kind is not Mutable
     key = arguments[0][0].index if arguments and name in _KEYED and value.is_a(dict) else None
-    mutators = _ARRAY_MUTATORS if value.is_array else _MUTATORS if value.is_container else ()
+    mutators = _ARRAY_MUTATORS if value.is_array else MUTATORS if value.is_container else ()
     if value.is_array and (view := _view(name, value, arguments, keywords)):
         return view
     memory.note_database(value)
