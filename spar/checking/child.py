@@ -24,6 +24,7 @@ from spar.checking.rounding import note_compiled
 from spar.cli.report import describe
 from spar.cli.run import load_script
 from spar.errors import SparError
+from spar.patterns import functions
 from spar.runtime import stream
 
 _is_project_file = cache(loader.is_project_file)
@@ -36,6 +37,7 @@ def main() -> None:
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=partial(setattr, probes, "recorder", None))
     loader.adapters.append(partial(instrument, recorder))
+    functions.watchers.append(lambda place, options: recorder.note_mapped(place[:2], options))
     if mode.is_parallel:
         stream.watchers.append(lambda workers: recorder.watch(workers, sys._getframe(1)))
         atexit.register(note_compiled, recorder.note_compiled)

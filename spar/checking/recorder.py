@@ -21,6 +21,7 @@ from spar.checking.records import (
     ROUNDS,
     Compiled,
     Entered,
+    Mapped,
     Mode,
     Place,
     Vouched,
@@ -182,8 +183,14 @@ class Recorder:
     def note_compiled(self, compiled: Compiled) -> None:
         """A stage that is compiled without being asked has no leave to differ."""
         file, line = compiled.place
-        if any(line in each.lines and not each.stages for each in self._by_file.get(file, ())):
+        is_marked = any(line in each.lines and not each.stages for each in self._by_file.get(file, ()))
+        if is_marked or Mapped(compiled.place) in self._noted:
             self.write_once(compiled)
+
+    def note_mapped(self, place: Place, options: dict[str, Any]) -> dict[str, Any]:
+        """These calls have no marker to take out, so the reference would be compiled too."""
+        self.write_once(Mapped(place))
+        return options if self.mode.is_parallel and not self.mode.interprets else {"device": "python"}
 
     def vouch(self, number: int, items: Iterable[Any], shared: Any, frame: FrameType) -> Iterable[Any]:
         self.write_once(Vouched(self._loops[number].loop))

@@ -94,6 +94,12 @@ class Vouched(NamedTuple):
     loop: Loop
 
 
+class Mapped(NamedTuple):
+    """A function that `spar.map`, `filter` or `foreach` has been given."""
+
+    place: Place
+
+
 class Failed(NamedTuple):
     """An exception has ended the program."""
 

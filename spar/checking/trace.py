@@ -18,6 +18,7 @@ from spar.checking.records import (
     Entered,
     Failed,
     Loop,
+    Mapped,
     Mode,
     Opened,
     Site,
@@ -57,6 +58,7 @@ class Run:
         self.entries: dict[Loop, list[Entry]] = {}
         self.written: list[Written] = []
         self.compiled: list[Compiled] = []
+        self.mapped: list[Mapped] = []
         self.failure: Failed | None = None
         self.has_vouched_loops = False
         self.sites: Counter[Site] = Counter()  # their visits
@@ -87,6 +89,8 @@ class Run:
                     opened.setdefault(path, (start, when))
                 case Compiled():
                     self.compiled.append(record)
+                case Mapped():
+                    self.mapped.append(record)
                 case Failed():
                     self.failure = record
                 case Loop():

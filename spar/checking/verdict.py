@@ -30,7 +30,7 @@ class Check:
     def __init__(self, runner: Runner) -> None:
         self._runner = runner
         first = self._run(Mode())
-        if first.status and not first.entries:
+        if first.status and not (first.entries or first.mapped):
             raise CannotRun(first)
         self._oracle = Oracle(first)
         self._may_hurry = True

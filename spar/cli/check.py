@@ -85,7 +85,7 @@ def _report(verdict: Verdict) -> tuple[int, list[str]]:
 
 
 def _summary(first: Run) -> str:
-    if not first.entries:
+    if not (first.entries or first.mapped):
         return "Same, but no marked loop has run."
     streams = [entries for loop, entries in first.entries.items() if loop.is_stream]
     items = sum(max((v.item + 1 for _, v in e.visits.values()), default=0) for each in streams for e in each)
@@ -94,7 +94,9 @@ def _summary(first: Run) -> str:
     parts += [_count(len(first.files), "file")] if first.files else []
     is_cut = any(first.is_full(site) for site in first.sites)
     limit = f" Only a loop's first {MOST_VISITS:,} items or runs are compared one by one." * is_cut
-    return f"Same: {', '.join(parts)} and the output.{limit}"
+    if first.mapped:
+        limit += f" The results of {_count(len(first.mapped), 'mapped function')} are seen only through that."
+    return f"Same: {', '.join(parts)}{' and ' * bool(parts)}the output.{limit}"
 
 
 def _count(number: int, noun: str) -> str:

@@ -359,3 +359,17 @@ def test_ctrl_c_leaves_no_process_and_no_file():
         assert process.wait(30) == 128 + signal.SIGINT
         assert select.select([alive], [], [], 30)[0], "a writer is still alive"
     assert os.listdir("temporary") == []
+
+
+def test_mapped_functions_are_the_built_in_in_the_reference():
+    status, report = check(
+        """
+        def third(x):
+            return x / 3
+        print(spar.map(third, [1.0], device="cpu", float32=True), spar.filter(None, [0, 1]))
+        sys.exit("and then it fails")
+        """
+    )
+    assert status == 0 and report.startswith("Same: the output. The results of 2 mapped functions")
+    assert "The compiled loop at app.py:2 may give other values" in report
+    assert "0.3333333333333333" in report and "0.3333333432674408" in report
