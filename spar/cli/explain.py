@@ -22,6 +22,7 @@ from spar.explaining.outline import Outline, outline_of
 from spar.explaining.recorder import Recorder
 from spar.explaining.records import Records
 from spar.observing import observers
+from spar.patterns import functions
 
 _UNREADABLE = (SparError, SyntaxError, OSError)
 
@@ -71,6 +72,7 @@ def _run(program: list[str], found: dict[str, Outline], recorder: Recorder, outp
 
     loader.adapters.append(note)
     observers.append(recorder)
+    functions.watchers.append(recorder.note_call)
     return run_then(load_script(*program), finish)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from spar import settings, sources
 from spar.explaining.inputs import Inputs, type_of
@@ -24,6 +24,7 @@ from spar.observing import Meter, Observer, Outline, Question
 if TYPE_CHECKING:
     from spar.devices.base import Device, Jobs, Schedule
     from spar.kernel.ir import Kernel
+    from spar.patterns.generated import Place as FunctionPlace
     from spar.runtime.items import Item
     from spar.runtime.launch import Launch
     from spar.runtime.launching import Group
@@ -57,6 +58,11 @@ class Recorder(Observer):
             record = self.records.streams.setdefault(stream.steps[0].place, StreamRecord())
             record.runs += 1
         return _Stages(record, stream.last.name)
+
+    def note_call(self, place: FunctionPlace, options: dict[str, Any]) -> dict[str, Any]:
+        """Of `spar.map` or the like, which may never come to a launch."""
+        self.records.calls[place[:2]] += 1
+        return options
 
     def entered(self, launches: Sequence[Launch]) -> None:
         self._answers.reasons.clear()
@@ -114,9 +120,12 @@ class Recorder(Observer):
             record.arrays.update(placing.arrays)
 
     def _record_of(self, launch: Launch) -> LoopRecord:
-        code, known = launch.loop.__code__, self.records.pieces if launch.is_quiet else self.records.loops
+        code, known = (
+            launch.loop.__code__,
+            self.records.pieces if launch.origin == "stage" else self.records.loops,
+        )
         place = code.co_filename, code.co_firstlineno
-        return known.get(place) or known.setdefault(place, LoopRecord())
+        return known.get(place) or known.setdefault(place, LoopRecord(launch.origin))
 
     def _why(self, group: Group, schedule: Schedule) -> tuple[str, Reason]:
         """The kind of reason and the reason, in the order in which they overrule each other."""
@@ -134,10 +143,12 @@ class Recorder(Observer):
         return "auto", reasons["side"]
 
     def _asked_for(self, launch: Launch, name: str) -> Reason:
-        if launch.is_quiet:
+        if launch.origin == "stage":
             return Reason("a stage's plain loops are compiled for the CPU alone")
+        if launch.origin == "PArray":
+            return Reason("that is the array's device, or the CPU for work that must go in order")
         if launch.device:
-            return Reason(f"its marker says device={name!r}")
+            return Reason(f"its {'marker' if launch.origin == 'pure' else 'call'} says device={name!r}")
         return Reason(
             f"the option --device {name}" if name == self._option else f"the variable SPAR_DEVICE={name}"
         )
@@ -164,7 +175,7 @@ class Recorder(Observer):
     def _note_inputs(self, record: LoopRecord, launch: Launch) -> None:
         try:
             inputs = Inputs(launch.loop, launch.items)
-            types = _of_a_piece(launch, inputs.types) if launch.is_quiet else inputs.types
+            types = _of_a_piece(launch, inputs.types) if launch.origin == "stage" else inputs.types
             callees = [inner for code in inputs.callees for inner in sources.nested_code(code)]
         except Exception as error:  # a proxy or a metaclass may raise anything, but not into the program
             types, callees = [("not known", f"looking at them raised {type(error).__name__}")], []

@@ -37,6 +37,7 @@ class Placing:
 
 @dataclass
 class LoopRecord:
+    origin: str = "pure"  # as of a launch
     placings: dict[tuple[str, str], Placing] = field(default_factory=dict)
     latest: dict[str, Placing] = field(default_factory=dict)  # by device, of those that a shortcut may repeat
     why_compiled: Reason | None = None
@@ -75,4 +76,5 @@ class StreamRecord:
 class Records:
     loops: dict[Place, LoopRecord] = field(default_factory=dict)
     pieces: dict[Place, LoopRecord] = field(default_factory=dict)  # of plain stages
+    calls: Counter[Place] = field(default_factory=Counter)  # of `spar.map` and the like, by their function
     streams: dict[Place, StreamRecord] = field(default_factory=dict)

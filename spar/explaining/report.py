@@ -15,6 +15,8 @@ from spar.profiling.units import counted, duration
 Fact = tuple[str, str]  # a label and its text
 
 UNREACHED = "never reached in this process"  # a child's loops are not followed
+NOT_LAUNCHED = "a launch would not have paid, its items are an iterator's, or the device is python"
+GENERATED_FACTS = "types", "arrays"  # which for an unmarked loop would be about spar's own variables
 PREFIX = "_spar_"  # of the variables that the runtime adds to a plain stage
 _GENERATED = re.compile(rf"`?\b{PREFIX}\w+`?")
 
@@ -32,8 +34,25 @@ class FileReport:
         """Without `records`, nothing has been run. Paths are shown from `folder`."""
         self._outline, self._records, self._folder = outline, records, os.path.join(folder, "")
         self.launched: list[tuple[str, LoopRecord]] = []  # each loop that was reached, after its place
-        self.tree = Node(self._short(outline.file), "" if outline.parts else self._why_empty())
-        self.tree.children = [self._part(part, is_remote=False) for part in outline.parts]
+        parts = [*[self._part(part, is_remote=False) for part in outline.parts], *self._unmarked()]
+        self.tree = Node(self._short(outline.file), "" if parts else self._why_empty(), children=parts)
+
+    def _unmarked(self) -> Iterator[Node]:
+        """The functions that were mapped, and the chains of PArrays. Only a run shows them."""
+        if not (records := self._records):
+            return
+        launched = {place for place, record in records.loops.items() if record.origin != "pure"}
+        for file, line in sorted(launched | records.calls.keys()):
+            if file == self._outline.file:
+                record, calls = records.loops.get((file, line)), records.calls[file, line]
+                facts = [("calls", f"{calls:,}")] * bool(calls)
+                if record and record.placings:
+                    facts += [
+                        fact for fact in self._run_facts(line, record) if fact[0] not in GENERATED_FACTS
+                    ]
+                else:
+                    facts += [("device", "the interpreter"), ("why", NOT_LAUNCHED)]
+                yield Node("mapped function" if calls else "PArray chain", f"line {line}", facts)
 
     def _why_empty(self) -> str:
         if self._outline.is_transformed:

@@ -21,7 +21,8 @@ def rendered(
     outlines: list[Outline], records: Records | None, folder: str, code: str | None, console: Console
 ) -> str:
     """The first outline is the script's, which is shown even if it has no marked loops."""
-    reports = [FileReport(each, records, folder) for each in outlines if each.parts or each is outlines[0]]
+    script, *modules = [FileReport(each, records, folder) for each in outlines]
+    reports = [script, *[each for each in modules if each.tree.children]]
     view = _View(console)
     parts: list[RenderableType] = [view.tree(each.tree) for each in reports]
     if any(each.parts for each in outlines):

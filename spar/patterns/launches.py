@@ -15,6 +15,8 @@ T = TypeVar("T")
 
 
 class JobLaunch(Launch):
+    origin = "function"
+
     def __init__(self, job: Job, callee: Callee, inputs: Inputs, marker: dict[str, Any]) -> None:
         super().__init__(callee.loop(job, inputs.arguments, inputs.values()), range(inputs.count), **marker)
         self.job, self.may_run_in_order = job, job.may_run_in_order

@@ -189,11 +189,15 @@ def _copying(loop: Loop) -> float:
 
 
 def _leaves_gpu_idle(loop: Loop) -> bool:
-    return loop.device not in ("cpu", "python") and loop.iterations < SMALL_LAUNCH * loop.launches
+    is_small = loop.iterations < SMALL_LAUNCH * loop.launches
+    return (
+        is_small and loop.device not in ("cpu", "python") and loop.origin != "PArray"
+    )  # which counts chunks
 
 
 def for_loop(loop: Loop) -> Advice:
     name = f"the loop at {os.path.basename(loop.file)}:{loop.line}"
+    larger = "items or a marker on an outer loop" if loop.origin == "pure" else "collections"
     if loop.warning:
         return Advice(f"Fix what slows {name}, of which spar warns that {loop.warning.rstrip('.')}.")
     if loop.device == "python":
@@ -216,18 +220,22 @@ def for_loop(loop: Loop) -> Advice:
     if _is_mostly_overhead(loop):
         return Advice(
             f"The device often waits while the host prepares the launches of {name}. Give each more to do,"
-            " with larger items or by marking an outer loop. Arrays cost less to pass than lists and objects."
+            f" with larger {larger}. Arrays cost less to pass than lists and objects."
         )
     if _leaves_gpu_idle(loop):
         return Advice(
             f"A launch of {name} has {number(loop.iterations / loop.launches)} iterations, too few to fill a"
-            " GPU. Mark an outer loop too, or try `--device cpu`."
+            f" GPU. It takes larger {larger}, or `--device cpu`."
         )
     other = "a GPU, or " * (loop.device == "cpu")
-    if loop.is_automatic:
+    if loop.origin == "PArray":
+        return Advice(
+            f"The kernels of {name} are the limit. It takes {other}narrower dtypes or less arithmetic."
+        )
+    if loop.origin == "stage":
         return Advice(f"The compiled code of {name} is the limit. `spar.pure()` would let it use a GPU.")
     return Advice(
-        f"The kernel of {name} is the limit. If the last digits may change, try `spar.pure(fastmath=True)` or"
+        f"The kernel of {name} is the limit. If the last digits may change, try `fastmath=True` or"
         f" `float32=True`. Otherwise it takes {other}less arithmetic."
     )
 

@@ -39,7 +39,7 @@ class Advice:
 class Loop:
     file: str
     line: int
-    is_automatic: bool  # a part of a plain stage that spar compiles unasked
+    origin: str  # "pure", a plain "stage", the "function" of a `spar.map` or the like, or a "PArray"
     devices: dict[str, int]  # the runs on each, the most used first
     runs: int  # of the loop, of which a batch has one for each item
     launches: int

@@ -14,8 +14,8 @@ from spar.profiling.tallies import Histogram, Pauses, drained
 
 
 class LoopTotals:
-    def __init__(self, code: CodeType, stage: object, is_automatic: bool, spans: Spans) -> None:
-        self.code, self.stage, self._is_automatic, self._spans = code, stage, is_automatic, spans
+    def __init__(self, code: CodeType, stage: object, origin: str, spans: Spans) -> None:
+        self.code, self.stage, self._origin, self._spans = code, stage, origin, spans
         self.place = code.co_filename, code.co_firstlineno
         self.name = f"{os.path.basename(code.co_filename)}:{code.co_firstlineno}"
         self._label = spans.label(f"loop {self.name}", "items")
@@ -45,7 +45,7 @@ class LoopTotals:
             nbytes[kind] += each.nbytes
         return figures.Loop(
             *self.place,
-            is_automatic=self._is_automatic,
+            origin=self._origin,
             devices=dict(Counter(self.devices.copy()).most_common()),
             runs=self.runs,
             launches=self.launches,

@@ -99,7 +99,7 @@ class Recorder(observing.Observer):
             self._sum_up_ended()
             loops: dict[StageTotals | None, list[figures.Loop]] = {}
             for (stage, *_), loop in sorted(self._loops.items(), key=lambda each: each[1].place):
-                if (found := loop.figures()).devices or not found.is_automatic:
+                if (found := loop.figures()).devices or found.origin != "stage":
                     loops.setdefault(stage, []).append(found)
             streams = []
             for totals in self._streams.values():
@@ -185,10 +185,10 @@ class Recorder(observing.Observer):
                 if len(self._loops) >= MOST_LOOPS:
                     self._is_incomplete = True
                     self._others = self._others or LoopTotals(
-                        compile("", "other loops", "exec"), None, False, self.spans
+                        compile("", "other loops", "exec"), None, "pure", self.spans
                     )
                     return self._others
-                loop = self._loops.setdefault(key, LoopTotals(code, stage, launch.is_quiet, self.spans))
+                loop = self._loops.setdefault(key, LoopTotals(code, stage, launch.origin, self.spans))
                 self._by_code[key[1:]] = loop
         return loop
 
@@ -240,7 +240,7 @@ class Recorder(observing.Observer):
             loop.iterations += shortcut.proof.iterations
 
     def interpreting(self, launches: Sequence[Launch]) -> None:
-        if not launches[0].is_quiet:
+        if launches[0].origin != "stage":
             self._own(launches[0]).devices["python"] += len(launches)
             self.threads.own.is_interpreting = True
 

@@ -41,6 +41,7 @@ class Launch:
     last = lands_later = False
     enough = sys.maxsize  # how many like it fill its device, once that is known
     is_offloaded = False  # to an accelerator
+    origin = "pure"  # or what spar has written the loop for: a plain "stage", a "function" or a "PArray"
     is_quiet = False  # of slower paths, since the user has not asked for it
     is_independent = False  # whatever it writes, since spar has written the loop so
     is_placed = False  # in compiled code, by a caller that has timed the interpreter itself

@@ -659,3 +659,18 @@ def test_auto_says_what_kept_it_from_a_gpu(reasons):
     machine, form = Machine(Gpu()), Form()
     machine.can_run, form.lacks = lambda _: False, lambda _: "it has no float64"
     assert reasons(machine, heavy(10**9), form)[-1] == (CPU, "it has no float64")
+
+
+def test_mapped_functions_and_chains_are_listed_after_a_run(project):
+    text = """\
+        import spar
+        spar.map(lambda n: n + 1, [1, 2])
+        spar.map(lambda n: 100 // n, range(1, 100), device="cpu")
+        print(spar.PArray([1.0, 2.0], device="cpu").map(lambda x: x * 2).sum())
+        """
+    write(project, {"app.py": text})
+    command = [sys.executable, "-m", "spar", "explain", "--code", "cuda", "app.py"]
+    shown = " ".join(re.sub("[│├└─]", "", subprocess.check_output(command, encoding="utf-8")).split())
+    assert "mapped function line 2 calls 1 device the interpreter" in shown
+    assert re.search(r"line 3 calls 1 device cpu, .* why its call says device='cpu' checks", shown)
+    assert "PArray chain line 4 device cpu" in shown and "// app.py:3: cuda code" in shown

@@ -172,3 +172,13 @@ def test_time_in_the_interpreter_is_told_from_compiled_runs(monkeypatch):
     (loop,) = report.loops
     assert loop.devices == {"python": 1, "cpu": 1}
     assert loop.interpreted == pytest.approx(before.seconds) and loop.compiled_seconds >= loop.kernel > 0
+
+
+def test_the_launches_of_map_and_parray_stand_at_their_functions(oracle):
+    cells = np.arange(5000.0)
+    with spar.profile() as report:
+        assert np.array_equal(spar.map(halve := lambda x: x / 2, cells), cells / 2)
+        assert spar.PArray(cells).map(double := lambda x: x * 2).sum() == 2 * cells.sum()
+    found = {(loop.origin, loop.line, loop.device) for loop in report.loops}
+    lines = halve.__code__.co_firstlineno, double.__code__.co_firstlineno
+    assert found == {("function", lines[0], device_name()), ("PArray", lines[1], device_name())}

@@ -121,7 +121,7 @@ def loop(device="cuda:0", launches=10, iterations=10**8, seconds=10, upload=0, k
     times = {"warmup": 0, "compile": 0, "upload": upload, "kernel": kernel, "download": 0}
     rest = {"uploaded_bytes": upload * 1e10, "downloaded_bytes": 0, "is_sampled": False, "warning": ""}
     counts = 1000, launches, iterations, seconds, 100, Latency(1, 1, 1, 1)
-    return Loop("app.py", 7, False, {device: 1000}, *counts, **times, **rest | others)
+    return Loop("app.py", 7, "pure", {device: 1000}, *counts, **times, **rest | others)
 
 
 def advice_for(*stages, source=None, last=0.1, target=None, gil=0.0):

@@ -174,6 +174,8 @@ def listed(parts: Iterable[str]) -> str:
 
 
 class _Launch(Launch):
+    origin = "PArray"
+
     def __init__(self, loop: FunctionType, items: range, device: str, regroups: bool) -> None:
         self.loop, self.items, self.device = loop, items, device
         self._regroups = self.is_quiet = self.is_independent = regroups

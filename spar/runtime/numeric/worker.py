@@ -90,7 +90,7 @@ def _compiles() -> int:
 class _Attempt(launch.Launch):
     """What it leaves undone, each item does for itself."""
 
-    device, is_quiet = "cpu", True
+    device, origin, is_quiet = "cpu", "stage", True
     options = (False, False, True)  # exact
     native_seconds, is_overdue = 0.0, False
     turn: threading.Lock | None = None
