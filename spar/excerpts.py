@@ -25,3 +25,8 @@ def excerpt(file: str, line: int, remark: str, text: str | None = None) -> str:
 def printable(text: str) -> str:
     """Escapes whatever a terminal would act on instead of showing."""
     return "".join(c if c.isprintable() else " " if c == "\t" else ascii(c)[1:-1] for c in text)
+
+
+def one_of(kind: type) -> str:
+    """The type's name, after its article."""
+    return f"{'an' if kind.__name__[:1] in 'aeioAEIO' else 'a'} {kind.__name__}"

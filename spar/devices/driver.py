@@ -16,6 +16,7 @@ import numpy as np
 from spar.devices.base import Array, address
 from spar.devices.signature import Parameter, parameters_of
 from spar.errors import DeviceError
+from spar.excerpts import one_of
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
@@ -109,7 +110,7 @@ class Queue(ABC):
     ) -> None:
         """Queues `blocks` blocks of `threads` threads, each along one to three axes."""
         if not isinstance(kernel, Kernel):
-            raise DeviceError(f"a {type(kernel).__name__} cannot be launched: pass what `compile` returned")
+            raise DeviceError(f"{one_of(type(kernel))} cannot be launched: pass what `compile` returned")
         self._handle(kernel, f"`{kernel.name}`")
         grid, block = _sizes(blocks, "blocks"), _sizes(threads, "threads")
         if not (0 < len(grid) <= 3 and all(map(operator.le, grid, MOST_BLOCKS))):
@@ -159,7 +160,7 @@ class Queue(ABC):
         if isinstance(thing, Memory):
             return self._handle(thing, role)
         if not isinstance(thing, np.ndarray):
-            raise DeviceError(f"{role} is a {type(thing).__name__}: pass a NumPy array or device memory")
+            raise DeviceError(f"{role} is {one_of(type(thing))}: pass a NumPy array or device memory")
         if thing.dtype.hasobject:
             raise DeviceError(f"{role} holds Python objects: pass an array of numbers")
         if not thing.flags.c_contiguous:

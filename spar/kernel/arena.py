@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 
+from spar.excerpts import one_of
 from spar.kernel import ir, lessons
 from spar.kernel.context import Context
 from spar.kernel.flow import Unsupported, Variables, check_size
@@ -156,7 +157,7 @@ def storable(cx: Context, value: Known, is_last_use: bool = False) -> Known:
         if isinstance(part, Ref):
             cx.lessons.learn(("boxed", part.kind))
         if isinstance(part, Closure | Iterator | Generator):
-            raise Unsupported(f"a {cx.type_of(part).__name__} made in the loop is kept or handed back")
+            raise Unsupported(f"{one_of(cx.type_of(part))} made in the loop is kept or handed back")
     return value
 
 

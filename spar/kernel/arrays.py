@@ -9,6 +9,7 @@ from functools import partial
 
 import numpy as np
 
+from spar.excerpts import one_of
 from spar.kernel import arena, formats, integers, ir, lessons, lists, numbers, sequences
 from spar.kernel.context import Context
 from spar.kernel.flow import Unreachable, Unsupported
@@ -161,7 +162,7 @@ def elementwise(cx: Context, function: Callable[..., Known], *operands: Known) -
     shape: list[Value] = []
     for operand in operands:
         if not is_ndarray(operand) and not numbers.is_numeric(operand):
-            raise Unsupported(f"arithmetic between an array and a {cx.type_of(operand).__name__}")
+            raise Unsupported(f"arithmetic between an array and {one_of(cx.type_of(operand))}")
         note_order(cx, operand)
         for axis, size in enumerate(reversed(operand.shape) if isinstance(operand, Array) else ()):
             if axis == len(shape) or shape[axis] is ONE:

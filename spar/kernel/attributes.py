@@ -9,6 +9,7 @@ from types import FunctionType, GetSetDescriptorType, MemberDescriptorType, Modu
 
 import numpy as np
 
+from spar.excerpts import one_of
 from spar.kernel import arrays, numbers, objects, operators, sequences
 from spar.kernel.context import Context
 from spar.kernel.flow import Unsupported
@@ -67,7 +68,7 @@ def get(cx: Context, owner: Known, name: str) -> Known:
         cx.fail("None has no attributes")
     built_in = getattr(cx.type_of(owner), name, None)
     if not callable(built_in):
-        raise Unsupported(f"`.{name}` of a {cx.type_of(owner).__name__} is not compiled")
+        raise Unsupported(f"`.{name}` of {one_of(cx.type_of(owner))} is not compiled")
     return Method(Static(built_in), owner)
 
 
@@ -120,5 +121,5 @@ def place_of(cx: Context, owner: Host, name: str) -> Place:
             member is MISSING and name not in getattr(obj, "__dict__", ()) and hasattr(obj, "__getattr__")
         )
         if computed or hooked or missing:
-            raise Unsupported(f"`.{name}` of a {type(obj).__name__} is not a plain field, method or property")
+            raise Unsupported(f"`.{name}` of {one_of(type(obj))} is not a plain field, method or property")
     return Place(owner.path, name, False)

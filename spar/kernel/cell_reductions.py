@@ -10,6 +10,7 @@ from functools import partial
 
 import numpy as np
 
+from spar.excerpts import one_of
 from spar.kernel import arrays, ir, numbers
 from spar.kernel.context import Context
 from spar.kernel.expressions import evaluate
@@ -54,9 +55,7 @@ def _family(kind: type) -> str:
 
 
 def _order_matters(operator: str, cell: View, value: Scalar) -> Unsupported:
-    return Unsupported(
-        f"`{operator}` of a {value.kind.__name__} into `{cell.buffer.name}` depends on the order"
-    )
+    return Unsupported(f"`{operator}` of {one_of(value.kind)} into `{cell.buffer.name}` depends on the order")
 
 
 def _arithmetic_operand(cx: Context, operator: str, cell: View, value: Scalar) -> Scalar:

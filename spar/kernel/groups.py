@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from spar.excerpts import one_of
 from spar.kernel import arena, interleaving, ir, lessons, marshal, sequences
 from spar.kernel.arena import Contents, Located
 from spar.kernel.context import Context
@@ -105,7 +106,7 @@ class HostList(Container):
 
     def set_item(self, cx: Context, index: Value, value: Known) -> None:
         if self.kind not in (list, bytearray):
-            cx.fail(f"a {self.kind.__name__} cannot be changed")
+            cx.fail(f"{one_of(self.kind)} cannot be changed")
         if self.is_slice:
             cx.lessons.learn(lessons.COPIED_SLICES)
         self.owner.items(cx).write(cx, *self._place(cx, index), value)

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from spar.excerpts import one_of
 from spar.kernel import (
     arrays,
     attributes,
@@ -65,7 +66,7 @@ def _scalar(cx: Context, value: Known) -> Known:
     if value is NONE or isinstance(value, Tuple):
         cx.fail("a number is needed")
     if not numbers.is_numeric(value):
-        raise Unsupported(f"a {cx.type_of(value).__name__} stands where only a number is compiled")
+        raise Unsupported(f"{one_of(cx.type_of(value))} stands where only a number is compiled")
     return value
 
 
@@ -289,7 +290,7 @@ def _extreme(
 
 def _ndarray(cx: Context, value: Known) -> Array:
     if not (isinstance(value, Array) and arrays.is_ndarray(value)):
-        raise Unsupported(f"a {cx.type_of(value).__name__} stands where only an array is compiled")
+        raise Unsupported(f"{one_of(cx.type_of(value))} stands where only an array is compiled")
     return value
 
 

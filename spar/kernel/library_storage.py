@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from spar.excerpts import one_of
 from spar.kernel import arrays, attributes, ir, lists, numbers, objects, operators, prelude, sequences
 from spar.kernel.context import Context
 from spar.kernel.flow import Unsupported
@@ -88,7 +89,7 @@ def _resize(cx: Context, items: Known, count: Known) -> Known:
     if isinstance(items, View):
         arrays.require_writable(cx, items)
     if not isinstance(items, Container):
-        raise Unsupported(f"the length of a {cx.type_of(items).__name__} cannot change in compiled code")
+        raise Unsupported(f"the length of {one_of(cx.type_of(items))} cannot change in compiled code")
     items.resize(cx, numbers.as_index(cx, count))
     return NONE
 
@@ -178,7 +179,7 @@ def _like(fill: int | None, cx: Context, model: Known, dtype: Known = NONE) -> K
 @handles(np.array, np.copy, np.ndarray.copy)
 def _array(cx: Context, source: Known, dtype: Known = NONE) -> Known:
     if not arrays.depth_of(cx, source):
-        raise Unsupported(f"an array is not made of a {cx.type_of(source).__name__} in compiled code")
+        raise Unsupported(f"an array is not made of {one_of(cx.type_of(source))} in compiled code")
     made = _like(None, cx, source, dtype)
     assert isinstance(made, View)
     arrays.fill(cx, made, source)

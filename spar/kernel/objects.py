@@ -16,6 +16,7 @@ from dataclasses import dataclass
 from types import FunctionType, MemberDescriptorType
 from typing import Any
 
+from spar.excerpts import one_of
 from spar.kernel import arena, ir, lessons, numbers, prelude
 from spar.kernel.arena import Contents, Pointer
 from spar.kernel.context import Context
@@ -55,7 +56,7 @@ class Boxed(Object, Pointer):
         fields = boxed_fields(cx, self.kind)
         if name not in fields:
             if len(fields) == MAX_FIELDS:
-                raise Unsupported(f"a {self.kind.__name__} has more than {MAX_FIELDS} fields")
+                raise Unsupported(f"{one_of(self.kind)} has more than {MAX_FIELDS} fields")
             fields[name], cx.is_stale = Contents(cx, name), True
         place = [*fields].index(name)
         offset = 1 + sum(each.words for each in [*fields.values()][:place])
@@ -150,7 +151,7 @@ def attribute(cx: Context, receiver: Known, name: str, after: type | None = None
     if member is object.__init__ or member is object.__setattr__:
         return Method(Static(member), receiver)
     if hasattr(type(member), "__get__"):
-        raise Unsupported(f"`.{name}` of a {cls.__name__} is not a plain field, method or property")
+        raise Unsupported(f"`.{name}` of {one_of(cls)} is not a plain field, method or property")
     return _class_data(cx, cls, path, name)
 
 
@@ -181,7 +182,7 @@ def set_attribute(cx: Context, receiver: Known, name: str, value: Known, plainly
             f"`.{name}` belongs to one object that all iterations share, and cannot be assigned"
         )
     elif not host.is_field(cls, name):
-        raise Unsupported(f"`.{name}` of a {cls.__name__} is not a plain field")
+        raise Unsupported(f"`.{name}` of {one_of(cls)} is not a plain field")
     elif not cls.__dictoffset__ and not isinstance(member, MemberDescriptorType):
         cx.fail(f"`{name}` is not among the slots")
     else:

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from spar.excerpts import one_of
 from spar.kernel import arrays, integers, ir, lessons, numbers, objects, prelude, sequences
 from spar.kernel.context import Context
 from spar.kernel.flow import Unsupported
@@ -66,7 +67,7 @@ def truth(cx: Context, value: Known) -> ir.Value:
         if isinstance(option, Tuple | Range | View | Container) and not arrays.is_ndarray(option):
             return Number(cx.ir.lt(0, sequences.count_of(cx, option)), bool)
         if any(hasattr(cx.type_of(option), name) for name in ("__bool__", "__len__")):
-            raise Unsupported(f"the truth of a {cx.type_of(option).__name__} is not compiled")
+            raise Unsupported(f"the truth of {one_of(cx.type_of(option))} is not compiled")
         return literal(True)
 
     return leaves(cx.flow.dispatch(one, value))[0]
@@ -184,7 +185,7 @@ def _built_in(cx: Context, name: str, left: Known, right: Known) -> Known:
         return Number(equal if name == "eq" else cx.ir.not_(equal), bool)
     if any(each is NONE or isinstance(each, Object) for each in (left, right)):
         cx.fail("the operands do not support the operator")
-    kinds = " and ".join(f"a {cx.type_of(each).__name__}" for each in (left, right))
+    kinds = " and ".join(f"{one_of(cx.type_of(each))}" for each in (left, right))
     raise Unsupported(f"`{name.rstrip('_')}` between {kinds} is not compiled")
 
 
@@ -341,6 +342,6 @@ def set_item(cx: Context, target: Known, key: Known, value: Known) -> None:
     elif isinstance(target, Elementwise):
         cx.lessons.learn(lessons.EAGER)
     elif isinstance(target, Host | Records):
-        raise Unsupported(f"an item of a {cx.type_of(target).__name__} cannot be assigned in compiled code")
+        raise Unsupported(f"an item of {one_of(cx.type_of(target))} cannot be assigned in compiled code")
     else:
         cx.fail("the value's items cannot be assigned")

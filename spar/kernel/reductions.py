@@ -13,6 +13,7 @@ from functools import partial
 
 import numpy as np
 
+from spar.excerpts import one_of
 from spar.kernel import arena, arrays, attributes, ir, joins, numbers, operators
 from spar.kernel.builder import Builder
 from spar.kernel.cell_reductions import add_to_cells
@@ -130,7 +131,7 @@ class Reductions:
             return
         kind = cx.host.fix(f"type({cx.host.peek(place)})")
         if not (numbers.is_numeric(value) and is_number_kind(kind)):
-            raise Unsupported(f"`{operator}` reduces numbers only, and `{place.key}` is a {kind.__name__}")
+            raise Unsupported(f"`{operator}` reduces numbers only, and `{place.key}` is {one_of(kind)}")
         target = self._target((place,), operator.replace("-", "+"))
         total = joins.operand_for(cx, operator, kind, value)
         kinds = {total.kind, *(cx.type_of(part.example) for part in target.parts)}

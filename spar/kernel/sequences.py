@@ -9,6 +9,7 @@ from functools import reduce
 
 import numpy as np
 
+from spar.excerpts import one_of
 from spar.kernel import arena, formats, integers, ir, numbers, prelude
 from spar.kernel.context import Context
 from spar.kernel.flow import Label, Unsupported, Variable
@@ -79,7 +80,7 @@ def count_of(cx: Context, sequence: Known) -> Value:
             return reduce(cx.ir.minimum, counts) if counts else ZERO
     if sequence is NONE or numbers.is_numeric(sequence):
         cx.fail("the value is not a sequence")
-    raise Unsupported(f"a {cx.type_of(sequence).__name__} cannot be iterated or indexed here")
+    raise Unsupported(f"{one_of(cx.type_of(sequence))} cannot be iterated or indexed here")
 
 
 def length(cx: Context, sequence: Known) -> Value:

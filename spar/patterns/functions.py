@@ -9,6 +9,7 @@ from time import perf_counter
 from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack, overload
 
 from spar import settings
+from spar.excerpts import one_of
 from spar.patterns import pacing
 from spar.patterns.callees import Callee, callee_of
 from spar.patterns.generated import Place
@@ -99,7 +100,7 @@ def foreach(function: Callable[[T], object], items: Iterable[T], /, **options: U
 
 def _run(name: str, kind: type[Job], function: Any, collections: tuple[Any, ...], options: Any) -> Job:
     if not callable(function):
-        raise TypeError(f"spar.{name} takes a function first, not a {type(function).__name__}")
+        raise TypeError(f"spar.{name} takes a function first, not {one_of(type(function))}")
     if options:
         _check(name, options)
     callee = callee_of(function, sys._getframe(1).f_back or sys._getframe(1))  # a new thread has none
