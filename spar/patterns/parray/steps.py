@@ -186,10 +186,10 @@ class Stencil(Call):
         return self
 
     def write(self, loop: Loop, at: At, read: Read) -> str:
-        centre, name = at.axes(loop), loop.variable()
-        with loop.block(f"def {name}(offset)"):
+        centre, name, key = at.axes(loop), loop.variable(), loop.variable()
+        with loop.block(f"def {name}({key})"):
             offsets = [loop.variable() for _ in centre]
-            loop.line(f"{', '.join(offsets)} = offset")
+            loop.line(f"{', '.join(offsets)} = {key}")
             nearest = wanted = [
                 loop.let(f"{a} + as_index({b})") for a, b in zip(centre, offsets, strict=True)
             ]
