@@ -125,6 +125,8 @@ class _Copier:
         for name, cell, original in zip(code.co_freevars, cells, function.__closure__ or (), strict=True):
             with suppress(ValueError):  # unbound
                 cell.cell_contents = self.copy(original.cell_contents, names.usages.get(name), 0)
+        for name in vars(function).keys() - {"__wrapped__"}:
+            setattr(copy, name, self.copy(getattr(function, name), None, 0))
         if function.__defaults__ or function.__kwdefaults__:
             copy.__defaults__ = self.copy(function.__defaults__, None, 0)
             copy.__kwdefaults__ = self.copy(function.__kwdefaults__, None, 0)
@@ -135,11 +137,14 @@ def _is_constant(value: Any) -> bool:
     if isinstance(value, ModuleType):
         name = value.__name__
     elif isinstance(value, FunctionType):
-        name = str(value.__globals__.get("__name__"))
+        name = (
+            "" if value.__closure__ else str(value.__globals__.get("__name__"))
+        )  # or it may wrap the user's
     elif isinstance(value, type):
         name = str(value.__module__)
     elif isinstance(value, enum.Enum):
-        return not any(map(_has_methods, type(value).__mro__))
+        is_plain = type(value.value) in _IMMUTABLE and not _public_names(value)
+        return is_plain and not any(map(_has_methods, type(value).__mro__))
     elif isinstance(value, BuiltinFunctionType):
         return isinstance(value.__self__, ModuleType | None)
     else:
@@ -150,7 +155,11 @@ def _is_constant(value: Any) -> bool:
 
 def _is_plain_named_tuple(kind: Any) -> bool:
     is_named_tuple = isinstance(kind, type) and kind.__bases__ == (tuple,) and hasattr(kind, "_fields")
-    return is_named_tuple and not _has_methods(kind)
+    return is_named_tuple and _public_names(kind) <= {*kind._fields} and not _has_methods(kind)
+
+
+def _public_names(owner: object) -> set[str]:
+    return {name for name in vars(owner) if not name.startswith("_")}
 
 
 def _has_methods(kind: type) -> bool:
