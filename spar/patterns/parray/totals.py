@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from spar.patterns.parray.associativity import ARITHMETIC
-from spar.patterns.parray.cells import Cells, home_named
+from spar.patterns.parray.cells import Cells, Home, home_named
 from spar.patterns.parray.chains import Chain, Visit
 from spar.patterns.parray.elements import Element, element_of
 from spar.patterns.parray.loops import Loop, Recipe
@@ -90,8 +90,10 @@ def _sum_types(own: np.dtype[Any], has_float64: bool) -> tuple[type, Element, An
 
 def extreme(chain: Chain, symbol: str) -> list[Any]:
     """As NumPy's: a NaN wins. The list is empty if the array is."""
-    dtype = chain.element.dtype
+    dtype, cells = chain.element.dtype, chain.cells
     if dtype.kind == "f":
+        if cells and cells.size and not cells.gpu and (found := _extreme_by_bits(chain.home, cells, symbol)):
+            return found
         ends: Any = -np.inf, np.inf
     else:
         ends = (False, True) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
@@ -101,3 +103,19 @@ def extreme(chain: Chain, symbol: str) -> list[Any]:
     else:
         best, seen = reduce(chain, symbol, first), int(chain.size > 0)
     return [dtype.type(np.nan) if seen & 2 else best] if seen else []
+
+
+def _extreme_by_bits(home: Home, cells: Cells, symbol: str) -> list[Any]:
+    """Integers have no ties to keep in order, which halves the work. The list is empty if order matters.
+
+    Both extremes, and any NaN, are among the floats whose bits are least, greatest, and greatest unsigned.
+    """
+    dtype = cells.element.dtype
+    signed, unsigned = np.dtype(f"i{dtype.itemsize}"), np.dtype(f"u{dtype.itemsize}")
+    bits, limits = Cells([cells.columns[0].view(signed)], element_of(signed)), np.iinfo(signed)
+    updates = _Update("min"), _Update("max"), _Update("max", f"uint{limits.bits}({{0}})")
+    firsts = [signed.type(limits.max), signed.type(limits.min), unsigned.type(0)]
+    ends = _reduce(Chain(Node(home, bits.element, Stored(bits))), updates, firsts, bits.element)
+    best = getattr(np.array([end.view(dtype) for end in ends]), symbol)()
+    has_negative_zero = ends[0] == limits.min
+    return [] if best == 0 and has_negative_zero else [best if best == best else dtype.type(np.nan)]
