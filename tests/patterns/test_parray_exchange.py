@@ -43,6 +43,19 @@ def test_indexing_and_iteration(device):
     assert_same(pickle.loads(pickle.dumps(array)), values)
 
 
+def test_equality_and_truth_are_numpys():
+    array = PArray([3, 0, 3], "cpu")
+    assert (array[array == 3].tolist(), (array != array).any(), bool(PArray([0], "cpu"))) == (
+        [3, 3],
+        False,
+        False,
+    )
+
+
+def test_a_range_of_large_numbers():
+    assert PArray(range(0, 2**62 + 1, 2**61), "cpu").tolist() == [0, 2**61, 2**62]
+
+
 def weigh(array, weights, device=None):
     total, out = 0, np.zeros(len(array), int)
     with spar.pure(device=device):

@@ -107,6 +107,19 @@ def test_a_nan_or_nothing_in_max(watch):
     assert_same(PArray(values[:0]).sum(), np.float64(0))
 
 
+@pytest.mark.parametrize("dtype", ["float16", "float64"])
+def test_the_extremes_of_floats_whenever_they_are_evaluated(cpu_watch, dtype):
+    kinds = [-np.inf, -2, -0.0, 0.0, 1, np.inf, np.nan, -np.nan]
+    with cpu_watch.compiled():
+        for values in itertools.product(kinds, repeat=2):
+            array = PArray(np.array(values, dtype))
+            for pick in (min, max):
+                want = np.dtype(dtype).type(np.nan if np.isnan(values).any() else pick(values))
+                assert_same(
+                    [getattr(each, pick.__name__)() for each in (array, array.map(np.positive))], [want] * 2
+                )
+
+
 def test_reduce_with_what_is_recognised(watch):
     small, values = numbers("uint8", 2500), numbers("float32", 2500)
     cases = [
@@ -164,6 +177,41 @@ def test_scan_keeps_the_order_of_its_operands(watch):
         assert_same(got, records([*itertools.accumulate(rows, compose)], int))
 
 
+def running(values, function, *initial):
+    return [*itertools.accumulate([*initial, *values], function)][len(initial) :]
+
+
+def test_a_running_total_keeps_its_own_type(watch):
+    small, Mean = np.arange(190, 200, dtype=np.uint8), collections.namedtuple("Mean", "count total")
+
+    def halve(total, x):
+        return (total + x) / 2  # which wraps only while the total is a byte
+
+    def count(mean, x):
+        return Mean(mean.count + 1, mean.total + int(x))
+
+    with watch.compiled(in_order=True), np.errstate(over="ignore"):
+        assert_same(PArray(small).scan(halve), np.array(running(small, halve)))
+        assert PArray(small).scan(count, Mean(0, 0)).tolist() == running(small, count, Mean(0, 0))
+    with pytest.raises(ZeroDivisionError):
+        PArray(small).scan(lambda total, _: 1 / (total - 1), 1.5).evaluate()
+
+
+@pytest.mark.filterwarnings("ignore::spar.PerformanceWarning")
+@pytest.mark.parametrize("associative", [None, True])
+def test_a_total_that_is_a_python_int_does_not_wrap(watch, associative):
+    values = np.arange(1, 200)
+
+    def product(total, x):
+        return total * int(x) % (2**61 - 1)
+
+    want = running(values, product, 1)
+    assert PArray(values).scan(product, 1, associative=associative).tolist() == want
+    assert PArray(values).reduce(product, 1, associative=associative) == want[-1]
+    with watch.compiled(in_order=not associative):
+        assert PArray(values[:19]).scan(product, 1, associative=associative).tolist() == want[:19]
+
+
 def test_a_nan_takes_max_back_to_the_sequential_order(watch):
     values = numbers("float64", 2500)
     with watch.compiled():
@@ -196,6 +244,24 @@ def test_the_inside_of_a_large_stencil_has_a_kernel_of_its_own(cpu_watch, monkey
     with cpu_watch.compiled(launches=10):
         assert_same(PArray(grid).stencil(convolve, "reflect").sum(), want.sum())
         assert_same(PArray(grid).stencil(convolve, "reflect"), want)
+
+
+def test_a_stencil_of_one_axis_inside_any_kernel(watch):
+    values, indices = numbers("int64", 100), np.arange(100)[::-1]
+    want = np.roll(values, -3) - np.roll(values, 1)
+
+    def shifted():
+        return PArray(values).stencil(lambda w: w[3] - w[-1], "wrap")
+
+    with watch.compiled(in_order=None):
+        assert shifted().reduce(operator.xor) == np.bitwise_xor.reduce(want)
+        assert shifted().reduce(operator.sub) == np.subtract.reduce(want)
+        assert_same(shifted().scan(), np.cumsum(want))
+        assert_same(shifted().filter(lambda x: x > 0), want[want > 0])
+        assert_same(
+            shifted().scatter(indices[50:], shifted().gather(indices[:50])), np.r_[want[50:], want[50:]]
+        )
+        assert_same(shifted().scatter(indices, shifted()), want[::-1].copy())
 
 
 def test_gather(watch):
@@ -232,6 +298,42 @@ def test_scatter_combines_as_the_loop_would(watch):
     with watch.compiled(in_order=True):  # or floats would round otherwise
         sums = PArray(np.ones(100, np.float32)).scatter(indices, values, operator.add)
         assert_same(sums, loop(np.float32(1), values, operator.add))
+
+
+def test_scatter_combines_one_number_as_it_is(watch):
+    cases = [
+        (np.uint8(5), 1000, lambda cell, value: value // 10),
+        (np.uint8(5), -3, max),
+        (np.float32(1), 0.1, lambda cell, value: cell * (value * value * 1e9 % 1)),
+        (np.float32(1), np.array(2), lambda cell, value: (7, 8, 9)[value]),
+    ]
+    with watch.compiled(in_order=True):
+        for cell, value, combine in cases:
+            want = np.array([combine(cell, value), cell], cell.dtype)
+            assert_same(PArray([cell, cell]).scatter([0], value, combine), want)
+
+
+@pytest.mark.parametrize(
+    ("values", "combine", "kind"),
+    [
+        (np.array([300, 1]), None, OverflowError),  # though the second takes its place
+        ([300, 1], None, OverflowError),
+        (np.int64(300), None, OverflowError),
+        (np.array([np.nan, 1]), None, ValueError),
+        (np.array([100, 100]), operator.add, OverflowError),
+    ],
+)
+def test_scatter_raises_where_an_assignment_would(watch, values, combine, kind):
+    with pytest.raises(kind):
+        PArray(np.zeros(2, np.int8)).scatter([0, 0], values, combine).evaluate()
+
+
+def test_scatter_converts_its_values(watch):
+    with watch.compiled(in_order=None):
+        assert_same(PArray(np.zeros(3, np.int8)).scatter([2, 0], np.array([-1.5, 7.9])), np.int8([7, 0, -1]))
+        rows = PArray(records([(1, 2), (3, 4)], np.int8))
+        assert rows.scatter([1], [(5, 6)]).scatter([0], (7, 8)).tolist() == [(7, 8), (5, 6)]
+        assert rows.scatter([1, 1], (1, 2), lambda a, b: (a[0] + b[1], b[0])).tolist() == [(1, 2), (7, 1)]
 
 
 STEPS = [

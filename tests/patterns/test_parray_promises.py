@@ -1,10 +1,13 @@
 """A chain gives what its steps would have given at once: values, errors and side effects."""
 
+import enum
 import functools
 import itertools
 import math
 import operator
+import pickle
 import sys
+import tracemalloc
 import types
 from collections import namedtuple
 from concurrent.futures import ThreadPoolExecutor
@@ -54,8 +57,16 @@ def readers():
     settings, module, pair = Settings(), types.ModuleType("settings"), Pair(table, 2)
     module.scale, large = 2, np.full(2**18, 2)
 
+    member, Row = enum.Enum("Scales", {"ONE": [2]}).ONE, namedtuple("Row", "cell")
+
+    def own(x):
+        return x * own.scale
+
+    own.scale = Row.scale = 2
+
     def change():
         nonlocal factor
+        own.scale = Row.scale = member.value[0] = 9
         factor = table[0] = rows[0][0] = entries["scale"] = module.scale = large[0] = 9
         settings.change()
 
@@ -66,10 +77,13 @@ def readers():
         lambda x, rows=rows: x * rows[0][0] * entries["scale"] // 2,
         lambda x: x * pair.low[0],
         lambda x: x * module.scale * Settings.scale * settings.inner.scale // 4,
+        own,
+        lambda x: x * Row.scale,
         settings.apply,
         settings,
     ]
     at_once = [lambda x: through(settings, x), lambda x: x * settings.computed, lambda x: x * large[0]]
+    at_once.append(lambda x: x * member.value[0])
     return lazy, at_once, change
 
 
@@ -138,6 +152,19 @@ def test_an_index_out_of_range(watch):
         with pytest.raises(IndexError, match="index 7 is out of bounds for axis 0 with size 4"):
             chain.evaluate()
     assert watch.launches
+
+
+def test_an_index_is_checked_though_rows_are_empty(watch):
+    with pytest.raises(IndexError, match="index 7"):
+        PArray(np.zeros((4, 0))).gather([7])
+    assert PArray(np.zeros((4, 0))).gather([3]).shape == (1, 0)
+
+
+def test_an_error_is_pickled_with_its_chain(cpu_watch):
+    chain = pickle.loads(pickle.dumps(PArray([4.0, -1.0]).map(root).filter(bool)))
+    assert (chain.dtype, chain.nbytes) == (float, 0)
+    with pytest.raises(ValueError, match="math.sqrt"):
+        chain.map(abs).sum()
 
 
 def test_python_ints_do_not_wrap(watch):
@@ -219,6 +246,21 @@ def test_thousands_of_steps(cpu_watch):
         assert_same(chain, np.arange(100) + 3000)
         assert_same(doubled, np.arange(100) << 40)
     assert cpu_watch.launches < 150
+
+
+def test_a_chain_keeps_only_the_arrays_that_it_still_needs(cpu_watch):
+    def smooth(chain):
+        for _ in range(20):
+            chain = chain.stencil(lambda w: w[-1] + w[1])
+        return chain.evaluate()
+
+    ones = smooth(PArray(np.ones(100_000)))
+    tracemalloc.start()
+    try:
+        assert smooth(ones)[0] == 2**40
+        assert tracemalloc.get_traced_memory()[1] < 4 * ones.nbytes
+    finally:
+        tracemalloc.stop()
 
 
 def test_threads_may_evaluate_one_chain(watch):

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import math
 import operator
+import traceback
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from spar import settings
+from spar.errors import SparError
 from spar.patterns.parray import calls, edges, evaluation, exchange, folding, scattering, totals
 from spar.patterns.parray.calls import Function
 from spar.patterns.parray.cells import Home, Shape, home_named
-from spar.patterns.parray.elements import COUNT, Element, holding, kind_of
-from spar.patterns.parray.steps import Constant, Gather, Node, Offsets, Stored
+from spar.patterns.parray.elements import COUNT, NUMBERS, Element
+from spar.patterns.parray.steps import Gather, Node, Offsets, Stored
 from spar.runtime.inspection import MISSING
 from spar.runtime.residency.copies import asked
 
@@ -61,7 +63,7 @@ class PArray:
     ) -> PArray:
         """The array whose element at each index is `f(*index)`."""
         try:
-            sizes = tuple(map(operator.index, shape if isinstance(shape, Sequence) else (shape,)))
+            sizes = tuple(map(operator.index, shape if np.iterable(shape) else (shape,)))
         except TypeError:
             raise TypeError(f"a shape is a whole number or a sequence of them, not {shape!r:.60}") from None
         _check_axes(sizes)
@@ -91,7 +93,7 @@ class PArray:
         """`f` takes a window, which gives neighbours by their offsets. The modes are those of `np.pad`."""
         if not isinstance(mode, str) or mode not in edges.MODES:
             raise ValueError(f"`mode` cannot be {mode!r:.60}: use one of {', '.join(edges.MODES)}")
-        fill = _as_element(fill, self._node.element, "`fill`")
+        fill = self._node.element.assigned(fill, "`fill`")
         return self._of(calls.stencilled(self._node, f, mode, fill, dtype))
 
     def gather(self, *indices: Any) -> PArray:
@@ -110,7 +112,7 @@ class PArray:
         offsets, shape = self._offsets(indices if isinstance(indices, tuple) else (indices,))
         new = self._values(values, shape, is_combined=combine is not None)
         combine = None if combine is None else calls.checked(combine)
-        return self._of(scattering.scatter(self._node, self.shape, offsets, new, combine, _flag(associative)))
+        return self._of(scattering.scatter(self._node, offsets, new, combine, _flag(associative)))
 
     def scan(
         self, f: Function = operator.add, initial: Any = MISSING, *, associative: bool | None = None
@@ -182,9 +184,9 @@ class PArray:
     def nbytes(self) -> int:
         """Of its elements. Until a filter has run, of as many as it is given."""
         node = self._node
-        while (shape := (step := node.step).shape) is None:
+        while (step := node.step).shape is None and step.inputs:
             node = step.inputs[0]
-        return math.prod(shape) * self.dtype.itemsize
+        return math.prod(step.shape or (0,)) * self.dtype.itemsize
 
     @property
     def device(self) -> str:
@@ -192,6 +194,16 @@ class PArray:
 
     def __len__(self) -> int:
         return self.shape[0]
+
+    def __bool__(self) -> bool:
+        return bool(np.asarray(self))
+
+    def __eq__(self, other: object) -> Any:
+        """As NumPy's. By identity, `p[p == 0]` would quietly be empty."""
+        return np.asarray(self) == other
+
+    def __ne__(self, other: object) -> Any:
+        return np.asarray(self) != other
 
     def __getitem__(self, key: Any) -> Any:
         """What NumPy gives: a scalar, or an array on the host."""
@@ -243,7 +255,20 @@ class PArray:
         return cells.columns[0] if cells.gpu and is_there and not cells.element.is_tuple else cells.array()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (np.asarray(self), self.device)
+        """An error goes along, to come out where the elements are needed, if they ever are."""
+        try:
+            return type(self), (np.asarray(self), self.device)
+        except (SparError, MemoryError):
+            raise
+        except Exception as error:
+            error.add_note(
+                "The chain ran when it was pickled:\n" + traceback.format_tb(error.__traceback__)[-1]
+            )
+            return self._failed, (self.device, self._node.element, self._node.step.shape, error)
+
+    @classmethod
+    def _failed(cls, device: str, element: Element, shape: Shape | None, error: Exception) -> PArray:
+        return cls._of(evaluation.failed(home_named(device), element, shape, error))
 
     def __copy__(self) -> PArray:
         return self
@@ -271,7 +296,8 @@ class PArray:
                 f"an array of shape {own} takes 1 to {len(own)} arrays of indices, not {len(indices)}"
             )
         nodes = [
-            self._beside(np.zeros(0, int) if type(each) is list and not each else each) for each in indices
+            self._beside(np.zeros(0, int) if type(each) in (list, tuple) and not each else each)
+            for each in indices
         ]
         shapes = [*map(evaluation.shape_of, nodes)]
         for node, shape in zip(nodes, shapes, strict=True):
@@ -282,39 +308,23 @@ class PArray:
         step = Offsets(nodes, shapes[0], own)
         assert step.shape
         _check_axes(step.shape)
+        if not all(own[len(indices) :]):  # so that no offset is computed, and no index checked
+            evaluation.add(self._node.home, COUNT, Offsets(nodes, shapes[0], own[: len(indices)]), False)
         return evaluation.add(self._node.home, COUNT, step, True), step.shape
 
-    def _values(self, values: Any, shape: Shape, is_combined: bool) -> Node:
-        """Unless they are combined with elements, they become elements."""
-        home, element = self._node.home, self._node.element
-        if isinstance(values, int | float | complex | np.generic) or (
-            type(values) is tuple and element.is_tuple
-        ):
-            is_weak = element.is_tuple or np.result_type(element.dtype, values) == element.dtype
-            own = (
-                element
-                if not is_combined or (is_weak and not element.is_tuple)
-                else holding([kind_of(values)])
-            )
-            return Node(home, own, Constant(shape, _as_element(values, own, "the value")))
+    def _values(self, values: Any, shape: Shape, is_combined: bool) -> Any:
+        """One value as it is, or else a node."""
+        element = self._node.element
+        if type(values) is np.ndarray and not values.ndim:
+            values = values[()]
+        if isinstance(values, NUMBERS) or (isinstance(values, tuple) and element.is_tuple):
+            return values
+        if isinstance(values, list | tuple) and not is_combined:
+            values = np.array(values, element.dtype)
         node = self._beside(values)
         if (given := evaluation.shape_of(node)) != shape:
             raise ValueError(f"`scatter` needs one number, or values of shape {shape}, not {given}")
-        if is_combined or node.element == element:
-            return node
-        return calls.mapped(home, _itself, [node], shape, False, element.dtype)
-
-
-def _itself(value: Any) -> Any:
-    return value
-
-
-def _as_element(value: Any, element: Element, role: str) -> Any:
-    parts = value if isinstance(value, tuple) else (value,) * len(element.dtypes)
-    are_numbers = all(isinstance(part, int | float | complex | np.number | np.bool_) for part in parts)
-    if not are_numbers or len(parts) != len(element.dtypes):
-        raise TypeError(f"{role} cannot be {value!r:.60} in an array of {element.dtype}")
-    return element.convert(parts if element.is_tuple else parts[0])
+        return node
 
 
 def _is_for_numpy(node: Node, axis: Any, options: dict[str, Any]) -> bool:

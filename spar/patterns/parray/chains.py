@@ -25,6 +25,7 @@ class Chain:
         self.node, self.home, self.element = node, node.home, node.element
         self.steps: dict[Node, Step] = {}
         self.is_filtered = self.may_raise = self.needs_axes = False
+        self._works: dict[Node, float] = {}
         self.work = self._add(node)
         while (shape := self.steps[node].shape) is None:
             node = self.steps[node].inputs[0]
@@ -41,7 +42,10 @@ class Chain:
         total = step.work
         for each in step.inputs:
             work = self._add(each)
-            total += work * step.reads if work and each is step.source else work
+            if each is step.source and self._works[each]:  # at other positions, nothing is computed already
+                work = self._works[each] * step.reads
+            total += work
+        self._works[node] = total
         return total
 
     @property

@@ -11,6 +11,7 @@ import numpy as np
 from spar.spaces import in_kernels
 
 Kind = type | tuple[type, ...]  # of a number, or of each number in a tuple
+NUMBERS = int, float, complex, np.number, np.bool_
 
 
 class Element(NamedTuple):
@@ -37,6 +38,15 @@ class Element(NamedTuple):
         if self.is_tuple:
             return tuple([dtype.type(part) for dtype, part in zip(self.dtypes, value, strict=True)])
         return self.dtypes[0].type(value)
+
+    def assigned(self, value: Any, role: str) -> Any:
+        """A user's value, as `array[k] = value` would store it."""
+        parts = value if isinstance(value, tuple) else (value,) * len(self.dtypes)
+        if len(parts) != len(self.dtypes) or not all(isinstance(part, NUMBERS) for part in parts):
+            raise TypeError(f"{role} cannot be {value!r:.60} in an array of {self.dtype}")
+        cell = np.empty(1, self.dtype)
+        cell[0] = parts if self.is_tuple else parts[0]
+        return tuple(cell[0]) if self.is_tuple else cell[0]
 
 
 @cache
@@ -67,7 +77,7 @@ def holding(kinds: Iterable[Kind]) -> Element:
 def _holding(kinds: frozenset[Kind]) -> Element:
     rows = [kind if isinstance(kind, tuple) else (kind,) for kind in kinds]
     for each in (each for row in rows for each in row):
-        if not issubclass(each, int | float | complex | np.number | np.bool_):
+        if not issubclass(each, NUMBERS):
             raise TypeError(f"a PArray holds numbers or flat tuples of numbers, not {each.__name__} values")
     forms = {len(kind) if isinstance(kind, tuple) else None for kind in kinds}
     if len(forms) > 1 or 0 in forms:

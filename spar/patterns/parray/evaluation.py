@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -13,7 +14,7 @@ from spar.patterns.parray.cells import Cells, Home, Shape
 from spar.patterns.parray.chains import Chain, Visit
 from spar.patterns.parray.elements import Element, holding, kind_of
 from spar.patterns.parray.loops import Loop
-from spar.patterns.parray.steps import Node, Step, Stored, Whole
+from spar.patterns.parray.steps import Node, Stencil, Step, Stored, Whole
 
 T = TypeVar("T")
 
@@ -24,6 +25,15 @@ _QUIET = frozenset(("ignore", "warn"))
 
 def stored(home: Home, cells: Cells) -> Node:
     return Node(home, cells.element, Stored(cells.sealed()))
+
+
+def failed(home: Home, element: Element, shape: Shape | None, error: Exception) -> Node:
+    """Stands for a chain that has met this error in another process."""
+
+    def compute() -> Cells:
+        raise copy.copy(error)
+
+    return Node(home, element, Whole([], shape, compute))
 
 
 def must_run_now(home: Home) -> bool:
@@ -112,12 +122,13 @@ def chain_of(node: Node) -> Chain:
     return Chain(node)
 
 
-def _prepare(node: Node, seen: set[Node]) -> None:
+def _prepare(node: Node, seen: set[int]) -> None:
+    """`seen` has serials, since a node would keep its cells alive until the whole chain has run."""
     step = node.step
     if type(step) is Whole:
         _evaluate(node)
-    elif node not in seen:
-        seen.add(node)
+    elif node.serial not in seen:
+        seen.add(node.serial)
         for each in step.inputs:
             _prepare(each, seen)
         if step.source and not may_repeat(Chain(step.source), step.reads):
@@ -126,7 +137,11 @@ def _prepare(node: Node, seen: set[Node]) -> None:
 
 def may_repeat(chain: Chain, times: float) -> bool:
     """Whether its elements may be computed where they are read: some many times, and some never."""
-    return not chain.may_raise and (times <= 1 or not chain.work or chain.work * times <= MOST_REPEATED_WORK)
+    if times <= 1 or not chain.work:
+        return not chain.may_raise
+    # On the CPU, a stencil inside another would look for the edges at every cell, and load no whole lines.
+    is_slow = not chain.home.gpu and any(type(step) is Stencil for step in chain.steps.values())
+    return not (chain.may_raise or is_slow) and chain.work * times <= MOST_REPEATED_WORK
 
 
 def _evaluate(node: Node) -> Cells:
@@ -145,9 +160,9 @@ def _evaluate(node: Node) -> Cells:
     return cells
 
 
-def filled(chain: Chain) -> Cells:
+def filled(chain: Chain, element: Element | None = None) -> Cells:
     """New cells, which may still be written."""
-    cells = Cells.empty(chain.home, chain.shape, chain.element)
+    cells = Cells.empty(chain.home, chain.shape, element or chain.element)
 
     def begin(loop: Loop) -> Visit:
         return lambda loop, at, value: loop.store(*at.within(cells), value)

@@ -12,6 +12,7 @@ from spar.patterns.parray.cells import Cells, Home, home_named
 from spar.patterns.parray.elements import element_of
 
 _HOST, _CUDA, _PINNED = 1, 2, 3  # DLPack's numbers for kinds of memory
+_EXACT_IN_FLOATS = 2**51  # with which `np.arange` works out its length
 
 
 def taken(data: Any, device: str | None, may_keep: bool) -> tuple[Home, Cells]:
@@ -28,7 +29,7 @@ def taken(data: Any, device: str | None, may_keep: bool) -> tuple[Home, Cells]:
             data, may_keep = data.get(), True
     if isinstance(data, np.ma.MaskedArray):
         raise TypeError("a PArray has no mask: pass `data.filled(value)` or `data.compressed()`")
-    if isinstance(data, range):
+    if isinstance(data, range) and max(map(abs, (data.start, data.stop, data.step))) < _EXACT_IN_FLOATS:
         data, may_keep = np.arange(data.start, data.stop, data.step), True
     array = np.asarray(data)
     if not array.ndim:

@@ -16,19 +16,19 @@ from spar.patterns.parray import associativity, evaluation, totals
 from spar.patterns.parray.associativity import ARITHMETIC, COMPUTES
 from spar.patterns.parray.cells import Cells
 from spar.patterns.parray.chains import LIGHT_WORK, Chain
-from spar.patterns.parray.elements import FLAG, Element, holding, kind_of
+from spar.patterns.parray.elements import FLAG, Element, Kind, holding, kind_of
 from spar.patterns.parray.freezing import frozen
 from spar.patterns.parray.loops import Loop, OrderMatters, listed, regrouped, regrouping
-from spar.patterns.parray.signatures import signature_of
+from spar.patterns.parray.signatures import signature_of, signature_of_fold
 from spar.patterns.parray.steps import Node, Whole
 from spar.patterns.parray.sweeps import Join, Read, Sweep
 
 Function = Callable[[Any, Any], Any]
 Initial = Sequence[Any]  # the operand before the first, if there is one
+Kinds = frozenset[Kind]
 
 SLICE = 2**24  # elements that one core takes in order, between two chances for Ctrl-C
 MOST_ON_THE_HOST = 64  # totals of chunks, which Python itself joins
-MOST_WIDENINGS = 8
 
 
 def reduce(node: Node, function: Function, initial: Initial, is_associative: bool | None) -> Any:
@@ -58,23 +58,29 @@ def reduce(node: Node, function: Function, initial: Initial, is_associative: boo
 
 def scan(node: Node, function: Function, initial: Initial, is_associative: bool | None) -> Node:
     home = node.home
-    if not (element := _running_element(node, function, initial, may_be_anything=False)):
+    if not (kinds := _running_kinds(node, function, initial)):
         values = evaluation.evaluate(node).values()
         values = [*itertools.accumulate([*initial, *values], function)][len(initial) :]
         return evaluation.stored(home, evaluation.cells_of(home, values, None, (len(values),)))
     operations, copy = _operations(node, function, is_associative), frozen(function, node.step.shape)
     size = None if node.step.shape is None else (math.prod(node.step.shape),)
-    compute = functools.partial(_scan, node, copy or function, initial, element, operations)
+    element = holding(kinds if initial else kinds | {node.element.kind})
+    compute = functools.partial(_scan, node, copy or function, initial, element, kinds, operations)
     return evaluation.add(home, element, Whole([node], size, compute), bool(copy) and _is_plain(initial))
 
 
 def _scan(
-    node: Node, function: Function, initial: Initial, element: Element, operations: Sequence[str]
+    node: Node,
+    function: Function,
+    initial: Initial,
+    element: Element,
+    kinds: Kinds,
+    operations: Sequence[str],
 ) -> Cells:
     evaluation.shape_of(node)
     if not (chain := evaluation.chain_of(node)).size:
         return Cells.empty(node.home, (0,), element)
-    if operations and _is_plain(initial) and (join := _join(node, function, element, operations)):
+    if operations and _is_plain(initial) and (join := _join(node, function, element, kinds, operations)):
         if not chain.is_light or chain.may_raise:
             evaluation.evaluate(node)
             chain = Chain(node)
@@ -101,45 +107,44 @@ def _is_plain(initial: Initial) -> bool:
     return False
 
 
-def _running_element(
-    node: Node, function: Function, initial: Initial, may_be_anything: bool
-) -> Element | None:
-    """What holds every running total. None if the compiler cannot tell."""
+def _running_kinds(node: Node, function: Function, initial: Initial) -> Kinds:
+    """Of the totals that the function gives. Empty if the compiler cannot tell."""
     operand = node.element.zero
-    first, kinds = (initial[0], set()) if initial else (operand, {node.element.kind})
-    element = None
-    for _ in range(MOST_WIDENINGS):
-        if not (signature := signature_of(function, (first, operand), node.home)) or not signature.kinds:
-            return None
-        try:
-            wider = holding(kinds := kinds | signature.kinds)
-        except TypeError:
-            if may_be_anything:
-                return None
-            raise
-        if wider == element or wider.kind == kind_of(first):
-            return wider
-        element, first = wider, wider.zero
-    return None
+    signature = signature_of_fold(function, initial[0] if initial else operand, operand, node.home)
+    return signature.kinds if signature else frozenset()
 
 
 def _fold_join(node: Node, function: Function, initial: Initial, operations: Sequence[str]) -> Join | None:
-    own, running = node.element, _running_element(node, function, initial, may_be_anything=True)
-    if not running or len(running.dtypes) != len(own.dtypes):
+    own, kinds = node.element, _running_kinds(node, function, initial)
+    try:
+        running = holding(kinds if initial else kinds | {own.kind})
+    except TypeError:
+        return None
+    if not kinds or len(running.dtypes) != len(own.dtypes):
         return None
     columns = zip(operations, own.dtypes, running.dtypes, strict=True)
     dtypes = [kept if associativity.gives_an_operand(each) else wide for each, kept, wide in columns]
-    return _join(node, function, running._replace(dtypes=tuple(dtypes)), operations)
+    return _join(node, function, running._replace(dtypes=tuple(dtypes)), kinds, operations)
 
 
-def _join(node: Node, function: Function, element: Element, operations: Sequence[str]) -> Join | None:
+def _join(
+    node: Node, function: Function, element: Element, kinds: Kinds, operations: Sequence[str]
+) -> Join | None:
     """None unless the operands fit the totals' type, and two totals give a third."""
     own = node.element
     if (own.is_tuple, len(own.dtypes)) != (element.is_tuple, len(element.dtypes)):
         return None
     if not all(map(np.can_cast, own.dtypes, element.dtypes)):
         return None
-    signature = signature_of(function, (element.zero, element.zero), node.home)
+    ints = _python_ints(kinds, operations)
+    total = element.zero
+    if any(ints):
+        total = (
+            tuple([0 if is_int else each for is_int, each in zip(ints, total, strict=True)])
+            if element.is_tuple
+            else 0
+        )
+    signature = signature_of(function, (total, element.zero), node.home)
     try:
         if not signature or signature.has_names or holding({element.kind, *signature.kinds}) != element:
             return None
@@ -148,11 +153,21 @@ def _join(node: Node, function: Function, element: Element, operations: Sequence
     is_exact = signature.gives(element)
 
     def write(loop: Loop, first: str, second: str) -> str:
+        if any(ints):
+            parts = [f"{first}[{n}]" for n in range(len(ints))] if element.is_tuple else [first]
+            parts = [f"int({each})" if is_int else each for is_int, each in zip(ints, parts, strict=True)]
+            first = listed(parts) if element.is_tuple else parts[0]
         call = loop.call(function, first, second)
         return loop.let(call) if is_exact else loop.converted(call, element)
 
     result = next(iter(signature.kinds)) if len(signature.kinds) == 1 else None
     return Join(element, write, ARITHMETIC.issuperset(operations), signature.work < LIGHT_WORK, result)
+
+
+def _python_ints(kinds: Kinds, operations: Sequence[str]) -> list[bool]:
+    """Which numbers of a running total are Python's ints, that would wrap as the int64 which holds them."""
+    rows = [kind if isinstance(kind, tuple) else (kind,) for kind in kinds]
+    return [each == COMPUTES and {*column} == {int} for each, *column in zip(operations, *rows, strict=True)]
 
 
 def _operand(loop: Loop, value: str, given: Element, element: Element, operations: Sequence[str]) -> str:
@@ -258,12 +273,12 @@ def _scan_in_order(chain: Chain, function: Function, initial: Initial, element: 
         else:
             first, span = chain.at_offset(loop, "0"), span[1:]
             first = loop.call(function, loop.value(initial[0]), first) if initial else first
-            loop.line(f"total = {loop.converted(first, element, is_foreseen=True)}")
-            loop.store(cells, "0", "total")
+            loop.line(f"total = {first}")
+            loop.store(cells, "0", loop.converted("total", element, is_foreseen=True))
         with loop.block(f"for offset in {loop.value(span)}"):
             call = loop.call(function, "total", chain.at_offset(loop, "offset"))
-            loop.line(f"total = {loop.converted(call, element, is_foreseen=True)}")
-            loop.store(cells, "offset", "total")
+            loop.line(f"total = {call}")
+            loop.store(cells, "offset", loop.converted("total", element, is_foreseen=True))
         loop.line(f"{loop.result(None)} = total")
         (total,) = loop.run(range(1))
     return cells.sealed()

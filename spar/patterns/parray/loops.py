@@ -125,15 +125,20 @@ class Loop:
 
     def converted(self, expression: str, element: Element, is_foreseen: bool = False) -> str:
         """With `is_foreseen`, the element's type has been inferred, so nothing may be lost."""
-        kinds, convert = (
-            [_KINDS[dtype] for dtype in element.dtypes],
-            "foreseen({}, {})" if is_foreseen else "{}({})",
-        )
+        kinds = [_KINDS[dtype] for dtype in element.dtypes]
+        convert = "foreseen({}, {})" if is_foreseen else "{}({})"
         if not element.is_tuple:
             return self.let(convert.format(kinds[0], expression))
-        parts = [self.variable() for _ in kinds]
-        self.line(f"{listed(parts)} = {expression}")
-        return self.let(listed(map(convert.format, kinds, parts)))
+        parts = self.unpacked(expression, element)
+        return self.let(listed([convert.format(kind, f"{parts}[{n}]") for n, kind in enumerate(kinds)]))
+
+    def unpacked(self, expression: str, element: Element) -> str:
+        """Raises unless it has as many numbers as the element."""
+        if not element.is_tuple:
+            return self.let(expression)
+        parts = listed([self.variable() for _ in element.dtypes])
+        self.line(f"{parts} = {expression}")
+        return self.let(parts)
 
     def load(self, cells: Cells, index: str) -> str:
         parts = [f"{self.shared(column)}[{index}]" for column in cells.columns]

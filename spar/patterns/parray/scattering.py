@@ -4,39 +4,71 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from spar.patterns.parray import associativity, evaluation, totals
+from spar.patterns.parray import associativity, calls, evaluation, totals
 from spar.patterns.parray.cells import Cells, Shape
 from spar.patterns.parray.chains import Chain
-from spar.patterns.parray.elements import Element, element_of
+from spar.patterns.parray.elements import Element, element_of, holding, kind_of
 from spar.patterns.parray.folding import SLICE, in_order, slices
 from spar.patterns.parray.freezing import frozen
 from spar.patterns.parray.loops import Loop, regrouped
 from spar.patterns.parray.signatures import signature_of
-from spar.patterns.parray.steps import Node, Whole
+from spar.patterns.parray.steps import Constant, Node, Whole
 
 Combine = Callable[[Any, Any], Any]
 FEWEST_FOR_EACH_CELL = 16  # values, from which it pays on the CPU that each core has its own copy
 
 
 def scatter(
-    target: Node,
-    shape: Shape,
-    offsets: Node,
-    values: Node,
-    combine: Combine | None,
-    is_associative: bool | None,
+    target: Node, offsets: Node, values: Any, combine: Combine | None, is_associative: bool | None
 ) -> Node:
-    home, element, symbol, copy = target.home, target.element, "", None
-    if combine and signature_of(combine, (element.zero, values.element.zero), home):
+    """`values` is a `Node` of the offsets' shape, or one element. The target's shape is known."""
+    home, element, shape, symbol, copy = target.home, target.element, evaluation.shape_of(target), "", None
+    number = () if isinstance(values, Node) else (values,)
+    if number:
+        number = number if combine else (element.assigned(values, "the value"),)
+        values = _repeated(number[0], evaluation.shape_of(offsets), target)
+    elif not combine and values.element != element:
+        values = _assigned(values, element)
+    if combine and signature_of(combine, (element.zero, *(number or [values.element.zero])), home):
         copy, symbol = frozen(combine, shape), _symbol(target, values, combine, is_associative)
-    compute = functools.partial(_scatter, target, offsets, values, copy or combine, symbol)
+    compute = functools.partial(_scatter, target, offsets, values, number, copy or combine, symbol)
     return evaluation.add(
         home, element, Whole([target, offsets, values], shape, compute), bool(copy or not combine)
     )
+
+
+def _repeated(value: Any, shape: Shape, target: Node) -> Node:
+    """It has the elements' type where NumPy's arithmetic with them would give it that."""
+    element = target.element
+    with suppress(OverflowError), np.errstate(all="ignore"):
+        if not element.is_tuple and np.result_type(element.dtype, value) == element.dtype:
+            return Node(target.home, element, Constant(shape, element.convert(value)))
+    element = holding([kind_of(value)])
+    return Node(target.home, element, Constant(shape, element.convert(value)))
+
+
+def _assigned(values: Node, element: Element) -> Node:
+    """As `array[k] = value` converts them. Unlike a cast, that raises where an integer cannot hold one."""
+    home, own, shape = values.home, values.element, evaluation.shape_of(values)
+    pairs = [*zip(own.dtypes, element.dtypes, strict=False)]
+    is_alike = (own.is_tuple, len(own.dtypes)) == (element.is_tuple, len(element.dtypes))
+    if not is_alike or all(new.kind not in "iu" or np.can_cast(old, new) for old, new in pairs):
+        return calls.mapped(home, _itself, [values], shape, False, element.dtype)
+    return evaluation.add(
+        home,
+        element,
+        Whole([values], shape, lambda: evaluation.filled(evaluation.chain_of(values), element)),
+        True,
+    )
+
+
+def _itself(value: Any) -> Any:
+    return value
 
 
 def _symbol(target: Node, values: Node, combine: Combine, is_associative: bool | None) -> str:
@@ -52,7 +84,9 @@ def _symbol(target: Node, values: Node, combine: Combine, is_associative: bool |
     return symbol if fits and (is_exact or (is_associative and symbol == "+")) else ""
 
 
-def _scatter(target: Node, offsets: Node, values: Node, combine: Combine | None, symbol: str) -> Cells:
+def _scatter(
+    target: Node, offsets: Node, values: Node, number: tuple[Any, ...], combine: Combine | None, symbol: str
+) -> Cells:
     home, (old, places, new) = target.home, map(evaluation.chain_of, (target, offsets, values))
     found = None
     if not (old.size and places.size):
@@ -65,7 +99,7 @@ def _scatter(target: Node, offsets: Node, values: Node, combine: Combine | None,
         if not evaluation.may_repeat(new, 1):
             evaluation.evaluate(values)
         found = regrouped(lambda: _by_last_writer(old, places, Chain(values)))
-    return found[0] if found else _one_by_one(target, offsets, values, combine).moved(home)
+    return found[0] if found else _one_by_one(target, offsets, values, number, combine).moved(home)
 
 
 def _converted(chain: Chain, element: Element) -> Cells:
@@ -117,16 +151,21 @@ def _by_last_writer(old: Chain, places: Chain, new: Chain) -> Cells:
     return cells.reshaped(old.shape)
 
 
-def _one_by_one(target: Node, offsets: Node, values: Node, combine: Combine | None) -> Cells:
-    old, places, new = (in_order(node, may_filter=False) for node in (target, offsets, values))
+def _one_by_one(
+    target: Node, offsets: Node, values: Node, number: tuple[Any, ...], combine: Combine | None
+) -> Cells:
+    """`number` has the value as the user gave it, if there is only one."""
+    old, places = (in_order(node, may_filter=False) for node in (target, offsets))
+    new = None if number else in_order(values, may_filter=False)
     cells = evaluation.filled(old).flat()
     for span in slices(places.size, max(SLICE, old.size)):  # a launch that may fail saves the cells first
         loop = Loop(old.home)
         loop.enter("for _ in indices")
         loop.enter(f"for offset in {loop.value(span)}")
-        place, value = places.at_offset(loop, "offset"), new.at_offset(loop, "offset")
+        place = places.at_offset(loop, "offset")
+        value = new.at_offset(loop, "offset") if new else loop.value(number[0])
         if combine:
-            value = loop.converted(loop.call(combine, loop.load(cells, place), value), old.element)
+            value = loop.unpacked(loop.call(combine, loop.load(cells, place), value), old.element)
         loop.store(cells, place, value)
         loop.run(range(1))
     return cells.reshaped(old.shape).sealed()

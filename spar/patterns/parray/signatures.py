@@ -57,6 +57,19 @@ def signature_of(
     return _ask(loop, None)
 
 
+def signature_of_fold(function: Callable[..., Any], first: Any, operand: Any, home: Home) -> Signature | None:
+    """Its kinds are those of every running total."""
+    loop = Loop(home)
+    with loop.block("for _ in indices"):
+        step = f"total = {loop.call(function, 'total', loop.value(operand))}"
+        loop.line(f"total = {loop.value(first)}")
+        loop.line(step)
+        with loop.block(f"for _more in {loop.value(_ONCE)}"):
+            loop.line(step)
+        loop.line(f"{loop.result(None)} = total")
+    return _ask(loop, None)
+
+
 def signature_of_stencil(
     function: Callable[..., Any], element: Element, ndim: int, home: Home
 ) -> Signature | None:
