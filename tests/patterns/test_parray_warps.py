@@ -16,7 +16,7 @@ from spar.devices.prelude import PRELUDES
 from spar.kernel import passes
 from spar.patterns.parray import walks
 from spar.patterns.parray.cells import Home
-from spar.patterns.parray.loops import Loop
+from spar.patterns.parray.loops import Recipe
 from spar.runtime import loops
 from tests.kernels.conftest import has_gpu
 from tests.patterns.parray_support import numbers
@@ -63,19 +63,19 @@ def test_columns_take_each_operand_once(monkeypatch):
 
 
 def test_their_kernels_compile_with_a_thread_for_each_lane(monkeypatch):
-    nvrtc, run, compiled = pytest.importorskip("spar.devices.cuda.nvrtc"), Loop.run, []
+    nvrtc, run, compiled = pytest.importorskip("spar.devices.cuda.nvrtc"), Recipe.run, []
 
-    def compile_only(loop, items, regroups=False):
+    def compile_only(recipe, home, values, items, regroups=False):
         if not regroups:
-            return run(loop, items)
-        form, bound = loops.bind(loop.function(), items, (False, False), len(items), {})
+            return run(recipe, home, values, items)
+        form, bound = loops.bind(recipe.make(*values), items, (False, False), len(items), {})
         proof = form.proof_of(bound[0], tuple(form.written))
         schedule = build.schedule(form.kernel, proof.counts)
         source = source_of(CUDA, passes.specialise(form.kernel, proof.facts, 2), schedule)
         code = nvrtc.compile_source(PRELUDES["cuda"] + source, 90, False).code
         compiled.append((code[:4], schedule[:2], proof.levels))
 
-    monkeypatch.setattr(Loop, "run", compile_only)
+    monkeypatch.setattr(Recipe, "run", compile_only)
     monkeypatch.setattr(Home, "has_warps", True)
     PArray(numbers("int8", 10_000), "cpu").scan().evaluate()
     assert compiled == [(b"\x7fELF", (2, 1), 2)] * 3

@@ -62,6 +62,11 @@ def fears_nan(operation: str) -> bool:
     return operation in ("min", "max", COMPARES)
 
 
+def is_known(function: object) -> bool:
+    """Whether it is a library's, so that what it does with given types never changes."""
+    return bool(_named(function))
+
+
 def _named(function: object) -> str:
     return _FUNCTIONS.get(function, "") if isinstance(function, np.ufunc | type(min)) else ""
 

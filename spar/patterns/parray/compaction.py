@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from functools import cache
+
 import numpy as np
 
 from spar.patterns.parray.cells import Cells
 from spar.patterns.parray.chains import Chain, Visit
-from spar.patterns.parray.elements import COUNT, FLAG, element_of
+from spar.patterns.parray.elements import COUNT, FLAG, Element, element_of
 from spar.patterns.parray.loops import Loop
 from spar.patterns.parray.steps import At
 from spar.patterns.parray.sweeps import Join, Sweep
@@ -29,8 +31,7 @@ def compact(chain: Chain) -> Cells:
         one = loop.converted(flag, counter)
         return one, loop.let(f"{one}, {value}")
 
-    join = Join(counter, lambda loop, a, b: loop.let(f"{a} + {b}"), is_commutative=True)
-    sweep = Sweep(home, chain.size, read, join)
+    sweep = Sweep(home, chain.size, read, _adding(counter))
     ends = sweep.ends(with_last=True)
     assert ends
     cells = Cells.empty(home, (int(ends.rows(range(ends.size - 1, ends.size))[-1]),), element)
@@ -44,6 +45,11 @@ def compact(chain: Chain) -> Cells:
     if cells.size:
         sweep.run(ends, (), put)
     return cells
+
+
+@cache
+def _adding(counter: Element) -> Join:
+    return Join(counter, lambda loop, a, b: loop.let(f"{a} + {b}"), is_commutative=True, is_lasting=True)
 
 
 def _staged(chain: Chain) -> tuple[Cells, Cells]:

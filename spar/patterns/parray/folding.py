@@ -14,7 +14,7 @@ import numpy as np
 
 from spar.patterns.parray import associativity, evaluation, totals
 from spar.patterns.parray.associativity import ARITHMETIC, COMPUTES
-from spar.patterns.parray.cells import Cells
+from spar.patterns.parray.cells import Cells, Home
 from spar.patterns.parray.chains import LIGHT_WORK, Chain
 from spar.patterns.parray.elements import FLAG, Element, Kind, holding, kind_of
 from spar.patterns.parray.freezing import frozen
@@ -109,8 +109,13 @@ def _is_plain(initial: Initial) -> bool:
 
 def _running_kinds(node: Node, function: Function, initial: Initial) -> Kinds:
     """Of the totals that the function gives. Empty if the compiler cannot tell."""
-    operand = node.element.zero
-    signature = signature_of_fold(function, initial[0] if initial else operand, operand, node.home)
+    is_known = associativity.is_known(function) and not (initial or evaluation.must_run_now(node.home))
+    ask = _known_kinds if is_known else _new_kinds
+    return ask(node.home, node.element, function, *initial)
+
+
+def _new_kinds(home: Home, own: Element, function: Function, *initial: Any) -> Kinds:
+    signature = signature_of_fold(function, initial[0] if initial else own.zero, own.zero, home)
     return signature.kinds if signature else frozenset()
 
 
@@ -131,7 +136,13 @@ def _join(
     node: Node, function: Function, element: Element, kinds: Kinds, operations: Sequence[str]
 ) -> Join | None:
     """None unless the operands fit the totals' type, and two totals give a third."""
-    own = node.element
+    make = _known_join if associativity.is_known(function) else _new_join
+    return make(node.home, node.element, function, element, kinds, tuple(operations))
+
+
+def _new_join(
+    home: Home, own: Element, function: Function, element: Element, kinds: Kinds, operations: Sequence[str]
+) -> Join | None:
     if (own.is_tuple, len(own.dtypes)) != (element.is_tuple, len(element.dtypes)):
         return None
     if not all(map(np.can_cast, own.dtypes, element.dtypes)):
@@ -144,7 +155,7 @@ def _join(
             if element.is_tuple
             else 0
         )
-    signature = signature_of(function, (total, element.zero), node.home)
+    signature = signature_of(function, (total, element.zero), home)
     try:
         if not signature or signature.has_names or holding({element.kind, *signature.kinds}) != element:
             return None
@@ -161,7 +172,11 @@ def _join(
         return loop.let(call) if is_exact else loop.converted(call, element)
 
     result = next(iter(signature.kinds)) if len(signature.kinds) == 1 else None
-    return Join(element, write, ARITHMETIC.issuperset(operations), signature.work < LIGHT_WORK, result)
+    commutes, is_light = ARITHMETIC.issuperset(operations), signature.work < LIGHT_WORK
+    return Join(element, write, commutes, is_light, result, is_lasting=associativity.is_known(function))
+
+
+_known_kinds, _known_join = functools.cache(_new_kinds), functools.cache(_new_join)
 
 
 def _python_ints(kinds: Kinds, operations: Sequence[str]) -> list[bool]:
@@ -172,14 +187,21 @@ def _python_ints(kinds: Kinds, operations: Sequence[str]) -> list[bool]:
 
 def _operand(loop: Loop, value: str, given: Element, element: Element, operations: Sequence[str]) -> str:
     value = value if given == element else loop.converted(value, element)
-    for n, (operation, dtype) in enumerate(zip(operations, element.dtypes, strict=True)):
-        if associativity.fears_nan(operation) and dtype.kind in "fc":
-            number = f"{value}[{n}]" if element.is_tuple else value
-            loop.line(f"if {number} != {number}: raise ArithmeticError")
+    for n in _tested_for_nan(element, operations):
+        number = f"{value}[{n}]" if element.is_tuple else value
+        loop.line(f"if {number} != {number}: raise ArithmeticError")
     return value
 
 
-def _reader(chain: Chain, element: Element, operations: Sequence[str]) -> Read:
+def _tested_for_nan(element: Element, operations: Sequence[str]) -> list[int]:
+    pairs = enumerate(zip(operations, element.dtypes, strict=True))
+    return [n for n, (operation, dtype) in pairs if associativity.fears_nan(operation) and dtype.kind in "fc"]
+
+
+def _reader(chain: Chain, element: Element, operations: Sequence[str]) -> Read | Cells:
+    if (cells := chain.cells) and cells.element == element and not _tested_for_nan(element, operations):
+        return cells.flat()
+
     def read(loop: Loop) -> tuple[str, str]:
         return _operand(loop, chain.at_offset(loop, "offset"), chain.element, element, operations), "None"
 
@@ -212,7 +234,7 @@ def _fold(chain: Chain, function: Function, initial: Initial, join: Join, operat
         return functools.reduce(function, values, *initial)
 
 
-def _few_totals(chain: Chain, read: Read, join: Join) -> list[Any]:
+def _few_totals(chain: Chain, read: Read | Cells, join: Join) -> list[Any]:
     return Sweep(chain.home, chain.size, read, join, chain.is_light).few_totals(MOST_ON_THE_HOST).values()
 
 
@@ -233,7 +255,8 @@ def _filtered_totals(chain: Chain, join: Join, operations: Sequence[str]) -> lis
             loop.line(f"return {with_flag('True', join.write(loop, first + rest, second + rest))}")
         return f"{second} if {second}[0] else {first}"
 
-    flagged = join._replace(element=Element((*FLAG.dtypes, *element.dtypes), is_tuple=True), write=write)
+    with_flags = Element((*FLAG.dtypes, *element.dtypes), is_tuple=True)
+    flagged = join._replace(element=with_flags, write=write, is_lasting=False)
     return [row[1:] if element.is_tuple else row[1] for row in _few_totals(chain, read, flagged) if row[0]]
 
 

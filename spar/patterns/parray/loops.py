@@ -76,6 +76,10 @@ class Loop:
         self._assigned: list[str] = []
         self._count = 0
 
+    @property
+    def values(self) -> Iterable[Any]:
+        return self._values.values()
+
     def variable(self) -> str:
         self._count += 1
         return f"v{self._count}"
@@ -165,10 +169,10 @@ class Loop:
         return Recipe(make, tuple(map(free.index, self._assigned)), codes)
 
     def function(self) -> Any:
-        return self.recipe().make(*self._values.values())
+        return self.recipe().make(*self.values)
 
     def run(self, items: range, regroups: bool = False) -> list[Any]:
-        return self.recipe().run(self.home, self._values.values(), items, regroups)
+        return self.recipe().run(self.home, self.values, items, regroups)
 
     def interpret(self, items: range) -> None:
         _Launch(self.function(), items, "python", regroups=False).interpret(items)

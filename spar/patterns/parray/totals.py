@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from spar.patterns.parray import templates
 from spar.patterns.parray.associativity import ARITHMETIC
-from spar.patterns.parray.cells import Cells, Home, home_named
+from spar.patterns.parray.cells import Cells, Home
 from spar.patterns.parray.chains import Chain, Visit
 from spar.patterns.parray.elements import Element, element_of
-from spar.patterns.parray.loops import Loop, Recipe
+from spar.patterns.parray.loops import Loop
 from spar.patterns.parray.steps import At, Node, Stored
 
 SYMBOLS = ARITHMETIC | {"min", "max"}
@@ -36,23 +38,20 @@ def _reduce(chain: Chain, updates: tuple[_Update, ...], firsts: list[Any], eleme
     """The chain's elements become `element`s first."""
     if not chain.size:
         return firsts
-    if cells := chain.cells:
-        values = *firsts, *cells.flat().columns
-        return _over_cells(cells.element, updates, element).run(chain.home, values, range(chain.size))
-    begin = partial(_begin, updates, firsts, None if element == chain.element else element)
-    return chain.for_each(begin, is_ordered=updates[0].symbol not in ARITHMETIC)
+    wanted = None if element == chain.element else element
+    if not (cells := chain.cells):
+        begin = partial(_begin, updates, firsts, wanted)
+        return chain.for_each(begin, is_ordered=updates[0].symbol not in ARITHMETIC)
+
+    def write(cells: Cells, *firsts: Any) -> Loop:
+        stored = Chain(Node(chain.home, cells.element, Stored(cells)))
+        return stored.start_loop(partial(_begin, updates, firsts, wanted), [range(cells.size)])[0]
+
+    key = updates, cells.element, wanted
+    return templates.run(key, write, [cells.flat(), *firsts], chain.home, range(chain.size), regroups=False)
 
 
-@cache
-def _over_cells(given: Element, updates: tuple[_Update, ...], element: Element) -> Recipe:
-    """To write the loop again would take a GPU as long as to go through 60 MB."""
-    home = home_named("cpu")
-    chain = Chain(Node(home, given, Stored(Cells.empty(home, (0,), given))))
-    begin = partial(_begin, updates, [None] * len(updates), None if element == given else element)
-    return chain.start_loop(begin, [range(0)])[0].recipe()
-
-
-def _begin(updates: tuple[_Update, ...], firsts: list[Any], element: Element | None, loop: Loop) -> Visit:
+def _begin(updates: tuple[_Update, ...], firsts: Sequence[Any], element: Element | None, loop: Loop) -> Visit:
     targets = [*map(loop.result, firsts)]
 
     def visit(loop: Loop, at: At, value: str) -> None:
