@@ -68,7 +68,7 @@ def map(function: Callable[..., Any], /, *collections: Any, **options: Unpack[Op
     """`list(map(function, *collections))`, compiled where that pays. If all are arrays, so is the result."""
     if not collections:
         raise TypeError("spar.map needs a function and at least one collection")
-    job = _run("map", Mapping, function, collections, options)
+    job = _run("map", Mapping, function, (*builtins.map(_on_host, collections),), options)
     return job.results.as_array() if job.gives_array else job.results.as_list()
 
 
@@ -83,7 +83,7 @@ def filter(
 @in_kernels(_plain_filter)
 def filter(function: Any, items: Any, /, **options: Unpack[Options]) -> Any:
     """`list(filter(function, items))`, compiled where that pays. Of an array, it gives a new array."""
-    kind = Testing if is_array(items) else Choosing
+    kind = Testing if is_array(items := _on_host(items)) else Choosing
     job = _run("filter", kind, bool if function is None else function, (items,), options)
     if isinstance(job, Choosing):
         return job.chosen
@@ -94,7 +94,12 @@ def filter(function: Any, items: Any, /, **options: Unpack[Options]) -> Any:
 @in_kernels(_plain_foreach)
 def foreach(function: Callable[[T], object], items: Iterable[T], /, **options: Unpack[Options]) -> None:
     """`for item in items: function(item)`, compiled where that pays."""
-    _run("foreach", Visiting, function, (items,), options)
+    _run("foreach", Visiting, function, (_on_host(items),), options)
+
+
+def _on_host(items: Any) -> Any:
+    """A `PArray` of numbers counts as an array. Tuples would become records there."""
+    return items.__array__() if hasattr(type(items), "__spar_array__") and not items.dtype.names else items
 
 
 def _run(name: str, kind: type[Job], function: Any, collections: tuple[Any, ...], options: Any) -> Job:

@@ -56,6 +56,14 @@ def test_a_range_of_large_numbers():
     assert PArray(range(0, 2**62 + 1, 2**61), "cpu").tolist() == [0, 2**61, 2**62]
 
 
+def test_map_and_filter_take_it_as_an_array(watch):
+    array = PArray(np.arange(-2, 3))
+    with watch.compiled():
+        assert_same(spar.map(lambda x, y: x * y, array, array), np.array([4, 1, 0, 1, 4]))
+        assert_same(spar.filter(lambda x: x > 0, array), np.array([1, 2]))
+    assert spar.map(sum, array.map(lambda x: (x, 1)), device="python") == [-1, 0, 1, 2, 3]
+
+
 def weigh(array, weights, device=None):
     total, out = 0, np.zeros(len(array), int)
     with spar.pure(device=device):
