@@ -209,7 +209,7 @@ def test_a_total_that_is_a_python_int_does_not_wrap(watch, associative):
     assert PArray(values).scan(product, 1, associative=associative).tolist() == want
     assert PArray(values).reduce(product, 1, associative=associative) == want[-1]
     with watch.compiled(in_order=not associative):
-        assert PArray(values[:19]).scan(product, 1, associative=associative).tolist() == want[:19]
+        assert PArray([1] * 99).scan(product, 7, associative=associative).tolist() == [7] * 99
 
 
 def test_a_nan_takes_max_back_to_the_sequential_order(watch):
@@ -244,6 +244,23 @@ def test_the_inside_of_a_large_stencil_has_a_kernel_of_its_own(cpu_watch, monkey
     with cpu_watch.compiled(launches=10):
         assert_same(PArray(grid).stencil(convolve, "reflect").sum(), want.sum())
         assert_same(PArray(grid).stencil(convolve, "reflect"), want)
+
+
+@pytest.mark.filterwarnings("ignore::spar.PerformanceWarning")
+def test_a_stencil_finds_the_edge_however_it_reaches_it(cpu_watch, monkeypatch):
+    monkeypatch.setattr(chains, "FEWEST_TO_SPLIT", 100)
+    values = np.arange(5, 1005)
+
+    def rescued(window):
+        try:
+            return 1 // int(window[0] - 6)
+        except ZeroDivisionError:
+            return window[-5]
+
+    with cpu_watch.compiled():
+        for offset, function in ((values % 7, lambda w: w[-(w[0] % 7)]), (300, lambda w: w[-300])):
+            assert_same(PArray(values).stencil(function), np.maximum(values - offset, 5))
+    assert PArray(values).stencil(rescued)[1] == 5
 
 
 def test_a_stencil_of_one_axis_inside_any_kernel(watch):

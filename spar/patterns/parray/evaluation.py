@@ -14,7 +14,7 @@ from spar.patterns.parray.cells import Cells, Home, Shape
 from spar.patterns.parray.chains import Chain, Visit
 from spar.patterns.parray.elements import Element, holding, kind_of
 from spar.patterns.parray.loops import Loop
-from spar.patterns.parray.steps import Node, Stencil, Step, Stored, Whole
+from spar.patterns.parray.steps import Node, Step, Stored, Whole
 
 T = TypeVar("T")
 
@@ -137,11 +137,7 @@ def _prepare(node: Node, seen: set[int]) -> None:
 
 def may_repeat(chain: Chain, times: float) -> bool:
     """Whether its elements may be computed where they are read: some many times, and some never."""
-    if times <= 1 or not chain.work:
-        return not chain.may_raise
-    # On the CPU, a stencil inside another would look for the edges at every cell, and load no whole lines.
-    is_slow = not chain.home.gpu and any(type(step) is Stencil for step in chain.steps.values())
-    return not (chain.may_raise or is_slow) and chain.work * times <= MOST_REPEATED_WORK
+    return not chain.may_raise and (times <= 1 or not chain.work or chain.work * times <= MOST_REPEATED_WORK)
 
 
 def _evaluate(node: Node) -> Cells:

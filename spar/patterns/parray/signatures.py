@@ -14,7 +14,7 @@ from spar.kernel import ir, work
 from spar.kernel.binding import Bound
 from spar.kernel.frontend import Refused
 from spar.kernel.values import Complex, Known, Number, Static, Tuple, leaves, options_of
-from spar.patterns.parray.cells import Home
+from spar.patterns.parray.cells import Cells, Home, home_named
 from spar.patterns.parray.edges import Window
 from spar.patterns.parray.elements import Element, Kind
 from spar.patterns.parray.loops import Loop, listed
@@ -24,6 +24,7 @@ from spar.runtime.residency.copies import asked
 
 Reach = tuple[tuple[int, int], ...]  # for each axis: how many cells a stencil reads before and after its own
 _ONCE = range(1)
+_SAMPLES = 2  # loads of a stencil's probe that are not of its window
 
 
 class Signature(NamedTuple):
@@ -76,12 +77,13 @@ def signature_of_stencil(
     """Its window reads the middle of a large array, and range analysis finds how far from there."""
     side = 2 ** min(8, 56 // ndim)
     loop, marks = Loop(home), np.broadcast_to(False, (side,) * ndim)
+    samples = Cells.zeros(home_named("cpu"), (_SAMPLES,), element)
     with loop.block("for _ in indices"):
+        one, other = loop.load(samples, "0"), loop.load(samples, "1")  # so that their values are unknown
         with loop.block("def read(offset)"):
             offsets = [loop.variable() for _ in range(ndim)]
             loop.line(f"{', '.join(offsets)} = offset")
-            index = listed(f"{side // 2} + as_index({offset})" for offset in offsets)
-            one, other = loop.value(element.zero), loop.value(element.zero)
+            index = listed(f"min(max({side // 2} + as_index({each}), 0), {side - 1})" for each in offsets)
             loop.line(f"return {one} if {loop.value(marks)}[{index}] else {other}")
         loop.line(f"{loop.result(None)} = {loop.call(function, f'{loop.value(Window)}(read)')}")
     return _ask(loop, marks)
@@ -113,7 +115,7 @@ def _with_reach(found: Signature, form: loops.Form, bound: Bound, marks: int) ->
     if any(start <= 0 or stop >= side for start, stop, _ in box.axes):
         return found
     reach = tuple([(max(side // 2 - start, 0), max(stop - 1 - side // 2, 0)) for start, stop, _ in box.axes])
-    return found._replace(reach=reach, reads=min(found.reads, box.volume))
+    return found._replace(reach=reach, reads=min(max(found.reads - _SAMPLES, 1), box.volume))
 
 
 def _read(form: loops.Form) -> Signature | str:

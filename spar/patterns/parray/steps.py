@@ -185,6 +185,11 @@ class Stencil(Call):
         self.reach, self.reads = signature.reach, signature.reads
         return self
 
+    def freeze(self) -> bool:
+        if not (is_frozen := super().freeze()):
+            self.reach = None  # it may have an `except` block, whose offsets the compiler has not seen
+        return is_frozen
+
     def write(self, loop: Loop, at: At, read: Read) -> str:
         centre, name, key = at.axes(loop), loop.variable(), loop.variable()
         with loop.block(f"def {name}({key})"):
