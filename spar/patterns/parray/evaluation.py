@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -24,6 +25,15 @@ _QUIET = frozenset(("ignore", "warn"))
 
 def stored(home: Home, cells: Cells) -> Node:
     return Node(home, cells.element, Stored(cells.sealed()))
+
+
+def failed(home: Home, element: Element, shape: Shape | None, error: Exception) -> Node:
+    """Stands for a chain that has met this error in another process."""
+
+    def compute() -> Cells:
+        raise copy.copy(error)
+
+    return Node(home, element, Whole([], shape, compute))
 
 
 def must_run_now(home: Home) -> bool:
@@ -112,12 +122,13 @@ def chain_of(node: Node) -> Chain:
     return Chain(node)
 
 
-def _prepare(node: Node, seen: set[Node]) -> None:
+def _prepare(node: Node, seen: set[int]) -> None:
+    """`seen` has serials, since a node would keep its cells alive until the whole chain has run."""
     step = node.step
     if type(step) is Whole:
         _evaluate(node)
-    elif node not in seen:
-        seen.add(node)
+    elif node.serial not in seen:
+        seen.add(node.serial)
         for each in step.inputs:
             _prepare(each, seen)
         if step.source and not may_repeat(Chain(step.source), step.reads):
@@ -145,9 +156,9 @@ def _evaluate(node: Node) -> Cells:
     return cells
 
 
-def filled(chain: Chain) -> Cells:
+def filled(chain: Chain, element: Element | None = None) -> Cells:
     """New cells, which may still be written."""
-    cells = Cells.empty(chain.home, chain.shape, chain.element)
+    cells = Cells.empty(chain.home, chain.shape, element or chain.element)
 
     def begin(loop: Loop) -> Visit:
         return lambda loop, at, value: loop.store(*at.within(cells), value)

@@ -185,11 +185,16 @@ class Stencil(Call):
         self.reach, self.reads = signature.reach, signature.reads
         return self
 
+    def freeze(self) -> bool:
+        if not (is_frozen := super().freeze()):
+            self.reach = None  # it may have an `except` block, whose offsets the compiler has not seen
+        return is_frozen
+
     def write(self, loop: Loop, at: At, read: Read) -> str:
-        centre, name = at.axes(loop), loop.variable()
-        with loop.block(f"def {name}(offset)"):
+        centre, name, key = at.axes(loop), loop.variable(), loop.variable()
+        with loop.block(f"def {name}({key})"):
             offsets = [loop.variable() for _ in centre]
-            loop.line(f"{', '.join(offsets)} = offset")
+            loop.line(f"{', '.join(offsets)} = {key}")
             nearest = wanted = [
                 loop.let(f"{a} + as_index({b})") for a, b in zip(centre, offsets, strict=True)
             ]
