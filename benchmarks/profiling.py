@@ -162,10 +162,10 @@ def follow_advice(work, items):
 
 def main():
     parser = device_options(__doc__)
-    parser.add_argument("--items", type=positive, default=2000, help="of a run (%(default)s)")
-    parser.set_defaults(runs=41)
+    parser.add_argument("--items", type=positive, default=4000, help="of a run (%(default)s)")
+    parser.set_defaults(runs=21)
     args = parser.parse_args()
-    items, runs = args.items, args.runs
+    items, runs, few = args.items, args.runs, min(args.items, 1000)
     print(machine(gpu="cuda" in args.devices), end="\n\n")
     print_row("stream", "an item", "with a profile")
     print_row(*["---"] * 3)
@@ -183,13 +183,13 @@ def main():
             def run(count, size, device=device, function=function, rest=rest):
                 return on_device(device, function, count, size, *rest)()
 
-            size = sized(lambda size, run=run: timed(run, 200, size)[0] / 200, 10**4)
+            size = sized(lambda size, run=run: timed(run, few, size)[0] / few, 10**4)
             cost(f"{name}, {device}", items, runs, run, size)
     print()
     print_row("stages", "advice", "measured")
     print_row(*["---"] * 3)
     for work in (waiting, hashing, computing):
-        follow_advice(work, max(items // 20, 8))
+        follow_advice(work, max(items // 40, 8))
 
 
 if __name__ == "__main__":

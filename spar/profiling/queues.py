@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from spar.profiling.recorder import Recorder
 
 # Timing costs some microseconds, so of brief work that is alike, only the first and then a sample get it.
-ALWAYS_TIMED, BRIEF_SECONDS, SAMPLE_SECONDS = 8, 1e-3, 5e-3
+ALWAYS_TIMED, BRIEF_SECONDS, SAMPLE_SECONDS = 8, 3e-3, 20e-3
 PROMPT_SECONDS = 100e-6  # of a call that has not had to wait for the GIL
 BUILD_SECONDS = 10e-3  # that a kernel's first launch is late, from which its driver was still compiling it
 

@@ -23,7 +23,9 @@ if TYPE_CHECKING:
     from spar.runtime.workers import Job, Worker
 
 TIME_BINS, FIRST_STEP = 256, 2**-16
-CPU_EVERY = 0.005  # seconds between two readings of a thread's clock, each of which is a system call
+# Between two readings of a thread's clock, which is a system call: so long, or a share of the stream's age.
+UNREAD_SECONDS, UNREAD_SHARE = 0.005, 0.05
+CORE_WAIT_SECONDS = 0.25  # of a stream, from which it is worth reading a file for each thread
 FULL = 0.7  # of the stream's window, with items that have passed a stage: its input then ends for their sake
 HELD_BACK = 0.25  # of its busy time, that a stage waits for the GIL
 COLD_SECONDS, COLD_FACTOR, FEWEST_LATER = 0.02, 4, 4  # by which a first job stands out from so many others
@@ -94,11 +96,13 @@ class Lane:
 
     __slots__ = ("began", "cpu", "is_blocked", "items", "read", "rested", "switches", "track", "waiting")
 
-    def __init__(self, thread: Thread, rested: float) -> None:
+    def __init__(self, thread: Thread, rested: float, is_older: bool) -> None:
+        """The calling thread `is_older` than the stream."""
         self.track, self.rested, self.is_blocked = thread.track, rested, False
         self.began = 0.0  # of its job, while it has one
         self.items = self.waiting = 0
-        self.read, self.cpu, self.switches = rested, thread_time(), switches()
+        self.read = 0.0  # when its clock is next to be
+        self.cpu, self.switches = (thread_time(), switches()) if is_older else (0.0, 0)
 
 
 class StageMeter:
@@ -125,7 +129,9 @@ class StageMeter:
         thread = self._threads.own
         thread.stage = self
         if not (lane := self._lanes.get(thread)):
-            lane = self._lanes[thread] = Lane(thread, self.stream.began)
+            lane = self._lanes[thread] = Lane(
+                thread, self.stream.began, self.totals.shape.executor == "caller"
+            )
         elif self._shares_thread:
             lane.cpu, lane.switches = thread_time(), switches()
         self.taken = taken = self.taken + items
@@ -142,21 +148,25 @@ class StageMeter:
         self.given += lane.items
         lane.rested = now
         lane.is_blocked = is_blocked
-        if now - lane.read > CPU_EVERY or self._shares_thread:
+        if now > lane.read or self._shares_thread:
             cpu, count = thread_time(), switches()
             self.cpu += cpu - lane.cpu
             self.switches += count - lane.switches
-            lane.read, lane.cpu, lane.switches = now, cpu, count
+            lane.cpu, lane.switches = cpu, count
+            lane.read = now + max(UNREAD_SECONDS, UNREAD_SHARE * (now - self.stream.began))
 
     def belongs_to(self, worker: Worker) -> None:
         self._worker, close = worker, worker.close
 
         def noting_close() -> None:
-            if (thread := self._threads.own) in self._lanes:
+            if self._is_long() and (thread := self._threads.own) in self._lanes:
                 self._core_waits[thread] = core_wait(thread.native_id)
             close()
 
         vars(worker)["close"] = noting_close
+
+    def _is_long(self) -> bool:
+        return perf_counter() - self.stream.began > CORE_WAIT_SECONDS
 
     def follow(self, worker: Any, source: Worker) -> None:
         """A stage between the source and the last one."""
@@ -184,7 +194,8 @@ class StageMeter:
     def finish(self, now: float) -> None:
         """Lets go of the worker, which may yet run on."""
         self._note = lambda job: None
-        waits = [self._core_waits.get(each) or core_wait(each.native_id) for each in self._lanes.copy()]
+        threads = [*self._lanes] if self._is_long() else []
+        waits = [self._core_waits.get(each) or core_wait(each.native_id) for each in threads]
         waited = 0.0 if self._shares_thread else max(sum(waits) - self._earlier_core_wait, 0)
         self._ending = self.standing(now, is_running=False)._replace(core_wait=waited)
         if worker := self._worker:

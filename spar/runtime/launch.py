@@ -150,21 +150,15 @@ map_reduce = map  # the kernel finds its reductions itself
 
 
 def run_batch(
-    launches: Sequence[Launch], independent: bool, stage: Stage | None = None
+    launches: Sequence[Launch], independent: bool, stage: Stage | None = None, is_observed: bool = False
 ) -> list[BaseException | None]:
     """Runs launches together where it can, with one outcome for each.
 
     Unless they are `independent`, they take effect in order. Those after the first that fails may
     not have run, and share its error.
     """
-    if observers:
-        return observed(launches, _run_batch, launches, independent, stage)
-    return _run_batch(launches, independent, stage)
-
-
-def _run_batch(
-    launches: Sequence[Launch], independent: bool, stage: Stage | None
-) -> list[BaseException | None]:
+    if observers and not is_observed:
+        return observed(launches, run_batch, launches, independent, stage, True)
     default, finished = settings.default_device(), 0
     if (
         (launches[0].device or default) != "auto"

@@ -77,7 +77,8 @@ class Group:
 
     def prove(self) -> list[Run]:
         form, runs, first = self.form, [], 0
-        vouched = self._vouched() if self.launches[0].shared else form.vouched_by(self.launches[0])
+        launch = self.launches[0]
+        vouched = self._vouched() if launch.shared else form.all_written if launch.is_independent else ()
         self._unvouched = [n for n in form.written if n not in vouched] if vouched else form.written
         for proof, items in form.prove(self.bounds, vouched):
             bounds = self.bounds[first : first + len(items)]

@@ -74,6 +74,7 @@ class Form:
         self._chosen: dict[tuple[Device, Schedule, passes.Facts], Variant] = {}
         loaded, stored = (ir.buffers_of(kind, self.kernel.body) for kind in (ir.Load, ir.Store))
         self.written = [n for n, buffer in enumerate(self.kernel.buffers) if buffer in stored]
+        self.all_written = tuple(self.written)  # as what is vouched for
         # Interleaved lists are copied afresh for each try, and a stand-in would lack their spare cells.
         lasting = [n for n in self.written if not self.kernel.buffers[n].is_interleaved]
         self.overwritten = [n for n in lasting if not self.kernel.buffers[n].operator]
@@ -131,9 +132,6 @@ class Form:
     def proof_of(self, scalars: tuple[Any, ...], vouched: tuple[int, ...] = ()) -> Proof:
         rough = tuple([_size_class([scalars[n]]) for n in self._rough]) if self._rough else ()
         return self._proof(self._exact_of(scalars), (), 1, rough, vouched)
-
-    def vouched_by(self, launch: Any) -> tuple[int, ...]:
-        return tuple(self.written) if launch.is_independent else ()
 
     def bind_batch(
         self, launches: Sequence[Any], first: int, limit: int, memo: dict[int, Any]

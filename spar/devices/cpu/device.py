@@ -164,11 +164,12 @@ class CpuProgram:
         memory = np.empty(states + tasks * layout.state.size, np.uint8)
         memory.data[:states] = b"".join([entry.HEADER.pack(0, 0, tasks, chunks, states, 0, 0, 1), *rows])
         stop = Stop(memory, tasks, len(rows), layout, self._is_exact and first.counts[0] > 1)
-        began = perf_counter()
+        began = perf_counter() if observers else 0.0
         with stop if self._has_loop else nullcontext():
             threads = self._launch(memory, tasks, all_vectors, own, stop)
-        for observer in observers:
-            observer.computed(began, perf_counter())
+        if began:
+            for observer in observers:
+                observer.computed(began, perf_counter())
         if layout.states and chunks > 1:
             self._finish(address(memory), len(rows))
         if not (layout.guards or layout.states or shapes):

@@ -58,7 +58,8 @@ def remember(shortcut: Shortcut, name: str, arrays: Sequence[Any], mirrors: Mirr
 
 def take(launch: Launch, form: Form, bound: Bound, name: str) -> bool | None:
     """Runs the launch to its end, unless a guard fails. None if there is no shortcut for it."""
-    proof, arrays, kept = form.proof_of(bound[0], form.vouched_by(launch)), bound[1], launch.kept
+    proof = form.proof_of(bound[0], form.all_written if launch.is_independent else ())
+    arrays, kept = bound[1], launch.kept
     mirrors = None if kept is None else kept.mirrors
     if mirrors:
         shortcut = mirrors.shortcuts.get((id(proof), name, *map(id, arrays)))
