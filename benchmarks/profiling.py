@@ -184,7 +184,7 @@ def main():
                 return on_device(device, function, count, size, *rest)()
 
             size = sized(lambda size, run=run: timed(run, few, size)[0] / few, 10**4)
-            cost(f"{name}, {device}", items, runs, run, size)
+            cost(f"{name}, {device}", few if rest == [1] else items, runs, run, size)
     print()
     print_row("stages", "advice", "measured")
     print_row(*["---"] * 3)
