@@ -58,15 +58,14 @@ class StreamMeter:
     def _follow_source(self, worker: Any, stage: StageMeter, born: list[float]) -> None:
         work, items, pacer, stamp = worker.work, worker.items, self.pacer, born.append
         lane: Lane
-        given = 0  # as its job began
         due: float | None = None
 
         def begin() -> None:
-            nonlocal lane, given
-            lane, given = stage.begin(0), stage.given
+            nonlocal lane
+            lane = stage.begin(0)
 
         def end(is_blocked: bool) -> None:
-            lane.items, stage.given = stage.given - given, given  # which counts them again
+            stage.given -= lane.items  # which this counts again
             stage.end(lane, is_blocked)
 
         def timed_work(job: Job) -> None:
@@ -81,6 +80,7 @@ class StreamMeter:
                 if (type(item) is tuple or type(item) is dict) and not self.ended:  # and not the source's end
                     stamp(due or perf_counter())
                     stage.given += 1
+                    lane.items += 1
                 yield item
 
         def paced(pacer: Pacer) -> Iterator[Any]:

@@ -193,7 +193,15 @@ class StageMeter:
 
     def finish(self, now: float) -> None:
         """Lets go of the worker, which may yet run on."""
-        self._note = lambda job: None
+        under_way = [(lane, lane.began) for lane in self._lanes.copy().values()]
+        self._note, width = lambda job: None, len(Jobs._fields)
+        if max(self.taken, self.given) <= self.stream.stages[-1].given:
+            # A thread may not have had the GIL back since it handed on its last item.
+            noted = self.log[-2 * width * len(under_way) :][Jobs._fields.index("began") :: width]
+            for lane, began in under_way:
+                if began and began not in noted:
+                    self.log += lane.track, lane.rested, lane.is_blocked, began, now, lane.items, lane.waiting
+                    lane.began, self.latest = 0.0, now
         threads = [*self._lanes] if self._is_long() else []
         waits = [self._core_waits.get(each) or core_wait(each.native_id) for each in threads]
         waited = 0.0 if self._shares_thread else max(sum(waits) - self._earlier_core_wait, 0)

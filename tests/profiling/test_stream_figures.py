@@ -214,6 +214,26 @@ def test_dropped_items_count_and_runs_of_one_stream_add_up():
     assert [stage.items for stage in stream.stages] == [780] * 3
 
 
+def test_a_job_counts_although_the_stream_ends_before_its_thread_comes_back(monkeypatch):
+    end = meter.StageMeter.end
+
+    def late_end(stage, lane, is_blocked):
+        if stage.totals.shape.kind != "last":
+            time.sleep(0.3)
+        end(stage, lane, is_blocked)
+
+    @spar.parallel
+    def one_item():
+        with spar.to_stream():
+            for _ in range(1):
+                with spar.stage(replicate=2):
+                    pass
+
+    monkeypatch.setattr(meter.StageMeter, "end", late_end)
+    stream, _, _ = profiled(one_item)
+    assert [stage.items for stage in stream.stages] == [1, 1, 1]
+
+
 def test_nested_streams_and_nested_profiles():
     @spar.parallel
     def outer():
