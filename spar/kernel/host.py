@@ -20,6 +20,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from spar.array_types import is_array_type
 from spar.kernel import changes, ir, marshal
 from spar.kernel.binding import Binding
 from spar.kernel.flow import Unsupported
@@ -312,7 +313,7 @@ class HostReads:
             first, value = self._shared.get(id(obj), ("", None))
             if value is None or not self.ask(f"{first} is {path}"):
                 value = self._read(path, name)
-            if isinstance(obj, np.ndarray | list | FunctionType) or hasattr(type(obj), "__dlpack__"):
+            if isinstance(obj, np.ndarray | list | FunctionType) or is_array_type(type(obj)):
                 self._shared.setdefault(id(obj), (path, value))
             self._values[path] = value
         return self._values[path]
@@ -340,7 +341,7 @@ class HostReads:
         if hasattr(kind, "is_in_spars_pool"):
             self.fix(f"{path}.owner")
             return self._array(path, name)
-        if hasattr(kind, "__dlpack__") and not issubclass(kind, np.ndarray):
+        if is_array_type(kind) and not issubclass(kind, np.ndarray):
             self.fix(f"{path}.__dlpack_device__()", "==")
             return self._array(self.path(f"adopted({path}, memo)"), name)
         if kind is range:

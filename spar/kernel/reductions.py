@@ -93,7 +93,9 @@ class Reductions:
         if place is None:
             return NONE
         path = host.peek(place) or cx.fail(f"`{ast.unparse(node)}` has no value before the loop")
-        return host.read(path, ast.unparse(node)) if host.ask(f"hasattr({path}, '__dlpack__')") else place
+        # As `is_array_type`, spelt out since it is asked at each launch.
+        is_array = host.ask(f"hasattr({path}, '__dlpack__') and not isinstance({path}, np.generic)")
+        return host.read(path, ast.unparse(node)) if is_array else place
 
     def _target(self, places: tuple[Place, ...], operator: str, target_first: bool = True) -> Target:
         cx = self.cx

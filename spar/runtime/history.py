@@ -16,6 +16,7 @@ from operator import call
 from threading import get_ident
 from typing import Any, NamedTuple
 
+from spar.array_types import is_array_type
 from spar.deferred import Deferred
 from spar.excerpts import refusal
 from spar.runtime.fields import CURRENT, Entry, View
@@ -174,7 +175,7 @@ def _restorer(target: Any, operator: str = "", operand: Any = None) -> Callable[
         return partial(target.difference_update, operand - target)
     if isinstance(target, set | dict | deque):
         return partial(_refill, target, copy(target))
-    is_array = hasattr(target, "__dlpack__") and hasattr(target, "__setitem__")
+    is_array = is_array_type(type(target)) and hasattr(target, "__setitem__")
     return partial(target.__setitem__, ..., copy(target)) if is_array else None
 
 

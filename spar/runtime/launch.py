@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from spar import settings
 from spar.arguments import check_arguments
+from spar.array_types import is_array_type
 from spar.observing import observed, observers, preparing
 from spar.runtime import placement
 from spar.runtime.residency.copies import reveal
@@ -83,7 +84,7 @@ class Launch:
         fastmath: bool = False,
         float32: bool = False,
     ) -> None:
-        if hasattr(shared, "__dlpack__"):  # `shared=(out)`, without its comma
+        if type(shared) is not tuple and is_array_type(type(shared)):  # `shared=(out)`, without its comma
             shared = (shared,)
         if device is not None or type(shared) is not tuple:
             code = self.loop.__code__

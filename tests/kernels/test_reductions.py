@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import spar
+from spar.array_types import is_array_type
 
 RNG = np.random.default_rng(3)
 
@@ -157,3 +158,19 @@ def test_what_does_not_fit_a_reduction_gets_pythons_answer(oracle):
         oracle.same(restarting, np.where(np.arange(300) == 200, np.nan, -np.arange(300.0)), warns="NaN")
         == -201
     )
+
+
+def test_a_numpy_scalar_that_speaks_dlpack_is_still_a_number(oracle):
+    class Exported(np.float64):  # as every scalar is from NumPy 2.6 on
+        __dlpack__ = None
+
+    def total_of(cells):
+        total = np.float64(0)
+        with spar.pure():
+            for i in range(len(cells)):
+                with spar.reduce():
+                    total += cells[i]
+        return total
+
+    assert is_array_type(np.ndarray) and not is_array_type(Exported) and not is_array_type(np.float64)
+    assert spar.parallel(total_of)(np.ones(500)) == 500 and oracle.launches and not oracle.interpreted

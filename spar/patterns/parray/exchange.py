@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from spar import settings
+from spar.array_types import is_array_type
 from spar.patterns.parray.cells import Cells, Home, home_named
 from spar.patterns.parray.elements import element_of
 
@@ -18,7 +19,7 @@ _EXACT_IN_FLOATS = 2**51  # with which `np.arange` works out its length
 def taken(data: Any, device: str | None, may_keep: bool) -> tuple[Home, Cells]:
     """An array that is on a GPU stays there, unless a device is named."""
     home = home_named(device or settings.default_device())
-    if hasattr(data, "__dlpack__") and not isinstance(data, np.ndarray):
+    if is_array_type(type(data)) and not isinstance(data, np.ndarray):
         if data.__dlpack_device__()[0] in (_HOST, _PINNED):
             data = np.from_dlpack(data)
         else:

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable, Iterator
 from types import FrameType, FunctionType, MethodType, ModuleType
 from typing import Any
 
+from spar.array_types import is_array_type
 from spar.errors import SparError
 from spar.runtime.residency import reach
 from spar.runtime.residency.copies import Copies
@@ -153,7 +154,7 @@ class Residence(Copies):
 
     def measured(self, value: Any) -> None:
         """Only the value's size or layout is asked for."""
-        if not hasattr(type(value), "__dlpack__") and type(value) not in CONTAINERS:
+        if not is_array_type(type(value)) and type(value) not in CONTAINERS:
             self._lent(value)
 
     def appended(self, value: Any) -> Any:
