@@ -30,3 +30,7 @@ def printable(text: str) -> str:
 def one_of(kind: type) -> str:
     """The type's name, after its article."""
     return f"{'an' if kind.__name__[:1] in 'aeioAEIO' else 'a'} {kind.__name__}"
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"

@@ -18,7 +18,7 @@ from spar.checking.texts import Discord
 from spar.checking.trace import Run
 from spar.checking.values import Mismatch
 from spar.checking.verdict import CannotRun, Check, Verdict
-from spar.excerpts import excerpt, printable
+from spar.excerpts import counted, excerpt, printable
 
 SAME, DIFFERENT, NOT_CHECKED = 0, 1, 2
 ERROR_LINES = 10
@@ -89,18 +89,16 @@ def _summary(first: Run) -> str:
         return "Same, but no marked loop has run."
     streams = [entries for loop, entries in first.entries.items() if loop.is_stream]
     items = sum(max((v.item + 1 for _, v in e.visits.values()), default=0) for each in streams for e in each)
-    parts = [f"{_count(items, 'item')} in {_count(len(streams), 'stream')}"] if streams else []
-    parts += [_count(loops, "pure loop")] if (loops := len(first.entries) - len(streams)) else []
-    parts += [_count(len(first.files), "file")] if first.files else []
+    parts = [f"{counted(items, 'item')} in {counted(len(streams), 'stream')}"] if streams else []
+    parts += [counted(loops, "pure loop")] if (loops := len(first.entries) - len(streams)) else []
+    parts += [counted(len(first.files), "file")] if first.files else []
     is_cut = any(first.is_full(site) for site in first.sites)
     limit = f" Only a loop's first {MOST_VISITS:,} items or runs are compared one by one." * is_cut
     if first.mapped:
-        limit += f" The results of {_count(len(first.mapped), 'mapped function')} are seen only through that."
+        limit += (
+            f" The results of {counted(len(first.mapped), 'mapped function')} are seen only through that."
+        )
     return f"Same: {', '.join(parts)}{' and ' * bool(parts)}the output.{limit}"
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def _noise(oracle: Oracle) -> Iterator[str]:

@@ -7,11 +7,11 @@ from contextlib import suppress
 from time import perf_counter, thread_time
 
 from spar.cli.screen import Screen
-from spar.excerpts import printable
+from spar.excerpts import counted, printable
 from spar.profiling import Report, tables, text
 from spar.profiling.figures import Figures, Loop, Stream
 from spar.profiling.ticker import Probe, Ticker
-from spar.profiling.units import counted, duration, number, place
+from spar.profiling.units import duration, number, place
 
 FRAME_SECONDS, LINE_SECONDS = 0.5, 2.0
 MOST_SHARE = 0.01  # of the time, that drawing may hold the GIL

@@ -7,10 +7,11 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
+from spar.excerpts import counted
 from spar.explaining.inputs import ITEMS
 from spar.explaining.outline import InnerLoop, Loop, Outline, Part, Reduction, Stage, Stream
 from spar.explaining.records import INTERPRETER, LoopRecord, Place, Placing, Reason, Records, StageRecord
-from spar.profiling.units import counted, duration
+from spar.profiling.units import duration
 
 Fact = tuple[str, str]  # a label and its text
 

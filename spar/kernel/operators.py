@@ -185,7 +185,7 @@ def _built_in(cx: Context, name: str, left: Known, right: Known) -> Known:
         return Number(equal if name == "eq" else cx.ir.not_(equal), bool)
     if any(each is NONE or isinstance(each, Object) for each in (left, right)):
         cx.fail("the operands do not support the operator")
-    kinds = " and ".join(f"{one_of(cx.type_of(each))}" for each in (left, right))
+    kinds = " and ".join(one_of(cx.type_of(each)) for each in (left, right))
     raise Unsupported(f"`{name.rstrip('_')}` between {kinds} is not compiled")
 
 

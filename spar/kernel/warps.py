@@ -9,6 +9,8 @@ from spar.kernel.context import Context
 from spar.kernel.handlers import handles
 from spar.kernel.values import Known, map_leaves
 
+WARP = 32  # threads
+
 
 def from_lane(lane: int, value: Any) -> Any:
     """The `value` that iteration `lane % 32` of the innermost parallel loop has here.

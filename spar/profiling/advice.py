@@ -101,10 +101,8 @@ def _at_most(stream: Stream, neck: Stage, text: str, left: float = 0.0) -> Advic
 def _keeps_up(stream: Stream, neck: Stage) -> Advice | None:
     if not stream.rate or stream.throughput < SATURATED * stream.rate:
         return None
-    load, text = (
-        _demand(neck) / stream.seconds,
-        f"The stream keeps up with {number(stream.rate)} items a second.",
-    )
+    load = _demand(neck) / stream.seconds
+    text = f"The stream keeps up with {number(stream.rate)} items a second."
     if (
         neck.loops
         and neck.batch.mean < (neck.batch_limit or math.inf) / 2
@@ -189,10 +187,9 @@ def _copying(loop: Loop) -> float:
 
 
 def _leaves_gpu_idle(loop: Loop) -> bool:
-    is_small = loop.iterations < SMALL_LAUNCH * loop.launches
-    return (
-        is_small and loop.device not in ("cpu", "python") and loop.origin != "PArray"
-    )  # which counts chunks
+    if loop.device in ("cpu", "python") or loop.origin == "PArray":  # whose iterations may be whole chunks
+        return False
+    return loop.iterations < SMALL_LAUNCH * loop.launches
 
 
 def for_loop(loop: Loop) -> Advice:

@@ -11,10 +11,10 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from spar.excerpts import printable
+from spar.excerpts import counted, printable
 from spar.profiling import page, tables, text
 from spar.profiling.sweeps import Estimate, Row, Setting, Sweep
-from spar.profiling.units import brief, counted, duration, place
+from spar.profiling.units import brief, duration, place
 
 WORST, MIDDLE, BEST = (222, 120, 98), (244, 234, 190), (88, 178, 156)  # told apart without red and green too
 MOST_COLUMNS = 5  # that fit 80 characters

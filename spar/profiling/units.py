@@ -48,10 +48,6 @@ def times(factor: float) -> str:
     return f"{factor:.1f}x" if factor < 9.95 else f"{number(round(factor))}x"
 
 
-def counted(count: int, noun: str, plural: str = "") -> str:
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
-
-
 def place(file: str, line: int) -> str:
     with suppress(OSError):  # the program may have removed its current folder
         file = file.removeprefix(os.getcwd() + os.sep)

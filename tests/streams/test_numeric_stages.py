@@ -41,7 +41,7 @@ def outcomes(monkeypatch):
 
 
 def always(self, *_):
-    self._plan.choice.is_compiled = True
+    self.plan.choice.is_compiled = True
     return True
 
 

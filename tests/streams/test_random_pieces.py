@@ -85,7 +85,7 @@ def test_cutting_keeps_the_meaning(seed, monkeypatch, tmp_path):
         return [spar.CompileError() if rng.random() < 0.1 else None]
 
     def always(self, *_):
-        self._plan.choice.is_compiled = True
+        self.plan.choice.is_compiled = True
         return True
 
     monkeypatch.setenv("SPAR_DEVICE", "auto")

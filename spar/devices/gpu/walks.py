@@ -9,6 +9,7 @@ from typing import NamedTuple
 from spar.devices.base import Schedule
 from spar.devices.c_printer import Printer
 from spar.kernel import ir, work
+from spar.kernel.warps import WARP
 
 THREADS = 128  # of a block. A block holds its place until its slowest warp is done, so small is good.
 TILE_WIDTH = 8  # where loops diverge, a warp takes a patch of an image, whose pixels go the same way
@@ -18,7 +19,7 @@ TURNS = 8  # light iterations that a thread takes together
 SUMMING_TURNS, SUMMING_BLOCKS = 16, 1024  # where iterations only load and add: all blocks run at once
 FEWEST_FOR_TURNS = 2**16  # iterations. Fewer are done sooner with a thread each.
 NARROWEST_FOR_STRIPS = 32
-WARP, NARROWEST_TO_ALIGN = 32, 512
+NARROWEST_TO_ALIGN = 512
 SECTOR_BYTES = 32
 UNROLLED_TURNS = 2
 PREFETCH_LEVEL = 2  # of the cache into which a thread first asks for the cells of all its turns; 0 for none

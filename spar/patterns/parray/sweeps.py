@@ -10,11 +10,11 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
+from spar.kernel.warps import WARP
 from spar.patterns.parray import templates, walks
 from spar.patterns.parray.cells import Cells, Home
 from spar.patterns.parray.elements import Element, Kind
 from spar.patterns.parray.loops import Loop
-from spar.patterns.parray.walks import WARP
 
 WARP_CHUNKS = 4096  # at most: a large GPU runs them all at once, and one warp soon sweeps their totals
 WARP_CHUNK = 8 * WARP  # a chunk's size is a multiple of it

@@ -9,9 +9,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from spar.kernel.warps import from_lane
+from spar.kernel.warps import WARP, from_lane
 
-WARP = 32
 Rows = Callable[[Callable[[int], Any]], tuple[Any, ...]]  # calls a function with the number of each row
 
 

@@ -134,7 +134,7 @@ class NumericWorker(StageWorker):
         defer: str,
     ) -> None:
         super().__init__(step, before, output, window, scope)
-        self._plan, self._defer, self._cores = plan, defer, settings.workers()
+        self.plan, self._defer, self._cores = plan, defer, settings.workers()
         self._cut: Cut | None = None  # while it runs compiled
         # The cut as it was when the thread claimed its batch, and that one's cost.
         self._own = threading.local()
@@ -143,17 +143,13 @@ class NumericWorker(StageWorker):
         self._converting = threading.Lock()  # which needs the GIL anyway
         self._watch: Watch | None = None
 
-    @property
-    def plan(self) -> Plan:
-        return self._plan
-
     def forget(self) -> None:
         super().forget()
         if self._watch:
             self._watch.end()
 
     def claim(self) -> Job | None:
-        plan = self._plan
+        plan = self.plan
         if (wanted := plan.cut if plan.choice.is_compiled else None) is not self._cut:
             self._cut = wanted
             self.sizes.restart(bool(wanted), not wanted or wanted.may_batch)
@@ -166,7 +162,7 @@ class NumericWorker(StageWorker):
         return bool(is_light and self.busy and waiting < min(self.sizes.size // 4, self.sizes.most))
 
     def _work_on(self, items: list[Any], slot: Slot) -> Item:
-        plan, own = self._plan, self._own.cut
+        plan, own = self.plan, self._own.cut
         if not (latest := plan.cut):
             return super()._work_on(items, slot)
         is_unweighed = not (own or self._is_weighed) and (len(items) == 1 or latest.may_batch)
@@ -265,7 +261,7 @@ class NumericWorker(StageWorker):
         try:
             if self.cancelled:
                 raise cancellation.Cancelled
-            if not self._plan.choice.is_compiled or self._plan.cut is not own:
+            if not self.plan.choice.is_compiled or self.plan.cut is not own:
                 return results, 0.0  # the replicas before it have shown that it does not pay
             if self._turns_out_to_suit_numpy(piece, attempt):
                 return results, 0.0
@@ -290,7 +286,7 @@ class NumericWorker(StageWorker):
         return results, attempt.native_seconds
 
     def _turns_out_to_suit_numpy(self, piece: Piece, attempt: _Attempt) -> bool:
-        plan = self._plan
+        plan = self.plan
         if plan.choice.uses_arrays or piece.verdict.depth > 1 or piece.batch in plan.surveyed:
             return False
         plan.surveyed.add(piece.batch)
@@ -300,7 +296,7 @@ class NumericWorker(StageWorker):
         return plan.choice.uses_arrays
 
     def _compiling_pays(self, native: float, seconds: float, anyone_has_compiled: bool) -> bool:
-        plan = self._plan
+        plan = self.plan
         with plan.lock:
             plan.saved_seconds += LEAST_SPEEDUP * native
             if not (anyone_has_compiled and seconds - native > BatchSize.COMPILED_SECONDS / 2):
@@ -311,7 +307,7 @@ class NumericWorker(StageWorker):
 
     def _is_worth_compiling(self, number: int, attempt: _Attempt, fields: Collection[str]) -> bool:
         """The first item is weighed before it runs: it may be too heavy to wait for a measurement."""
-        plan = self._plan
+        plan = self.plan
         with plan.lock:
             if not (plan.choice.has_compiled or number in self._weighed):
                 from spar.runtime.numeric.conversion import conversion_seconds
@@ -328,7 +324,7 @@ class NumericWorker(StageWorker):
             return plan.choice.is_compiled
 
     def _refuse(self, own: Cut, key: Key, reason: str) -> None:
-        plan = self._plan
+        plan = self.plan
         with plan.lock:
             if plan.cut is own:
                 plan.refused.append(key)
@@ -349,4 +345,4 @@ class NumericWorker(StageWorker):
             super()._on_sample(sample)
 
     def _excuse(self) -> str:
-        return f"It is not compiled, since {self._plan.excuses[-1]}. " if self._plan.excuses else ""
+        return f"It is not compiled, since {self.plan.excuses[-1]}. " if self.plan.excuses else ""
