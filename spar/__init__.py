@@ -3,16 +3,25 @@
 from typing import TYPE_CHECKING
 
 from spar.decorator import parallel
-from spar.errors import AnnotationError, CompileError, DeviceError, PerformanceWarning, SparError
+from spar.errors import (
+    AnnotationError,
+    CompileError,
+    DestroyedError,
+    DeviceError,
+    PerformanceWarning,
+    SparError,
+)
 from spar.markers import batch, pure, reduce, stage, to_stream
 from spar.randomness import random as random  # not in `__all__`: `*` would hide the standard module
 
 __all__ = [
     "AnnotationError",
     "CompileError",
+    "DestroyedError",
     "DeviceError",
     "PArray",
     "PerformanceWarning",
+    "Population",
     "SparError",
     "batch",
     "devices",
@@ -32,9 +41,11 @@ if TYPE_CHECKING:
     from spar.patterns.functions import foreach
     from spar.patterns.functions import map as map
     from spar.patterns.parray import PArray
+    from spar.patterns.population import Population
     from spar.profiling import profile as profile
 else:
     _HOMES = dict.fromkeys(("map", "filter", "foreach"), "spar.patterns.functions")
+    _HOMES |= {"Population": "spar.patterns.population"}
     _HOMES |= {"PArray": "spar.patterns.parray", "profile": "spar.profiling"}
 
     def __getattr__(name):

@@ -17,5 +17,9 @@ class DeviceError(SparError):
     """A device is missing, unknown, or failed."""
 
 
+class DestroyedError(SparError, ReferenceError):
+    """An object of a population is used after its end."""
+
+
 class PerformanceWarning(UserWarning):
     """The result is right, but came by a slower path than the markers ask for."""

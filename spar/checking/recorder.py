@@ -29,7 +29,8 @@ from spar.checking.records import (
 )
 from spar.checking.shaking import Shaker
 from spar.checking.sites import Probe, Watched
-from spar.checking.snapshots import PLAIN, Camera, are_held
+from spar.checking.snapshots import PLAIN, Camera
+from spar.holders import are_held
 from spar.runtime.items import UNBOUND
 from spar.runtime.workers import Worker
 

@@ -16,6 +16,7 @@ from pathlib import Path
 from types import MemberDescriptorType, SimpleNamespace
 from typing import Any, NamedTuple
 
+from spar.holders import are_held
 from spar.loader import is_project_module
 
 MOST_PARTS = 50_000  # of one value
@@ -34,7 +35,6 @@ PLAIN = {type(None), bool, int, float, complex}
 _REPR_IS_VALUE = {"builtins.range", "decimal.Decimal", "fractions.Fraction", "uuid.UUID", "re.Match"}
 _REPR_IS_VALUE |= {f"datetime.{name}" for name in ("date", "datetime", "time", "timedelta")}
 _REPR_IS_VALUE |= {f"pathlib.{name}Path" for name in ("Posix", "Windows", "PurePosix", "PureWindows")}
-_ONE_HOLDER = next(map(sys.getrefcount, [object()])) + 1
 
 # The cells of other libraries' arrays, by package and class. An image with tiles has not been decoded yet.
 _FOREIGN: dict[tuple[str, str], Callable[[Any], Any]] = {
@@ -67,11 +67,6 @@ class Cells(NamedTuple):
     step: int  # between the cells of the sample
     sample: bytes
     offset: int | None  # of all the cells, in the run's file
-
-
-def are_held(parts: list[Any]) -> list[bool]:
-    """Whether each has more than one holder besides this list."""
-    return [count > _ONE_HOLDER for count in map(sys.getrefcount, parts)]
 
 
 class Camera:

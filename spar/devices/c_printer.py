@@ -283,7 +283,14 @@ class Printer:
     def _store(self, s: ir.Store) -> None:
         array, value, op = self.name(s.buffer), self.name(s.args[-1]), s.buffer.operator
         cell, type = self.cell(s.buffer, s.args[:-1]), s.buffer.type
-        if op is None:
+        if isinstance(s, ir.Update) and s.results:
+            self.declare(
+                s.results[0],
+                self.dialect.atomics[s.op, type_name(type)].format(f"({array} + ({cell}))", value),
+            )
+        elif isinstance(s, ir.Update):
+            self.update(f"({array} + ({cell}))", s.op, type, value)
+        elif op is None:
             self.line(f"{array}[{cell}] = {value};")
             if not (s.buffer.on_device or s.buffer is ir.ARENA or s.buffer.is_interleaved):
                 self.line(f"if ({array}_tracked) {array}_written[{cell}] = 1;")

@@ -54,6 +54,12 @@ class Builder:
             self._known[condition, protects] = TRUE
             self.emit(ir.Guard([condition], [], reason, position, protects))
 
+    def remembered(self, key: tuple[object, ...], make: Callable[[], Value]) -> Value:
+        """A value that stays the same throughout an iteration, made once on each path."""
+        if key not in self._known:
+            self._known[key] = make()
+        return self._known[key]
+
     def cast(self, value: Value, type: ir.Type) -> Value:
         if value.type == type:
             return value

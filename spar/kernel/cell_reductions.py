@@ -80,11 +80,15 @@ def _extreme_operand(cx: Context, update: Update, cell: View, value: Scalar) -> 
     if held.type.kind == "f":
         if not update.target_first:
             cx.guard(b.eq(held, held), f"a NaN makes `{operator}` depend on the order")
-        is_minus_zero = b.and_(b.eq(held, 0), b.lt(b.copysign(1, held), 0))
-        cx.guard(b.not_(is_minus_zero), f"-0.0 makes `{operator}` depend on the order")
+        refuse_minus_zero(cx, held, operator)
     elif family == "i":
         numbers.require_fit(cx, held, leaf_type(cell.kind))
     return numbers.real(cx, value, cell.kind)
+
+
+def refuse_minus_zero(cx: Context, value: ir.Value, operator: str) -> None:
+    is_minus_zero = cx.ir.and_(cx.ir.eq(value, 0), cx.ir.lt(cx.ir.copysign(1, value), 0))
+    cx.guard(cx.ir.not_(is_minus_zero), f"-0.0 makes `{operator}` depend on the order")
 
 
 _WIDENS = {"b": "b", "i": "bi", "f": "bif", "c": ""}  # the families that a cell holds in their order

@@ -77,6 +77,7 @@ class Context:
         self.contents: dict[Hashable, Contents] = {}  # of lists, by where they are made
         self.fields: dict[type, dict[str, Contents]] = {}  # of boxed objects
         self.collector: Collector | None = None
+        self.guest: Any = None  # what a pattern keeps for the values that it brings along
         self.tags: Tags = {}
         self.definitions: dict[str, Definition] = {}  # by the function's path; finding one reads its file
 

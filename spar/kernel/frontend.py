@@ -76,6 +76,7 @@ def compile_loop(
                 HostReads(loop, items, known, bake_constants, options.exact), calls.call, calls.consume
             )
             cx.host.read_group = partial(groups.read_root, cx)
+            cx.host.read_guest = partial(_read_guest, cx)
             try:
                 return _until_settled(
                     cx, ir.Position(loop.__code__.co_filename, loop.__code__.co_firstlineno), options
@@ -94,6 +95,11 @@ def compile_loop(
     finally:
         single_precision.reset(precision)
         last_packed.reset(packing)
+
+
+def _read_guest(cx: Context, path: str) -> Known:
+    known: Known = type(cx.host.sample(path)).__spar_known__(cx, path)
+    return known
 
 
 def _until_settled(cx: Context, position: ir.Position, options: Options) -> Compiled:

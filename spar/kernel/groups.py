@@ -145,6 +145,9 @@ class Group:
         found: frozenset[Kind] = host.fix(f"marshal.kinds({self.values})", "==")
         if len(found) > MAX_KINDS:
             raise Unsupported(f"`{name}` holds more than {MAX_KINDS} different strings, functions or classes")
+        if any(hasattr(kind.type, "__spar_known__") for kind in found):
+            fix = "Use `population[cls]`, or a list in a field that nothing else holds."
+            raise Unsupported(f"`{name}` is on the host, and holds objects of a population. {fix}")
         self.kinds = sorted(found, key=lambda kind: (kind.sort, kind.type.__qualname__, _label(kind.detail)))
         self.classes = frozenset(kind.type for kind in found if kind.sort == "object")
         self.pool = self._find_pool(cx)

@@ -172,6 +172,7 @@ _PATH = re.compile(r"\bpath__\d+\b")
 
 class HostReads:
     read_group: Callable[[str, str], Known]  # the front end's, for what must be read as columns
+    read_guest: Callable[[str], Known]  # and for a pattern's object, whose class has `__spar_known__`
 
     def __init__(
         self, loop: FunctionType, items: Any, lessons: Lessons, bake_constants: bool, is_exact: bool
@@ -318,10 +319,18 @@ class HostReads:
             self._values[path] = value
         return self._values[path]
 
+    def path_of(self, value: Known) -> str | None:
+        """Of the host's own object, if the value is one."""
+        if isinstance(value, Host):
+            return value.path
+        return next((path for path, known in self._values.items() if known is value), None)
+
     def _read(self, path: str, name: str) -> Known:
         obj = self.sample(path)
         if _is_unique(obj):
             return literal(self.fix(path))
+        if hasattr(type(obj), "__spar_known__"):
+            return self.read_guest(path)
         kind = self.fix(f"type({path})")
         if kind is str:
             return Static(self.fix(path, "=="))

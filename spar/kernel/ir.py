@@ -40,6 +40,12 @@ class Value:
         self.serial = 0 if everywhere else next(serials)
 
 
+class Unforeseen(Value):
+    """A parameter that changes too often to prove anything from: range analysis knows only its type."""
+
+    __slots__ = ()
+
+
 class Const(Value):
     __slots__ = ("value",)
     value: Any
@@ -88,6 +94,8 @@ class Buffer:
     is_small: bool = False  # an int32 counts its cells, and those between them
     # A copy made for the launch, by item and list. Iterations have a list each, and spare ones lie around.
     is_interleaved: bool = False
+    # A column of a population. Its indices are valid and its users independent, and its owner undoes a failure.
+    is_managed: bool = False
 
 
 ARENA = Buffer("the arena", I64, (None, 8))  # by word and lane; a device gives one to each team of lanes
@@ -147,6 +155,13 @@ class Store(Statement):
     """args: the index, then the value. A buffer's operator, if it has one, joins the value in."""
 
     buffer: Buffer
+
+
+@dataclass(eq=False)
+class Update(Store):
+    """Joins the value into a cell that other iterations update too. `add` may give the cell's earlier value."""
+
+    op: str  # an op, "min" or "max"
 
 
 @dataclass(eq=False)

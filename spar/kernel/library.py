@@ -41,6 +41,7 @@ from spar.kernel.values import (
     Iterator,
     Known,
     Number,
+    Object,
     Ref,
     Slice,
     Static,
@@ -134,6 +135,8 @@ def _ord(cx: Context, character: Known) -> Known:
 
 @handles(type)
 def _type(cx: Context, value: Known) -> Known:
+    if isinstance(value, Object):
+        value.require_alive(cx)
     return cx.class_of(value)
 
 

@@ -128,6 +128,8 @@ def attribute(cx: Context, receiver: Known, name: str, after: type | None = None
     member = host.sample(path)
     if name == "__class__":
         return cx.class_of(receiver)
+    if isinstance(receiver, Object):
+        receiver.require_alive(cx)
     if isinstance(cls.__getattribute__, FunctionType):
         raise Unsupported(f"`{cls.__name__}` defines `__getattribute__`")
     if isinstance(member, property):
@@ -169,6 +171,8 @@ def set_attribute(cx: Context, receiver: Known, name: str, value: Known, plainly
     host, cls = cx.host, cx.type_of(receiver)
     if not isinstance(receiver, Object | Host):
         cx.fail("the attribute cannot be set")
+    if isinstance(receiver, Object):
+        receiver.require_alive(cx)
     path = host.member(cls, name)
     member = host.sample(path)
     if not plainly and isinstance(cls.__setattr__, FunctionType):

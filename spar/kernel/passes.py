@@ -111,7 +111,7 @@ def forward_stores(kernel: Kernel) -> Kernel:
             if isinstance(s, ir.Load) and last and (s.buffer, s.args) == (last.buffer, last.args[:-1]):
                 stored[s.results[0]] = last.args[-1]
             elif isinstance(s, ir.Store):
-                last = None if s.buffer.operator or s.buffer is ir.ARENA else s
+                last = None if s.buffer.operator or s.buffer is ir.ARENA or isinstance(s, ir.Update) else s
             elif isinstance(s, ir.Nest | ir.Call):
                 may_store = any(isinstance(each, ir.Store | ir.Call) for each in ir.walk([s]))
                 repeats = isinstance(s, ir.Function) or (may_store and not isinstance(s, ir.Block))

@@ -45,6 +45,11 @@ class _Path(NamedTuple):
     results: list[Bounds | None]
 
 
+def _is_own_access(s: ir.Statement) -> bool:
+    """To memory that spar has laid out, so that there is nothing to prove."""
+    return isinstance(s, ir.Load | ir.Store) and (s.buffer is ir.ARENA or s.buffer.is_managed)
+
+
 class Analyser:
     """What does not depend on a launch is worked out once."""
 
@@ -110,7 +115,7 @@ class Analyser:
             if made.op in ("lt", "le", "within") and made.args[0].type.kind != "f":
                 for a, b in (made.args, made.args[::-1]):
                     related.setdefault(a, []).append(b)
-        outside = [s for s in statements if getattr(s, "buffer", None) is not ir.ARENA]
+        outside = [s for s in statements if not _is_own_access(s)]
         pending = [arg for s in outside if isinstance(s, ir.Load | ir.Span) for arg in s.args]
         pending += [arg for s in outside if isinstance(s, ir.Store) for arg in s.args[:-1]]
         pending += [made.args[1] for made in self.definitions.values() if made.op == "within"]
@@ -166,7 +171,7 @@ class _Run:
             elif isinstance(s, ir.Guard | ir.Assume):
                 self.facts[s] = s if isinstance(s, ir.Guard) and self.test(s.args[0]).low else None
                 self.learn(s.args[0], True)
-            elif isinstance(s, ir.Load | ir.Store) and s.buffer is not ir.ARENA:
+            elif isinstance(s, ir.Load | ir.Store) and not _is_own_access(s):
                 writes = isinstance(s, ir.Store)
                 index = s.args[:-1] if writes else s.args
                 looked_up = tuple(self.accesses.get(self.analyser.lookup_behind(part)) for part in index)

@@ -30,6 +30,8 @@ from spar.kernel.values import (
     Host,
     Known,
     Number,
+    Shared,
+    Static,
     Tuple,
     View,
     is_number_kind,
@@ -57,6 +59,8 @@ class Reductions:
         """Compiles an update. False if it is better run as the ordinary assignment that it is."""
         cx, node = self.cx, update.target
         cx.effects += 1
+        if self._add_to_shared(update):
+            return True
         undo = cx.flow.checkpoint()
         parts = node.elts if isinstance(node, ast.Tuple) else [node]
         targets = [self._locate(part) for part in parts]
@@ -72,6 +76,37 @@ class Reductions:
             if update.operator in ("and", "or") and stores != cx.stores:
                 raise Unsupported(f"the operand of `{update.operator}` may write to an array")
             cx.flow.dispatch(partial(self._add_to_scalar, update, places), value)
+        return True
+
+    def _add_to_shared(self, update: Update) -> bool:
+        """To a field of a population's object, or an item of its list."""
+        cx, node = self.cx, update.target
+        if not cx.guest or not isinstance(node, ast.Attribute | ast.Subscript | ast.Tuple):
+            return False
+        if isinstance(node, ast.Tuple):
+            if any(self._add_to_shared(update._replace(target=part, operands=())) for part in node.elts):
+                raise Unsupported("fields cannot be reduced together as a tuple. Pack them into one int.")
+            return False
+        undo, owner = cx.flow.checkpoint(), evaluate(cx, node.value)
+        if not any(isinstance(option, Shared) for option in options_of(owner)):
+            undo()
+            return False
+        key = (
+            Static(cx.frame.mangled(node.attr))
+            if isinstance(node, ast.Attribute)
+            else evaluate(cx, node.slice)
+        )
+
+        def add(holder: Known, place: Known, value: Known) -> None:
+            if not isinstance(holder, Shared):
+                cx.fail(f"`{ast.unparse(node.value)}` is not in the population")
+            holder.reduce(cx, place, update, value)
+
+        for operand in update.operands:
+            stores, value = cx.stores, evaluate(cx, operand)
+            if update.operator in ("and", "or") and stores != cx.stores:
+                raise Unsupported(f"the operand of `{update.operator}` may change something")
+            cx.flow.dispatch(add, owner, key, value, is_long=True)
         return True
 
     def _locate(self, node: ast.expr) -> Place | Known:

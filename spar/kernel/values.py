@@ -15,6 +15,7 @@ from spar.kernel import ir
 if TYPE_CHECKING:
     from spar.kernel.context import Context
     from spar.kernel.frames import Frame
+    from spar.updates import Update
 
 PYTHON_KINDS = (bool, int, float, complex)
 IDENTITY, ALIVE = "#identity", "#alive"  # fields that no program can name
@@ -102,6 +103,17 @@ class Object(Known):
         return self.field(cx, name) is not UNBOUND
 
     def identity(self, cx: Context) -> ir.Value:
+        raise NotImplementedError
+
+    def require_alive(self, cx: Context) -> None:
+        """Before any use but `is` and `isinstance`."""
+
+
+class Shared(Known):
+    """An object or a list that other iterations update too."""
+
+    def reduce(self, cx: Context, key: Known, update: Update, operand: Known) -> None:
+        """Into the field or the item with that key."""
         raise NotImplementedError
 
 

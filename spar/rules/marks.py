@@ -12,6 +12,7 @@ from spar.arguments import check_arguments
 from spar.rules.flow import walk_scope
 from spar.rules.plan import Arguments
 from spar.rules.program import Program
+from spar.updates import read_update
 
 MARKERS = ("to_stream", "stage", "pure", "reduce", "batch")
 _MAY_SHARE_A_LINE = {"stage", "pure", "batch"}
@@ -105,7 +106,7 @@ class Marks:
             return "a marker cannot stand directly in a class body", "Move the loop into a function."
         if "batch" in here and "stage" not in here:
             return "`batch()` has no stage beside it", "Write `with spar.stage(), spar.batch(n):`."
-        if "reduce" in here and not around & {"pure", "to_stream"}:
+        if "reduce" in here and not around & {"pure", "to_stream"} and not self._may_be_in_a_method(node):
             problem = "`reduce()` is outside any pure loop or stream of this function"
             return problem, "Move the update into the marked loop, or remove the marker."
         if "stage" in here and "to_stream" not in around:
@@ -121,6 +122,12 @@ class Marks:
         if "to_stream" in here:
             return self._stream_misplacement(node)
         return None
+
+    def _may_be_in_a_method(self, node: ast.With) -> bool:
+        """A function that a `Population` calls reduces into fields and items, with no loop of its own."""
+        updates = [*map(read_update, node.body)]
+        in_function = isinstance(self.program.scope(node), ast.FunctionDef)
+        return in_function and all(u and isinstance(u.target, ast.Attribute | ast.Subscript) for u in updates)
 
     def _is_directly_in_stream(self, node: ast.With) -> bool:
         loop = self.program.parents[node]

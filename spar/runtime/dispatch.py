@@ -9,15 +9,15 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from spar import cancellation, settings, turns
-from spar.devices.base import Failure, Room
+from spar.devices.base import Failure
 from spar.devices.driver import OutOfMemory
 from spar.errors import SparError
 from spar.kernel import ir, outcomes
 from spar.kernel.frontend import Refused
 from spar.observing import decided, observers
 from spar.runtime import loops, overlap
-from spar.runtime.launching import SPARE_DEPTH, Group, Wait
-from spar.runtime.loops import Form
+from spar.runtime.launching import Group, Wait
+from spar.runtime.loops import SPARE_DEPTH, Form
 from spar.runtime.residency import shortcuts
 from spar.runtime.residency.copies import asked, reveal
 from spar.runtime.tasks import Task, place_of, uncompiled, warn
@@ -26,7 +26,6 @@ if TYPE_CHECKING:
     from spar.runtime.launch import Launch, Stage
 
 NO_LIMIT = 2**62
-GROWTH = 4  # of the arena or the depth, each time that one runs out
 
 
 _Binding = tuple[Form | Refused | None, Any]  # and the arguments
@@ -254,12 +253,9 @@ def _make_room(task: Task, form: Form, reason: str) -> bool:
     """Whether a guard that has failed was only short of room, and the loop's launches now have more."""
     if reason not in (ir.ARENA_FULL, ir.TOO_DEEP):
         return False
-    which = int(reason == ir.TOO_DEEP)
-    had, most = task.jobs.room[which], task.most[which]
-    if had < most:
-        form.room = form.room._replace(**{Room._fields[which]: max(form.room[which], GROWTH * had)})
+    if form.make_room(reason, task.jobs.room, task.most):
         return True
-    is_pythons_limit = which and most == sys.getrecursionlimit() - SPARE_DEPTH
+    is_pythons_limit = reason == ir.TOO_DEEP and task.most.depth == sys.getrecursionlimit() - SPARE_DEPTH
     if task.had_most_room or is_pythons_limit or form.on_device:
         return False
     if settings.parse_device(task.device)[0] not in ("auto", "cpu"):

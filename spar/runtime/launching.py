@@ -7,7 +7,6 @@ gets a `Task`.
 from __future__ import annotations
 
 import itertools
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -31,7 +30,6 @@ if TYPE_CHECKING:
     from spar.devices.gpu.device import GpuDevice
     from spar.runtime.launch import Launch, Stage
 
-SPARE_DEPTH = 60  # short of Python's limit, near which only the interpreter knows if it raises
 BATCH_BYTES = 2**27  # that cross the bus, beyond which a larger batch gains nothing
 IN_ORDER = Schedule(1, 1, in_order=True)
 
@@ -223,9 +221,7 @@ class Group:
 
     def _parallel(self, proof: Proof, device: Device, levels: int) -> Schedule:
         self.independent = proof.counts[:levels]
-        return (
-            Schedule(levels) if self.form.needs_one_lane else _schedule_on(self.form, proof, device, levels)
-        )
+        return Schedule(levels) if self.form.needs_one_lane else self.form.schedule_on(device, proof, levels)
 
     def _schedule(self, run: Run, n: int, device: Device, written: list[int]) -> Schedule | None:
         form, proof, launch, arrays = (
@@ -263,8 +259,7 @@ class Group:
         self, runs: list[Run], device: Device, schedule: Schedule, variant: Variant, stage: Stage | None
     ) -> Callable[[], bool]:
         """Gives the function that waits, and says whether every job has passed."""
-        form, most = self.form, variant.program.most
-        most = Room(most.arena_words, min(most.depth, sys.getrecursionlimit() - SPARE_DEPTH))
+        form, most = self.form, variant.most
         may_fail, room = form.may_be_inconclusive or variant.has_guards, Room(*map(min, form.room, most))
         # In order, an array that is only written may overlap one that is read.
         at_risk = (form.overwritten if schedule.in_order else form.updated) if may_fail else []
@@ -362,12 +357,6 @@ def _refuse(batch: list[Jobs], device: Any, shortage: OutOfMemory) -> list[Resul
     return [Result(shortage, {}, {}) for jobs in batch for _ in jobs.items]
 
 
-def _schedule_on(form: Form, proof: Proof, device: Device, levels: int) -> Schedule:
-    if (device, levels) not in proof.schedules:
-        proof.schedules[device, levels] = device.schedule(form.kernel, proof.counts[:levels])
-    return proof.schedules[device, levels]
-
-
 def _variant(form: Form, device: Device, schedule: Schedule, runs: Sequence[Run]) -> Variant:
     first = runs[0].proof.facts
     others = {id(run.proof): run.proof.facts for run in runs[1:] if run.proof.facts is not first}
@@ -379,7 +368,7 @@ def _preparer(form: Form, runs: list[Run]) -> Callable[[Device], object]:
     proof = runs[0].proof
 
     def prepare(device: Device) -> object:
-        schedule = _schedule_on(form, proof, device, proof.levels or proof.levels_if_distinct)
+        schedule = form.schedule_on(device, proof, proof.levels or proof.levels_if_distinct)
         return form.variant(device, schedule, proof.facts)
 
     return prepare

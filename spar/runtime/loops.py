@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import sys
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
@@ -26,6 +27,8 @@ MAX_BAKED_FORMS = 4  # after these, a "constant" that keeps changing becomes a p
 MAX_PROGRAMS = 3  # for one schedule; later ones assume only what all before them did
 MAX_PROOFS = 4096
 FIRST_ROOM = Room(arena_words=64, depth=16)
+GROWTH = 4  # of the arena or the depth, each time that one runs out
+SPARE_DEPTH = 60  # short of Python's limit, near which only the interpreter knows if it raises
 MAX_RACES = 8  # compiles in a row that another thread outdates
 MIN_RUN = 4  # items whose integers step evenly, from which they are analysed as one
 
@@ -54,6 +57,11 @@ class Variant(NamedTuple):
     has_guards: bool
     kernel: ir.Kernel  # as the passes left it
 
+    @property
+    def most(self) -> Room:
+        words, depth = self.program.most
+        return Room(words, min(depth, sys.getrecursionlimit() - SPARE_DEPTH))
+
 
 class Form:
     """A loop compiled for one set of types."""
@@ -62,7 +70,8 @@ class Form:
         self.code = code
         self.compiled, self.kernel, self.binding = compiled, compiled.kernel, compiled.binding
         self._analyser = Analyser(self.kernel)
-        whole = [n for n, param in enumerate(self.kernel.params) if param.type.kind != "f"]
+        params = enumerate(self.kernel.params)
+        whole = [n for n, param in params if param.type.kind != "f" and not isinstance(param, ir.Unforeseen)]
         self._exact = [n for n in whole if self.kernel.params[n] in self._analyser.shaping]
         self._rough = [n for n in whole if n not in self._exact]
         self._exact_of = _picker(self._exact)
@@ -73,7 +82,9 @@ class Form:
         self._variants: dict[tuple[Device, Schedule], list[Variant]] = {}
         self._chosen: dict[tuple[Device, Schedule, passes.Facts], Variant] = {}
         loaded, stored = (ir.buffers_of(kind, self.kernel.body) for kind in (ir.Load, ir.Store))
-        self.written = [n for n, buffer in enumerate(self.kernel.buffers) if buffer in stored]
+        self.written = [
+            n for n, each in enumerate(self.kernel.buffers) if each in stored and not each.is_managed
+        ]
         self.all_written = tuple(self.written)  # as what is vouched for
         # Interleaved lists are copied afresh for each try, and a stand-in would lack their spare cells.
         lasting = [n for n in self.written if not self.kernel.buffers[n].is_interleaved]
@@ -94,6 +105,7 @@ class Form:
         self.is_steady = not ir.has(ir.Cycle, self.kernel.body)
         self.recurses = ir.has(ir.Function, self.kernel.body)
         self.room = FIRST_ROOM
+        self.smallest_ints = 0  # below which the proofs tell no sizes of a parameter apart
         self.needs_one_lane = False  # of the CPU, which has the most room
         self.spans = sum(isinstance(s, ir.Span) for s in ir.walk(self.kernel.body))
         self.may_be_inconclusive = any(
@@ -108,7 +120,7 @@ class Form:
         if scalars.count(scalars[0]) == len(scalars):
             return [(self.proof_of(scalars[0], vouched), [0] * len(scalars))]
         keys = [*map(self._exact_of, scalars)]
-        rough = tuple([_size_class([each[n] for each in scalars]) for n in self._rough])
+        rough = tuple([self._size_class([each[n] for each in scalars]) for n in self._rough])
         if keys.count(keys[0]) == len(keys):
             return [(self._proof(keys[0], (), 1, rough, vouched), [0] * len(keys))]
         start, found = 0, list[tuple[Proof, Sequence[int]]]()
@@ -130,8 +142,15 @@ class Form:
         return found
 
     def proof_of(self, scalars: tuple[Any, ...], vouched: tuple[int, ...] = ()) -> Proof:
-        rough = tuple([_size_class([scalars[n]]) for n in self._rough]) if self._rough else ()
+        rough = tuple([self._size_class([scalars[n]]) for n in self._rough]) if self._rough else ()
         return self._proof(self._exact_of(scalars), (), 1, rough, vouched)
+
+    def _size_class(self, values: list[Any]) -> Bounds:
+        low, high = int(min(values)), int(max(values))
+        if 0 <= low and high < self.smallest_ints:
+            return Bounds(0, self.smallest_ints - 1)
+        size = 1 << max(high, ~low).bit_length()
+        return Bounds(min(low, 1) if low >= 0 else -size, size - 1)
 
     def bind_batch(
         self, launches: Sequence[Any], first: int, limit: int, memo: dict[int, Any]
@@ -152,6 +171,20 @@ class Form:
         """Gives the host a passed job's reductions, and its changes to lists and objects."""
         if self.has_effects:
             self.compiled.effects.apply(result.states, result.partials, Scene(bound[2], result.arenas))
+
+    def schedule_on(self, device: Device, proof: Proof, levels: int) -> Schedule:
+        if (device, levels) not in proof.schedules:
+            proof.schedules[device, levels] = device.schedule(self.kernel, proof.counts[:levels])
+        return proof.schedules[device, levels]
+
+    def make_room(self, reason: str, had: Room, most: Room) -> bool:
+        """After the arena or the depth has run out. Says whether later launches get more of it."""
+        which = int(reason == ir.TOO_DEEP)
+        if had[which] < most[which]:
+            self.room = self.room._replace(
+                **{Room._fields[which]: max(self.room[which], GROWTH * had[which])}
+            )
+        return had[which] < most[which]
 
     def lacks(self, device: Device) -> str:
         if device not in self._lacks:
@@ -223,12 +256,6 @@ def _picker(places: list[int]) -> Callable[[tuple[Any, ...]], tuple[Any, ...]]:
         if places[1:]
         else itemgetter(slice(places[0], places[0] + 1) if places else slice(0))
     )
-
-
-def _size_class(values: list[Any]) -> Bounds:
-    low, high = int(min(values)), int(max(values))
-    size = 1 << max(high, ~low).bit_length()
-    return Bounds(min(low, 1) if low >= 0 else -size, size - 1)
 
 
 def _even_run(keys: list[tuple[Any, ...]], start: int) -> tuple[int, tuple[int, ...]]:

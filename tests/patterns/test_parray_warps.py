@@ -14,8 +14,8 @@ from spar.devices.gpu import build
 from spar.devices.gpu.source import source_of
 from spar.devices.prelude import PRELUDES
 from spar.kernel import passes
+from spar.patterns.homes import Home
 from spar.patterns.parray import walks
-from spar.patterns.parray.cells import Home
 from spar.patterns.parray.loops import Recipe
 from spar.runtime import loops
 from tests.kernels.conftest import has_gpu

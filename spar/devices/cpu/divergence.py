@@ -8,6 +8,7 @@ from spar.kernel import ir
 class Divergence:
     def __init__(self, kernel: ir.Kernel, lanes: int) -> None:
         self.varying: set[ir.Value] = set()
+        self._has_lanes = lanes > 1
         if lanes > 1:
             indices = kernel.indices or [s.results[0] for s in ir.walk(kernel.body) if isinstance(s, ir.Span)]
             self.varying |= {*indices[-1:], kernel.given.order, kernel.given.lane}
@@ -22,6 +23,8 @@ class Divergence:
             if isinstance(s, ir.Compute | ir.Load):
                 if not varying.isdisjoint(s.args):
                     varying.update(s.results)
+            elif isinstance(s, ir.Update) and self._has_lanes:
+                varying.update(s.results)
             elif isinstance(s, ir.Exit):
                 # Lanes that wait at the end of a block in between do not take this exit.
                 if s.args[0] in varying or not self.blocks.isdisjoint(around[around.index(s.block) :]):

@@ -148,8 +148,22 @@ def store(w: Writer, array: Array, index: list[Index], value: Reg, mask: Mask) -
     w.place(after)
 
 
-def _store_lane_by_lane(w: Writer, array: Array, index: list[Index], value: Reg, mask: Mask) -> None:
-    operator = array.buffer.operator
+def update(w: Writer, array: Array, index: list[Index], op: str, value: Reg, mask: Mask) -> Reg:
+    """Atomically. Gives what each lane has found in its cell."""
+    type = array.buffer.type
+    name = {"f": "f", "u": "u"}.get(type.kind, "") + op if op in ("min", "max") else op.rstrip("_")
+    found = w.slot(type, mask.lanes, literal(type, 0))
+    with _each_cell(w, array, index, value, mask) as (lane, pointer, one):
+        earlier = w.let(f"atomicrmw {name} {pointer}, {one} monotonic", type)
+        w.store(w.offset(Reg(found.name, POINTER), w.op("mul", lane, type.itemsize)), earlier)
+    return w.get(found)
+
+
+@contextmanager
+def _each_cell(
+    w: Writer, array: Array, index: list[Index], value: Reg, mask: Mask
+) -> Iterator[tuple[Reg, Reg, Reg]]:
+    """For each lane that is on: its number, the address of its cell, and its value."""
     parts = [part.first or part.lanes for part in index]
     spilled = [_spill(w, each) for each in (*parts, value)]
     with each_lane(w, mask) as lane:
@@ -160,7 +174,12 @@ def _store_lane_by_lane(w: Writer, array: Array, index: list[Index], value: Reg,
             w.op("add", w.cast(at, I64), w.op("mul", lane, part.step))
             for at, part in zip(own, index, strict=True)
         ]
-        pointer = _address(w, array, own)
+        yield lane, _address(w, array, own), one
+
+
+def _store_lane_by_lane(w: Writer, array: Array, index: list[Index], value: Reg, mask: Mask) -> None:
+    operator = array.buffer.operator
+    with _each_cell(w, array, index, value, mask) as (_, pointer, one):
         if operator in ("min", "max"):
             old = w.load(pointer, one.type)
             one = w.select(w.op("lt", *((one, old) if operator == "min" else (old, one))), one, old)

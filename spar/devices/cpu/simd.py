@@ -80,6 +80,12 @@ class Iteration:
             elif isinstance(s, ir.Load):
                 index = [self._index(arg) for arg in s.args]
                 ops.regs[s.results[0]] = memory.load(w, self._array(s.buffer, index), index, self._mask())
+            elif isinstance(s, ir.Update):
+                index = [self._index(arg) for arg in s.args[:-1]]
+                earlier = memory.update(
+                    w, self.arrays[s.buffer], index, s.op, ops.reg(s.args[-1]), self._mask()
+                )
+                ops.regs.update(dict.fromkeys(s.results, earlier))
             elif isinstance(s, ir.Store):
                 index = [self._index(arg) for arg in s.args[:-1]]
                 memory.store(w, self._array(s.buffer, index), index, ops.reg(s.args[-1]), self._mask())

@@ -93,6 +93,7 @@ CUDA = Dialect(
             (op, "i64"): f"atomic{_WORD_ATOMICS[op]}((u64*){{0}}, (u64){{1}})"
             for op in ("add", "and_", "or_", "xor")
         },
+        **{(op, "i64"): f"atomic{_WORD_ATOMICS[op]}({{0}}, {{1}})" for op in ("min", "max")},
         ("add", "double"): "atomicAdd({0}, {1})",  # the one for floats flushes tiny values to zero
     },
     swap={"u32": "atomicCAS", "u64": "atomicCAS"},

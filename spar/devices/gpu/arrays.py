@@ -71,10 +71,10 @@ class DeviceArray:
         with self.owner.conveyor() as conveyor:
             conveyor.queue.raw_clear(self.block.address, self.nbytes)
 
-    def set(self, array: Array) -> None:
-        """From a host array of the same shape and dtype."""
+    def set(self, array: Array, first: int = 0) -> None:
+        """From a host array of the same dtype: all rows, or some from the first on."""
         with self.owner.conveyor() as conveyor:
-            conveyor.send(self.block.address, array)
+            conveyor.send(self.block.address + (first and first * self.strides[0]), array)
 
     def set_from_device(self, address: int) -> None:
         """From packed cells on the same device, after the work that the thread has queued through CuPy."""

@@ -53,7 +53,10 @@ def source_of(dialect: Dialect, kernel: ir.Kernel, schedule: Schedule) -> str:
 
 def _iterate(p: Printer, kernel: ir.Kernel, layout: Layout, walk: Walk) -> None:
     dialect, recurses = p.dialect, ir.has(ir.Function, kernel.body)
-    p.line(f"if (BLOCK_ID(0) >= blocks) {{ {dialect.retire} {dialect.unreachable} }}")
+    is_idle = "BLOCK_ID(0) >= blocks"
+    if any(buffer.is_managed for buffer in kernel.buffers):  # in a `Chain`, an earlier launch may have failed
+        is_idle += f" || {_word(p, layout.FAILURE)} != -1"
+    p.line(f"if ({is_idle}) {{ {dialect.retire} {dialect.unreachable} }}")
     _declare_arguments(p, kernel, layout, recurses)
     p.loads_first = walk.turns > 1
     code, divisors = work.fixed_divisors(kernel, repeats=walk.turns > 1)

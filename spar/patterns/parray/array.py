@@ -12,9 +12,10 @@ import numpy as np
 
 from spar import settings
 from spar.errors import SparError
+from spar.patterns.homes import Home, home_named
 from spar.patterns.parray import calls, edges, evaluation, exchange, folding, scattering, totals
 from spar.patterns.parray.calls import Function
-from spar.patterns.parray.cells import Home, Shape, home_named
+from spar.patterns.parray.cells import Shape
 from spar.patterns.parray.elements import COUNT, NUMBERS, Element
 from spar.patterns.parray.steps import Gather, Node, Offsets, Stored
 from spar.runtime.inspection import MISSING

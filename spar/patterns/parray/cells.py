@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import cache
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from spar import devices, settings
+from spar.patterns.homes import Home
 from spar.patterns.parray.elements import Element, element_of
 
 if TYPE_CHECKING:
@@ -18,38 +17,6 @@ if TYPE_CHECKING:
 
 Shape = tuple[int, ...]
 SHARED_COPY_BYTES = 2**25  # from which a copy on every core repays loading the code for it
-
-
-class Home(NamedTuple):
-    """Where an array lies and its kernels run."""
-
-    name: str  # as `device=` takes it
-    gpu: GpuDevice | None = None
-
-    @property
-    def has_warps(self) -> bool:
-        return self.name.startswith("cuda")
-
-    @property
-    def on_host(self) -> Home:
-        """For work that must go in order, at which one GPU thread is far slower than one core."""
-        return home_named("cpu") if self.gpu else self
-
-    def column(self, shape: Shape, dtype: np.dtype[Any]) -> Any:
-        if not self.gpu:
-            return np.empty(shape, dtype)
-        from spar.devices.gpu.arrays import DeviceArray
-
-        return DeviceArray(self.gpu, shape, dtype)
-
-
-@cache
-def home_named(name: str) -> Home:
-    kind, index = settings.parse_device(name)
-    if kind not in devices.KINDS:
-        return Home(kind)
-    gpu = cast("GpuDevice", devices.get(kind, index))
-    return Home(gpu.name, gpu)
 
 
 class Cells:

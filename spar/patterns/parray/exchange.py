@@ -9,7 +9,8 @@ import numpy as np
 
 from spar import settings
 from spar.array_types import is_array_type
-from spar.patterns.parray.cells import Cells, Home, home_named
+from spar.patterns.homes import Home, home_named
+from spar.patterns.parray.cells import Cells
 from spar.patterns.parray.elements import element_of
 
 _HOST, _CUDA, _PINNED = 1, 2, 3  # DLPack's numbers for kinds of memory

@@ -12,9 +12,10 @@ from typing import Any
 
 import numpy as np
 
+from spar.patterns.homes import Home
 from spar.patterns.parray import associativity, evaluation, totals
 from spar.patterns.parray.associativity import ARITHMETIC, COMPUTES
-from spar.patterns.parray.cells import Cells, Home
+from spar.patterns.parray.cells import Cells
 from spar.patterns.parray.chains import LIGHT_WORK, Chain
 from spar.patterns.parray.elements import FLAG, Element, Kind, holding, kind_of
 from spar.patterns.parray.freezing import frozen

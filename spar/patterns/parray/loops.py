@@ -12,7 +12,8 @@ import numpy as np
 
 from spar import markers
 from spar.patterns.generated import Place, behind, loop_maker, place_of
-from spar.patterns.parray.cells import Cells, Home
+from spar.patterns.homes import Home
+from spar.patterns.parray.cells import Cells
 from spar.patterns.parray.elements import Element, foreseen
 from spar.runtime.launch import Launch, run_one
 

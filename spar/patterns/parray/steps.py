@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from spar.patterns.homes import Home
 from spar.patterns.parray import edges
-from spar.patterns.parray.cells import Cells, Home, Shape
+from spar.patterns.parray.cells import Cells, Shape
 from spar.patterns.parray.elements import Element
 from spar.patterns.parray.freezing import frozen
 from spar.patterns.parray.loops import Loop

@@ -11,8 +11,9 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 from spar.kernel.warps import WARP
+from spar.patterns.homes import Home
 from spar.patterns.parray import templates, walks
-from spar.patterns.parray.cells import Cells, Home
+from spar.patterns.parray.cells import Cells
 from spar.patterns.parray.elements import Element, Kind
 from spar.patterns.parray.loops import Loop
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
-from spar.patterns.parray.cells import Cells, Home, home_named
+from spar.patterns.homes import Home, home_named
+from spar.patterns.parray.cells import Cells
 from spar.patterns.parray.loops import Loop, Recipe
 
 # A loop's values: each is an argument by its number, or else always the same.

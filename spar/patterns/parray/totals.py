@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from spar.patterns.homes import Home
 from spar.patterns.parray import templates
 from spar.patterns.parray.associativity import ARITHMETIC
-from spar.patterns.parray.cells import Cells, Home
+from spar.patterns.parray.cells import Cells
 from spar.patterns.parray.chains import Chain, Visit
 from spar.patterns.parray.elements import Element, element_of
 from spar.patterns.parray.loops import Loop

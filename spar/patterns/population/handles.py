@@ -1,0 +1,348 @@
+"""The objects that the host holds while the columns have their fields.
+
+Such an object is switched to a subclass that fetches each field when it is read. What the host assigns stays
+in the object itself, and goes to the columns before the next call.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
+from types import MemberDescriptorType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from spar.devices.base import Array
+from spar.holders import are_held
+from spar.patterns.population import instances, pages
+from spar.patterns.population.calls import FIRST_BORN_ID
+from spar.patterns.population.cells import Reader, Writer
+from spar.patterns.population.instances import UNSET, fields_of, is_dead, put_field, real_class, switch
+from spar.patterns.population.pages import LONG_AGO
+from spar.patterns.population.plain import Plain
+from spar.patterns.population.schema import Leaf
+
+if TYPE_CHECKING:
+    from spar.patterns.population.engine import Engine
+
+FEWEST_TO_PRUNE = 1024
+
+
+class Record:
+    __slots__ = ("cls", "epoch", "id", "is_new", "lent", "obj", "slot")
+
+    def __init__(self, obj: Any, cls: type, id: int, slot: int | None, epoch: int | None) -> None:
+        self.obj, self.cls, self.id, self.slot, self.epoch = obj, cls, id, slot, epoch
+        self.is_new = False  # all its fields are still in the object
+        self.lent: dict[str, list[Any]] | None = None  # what its lists held when the host took them
+
+
+class _Unplaced(Exception):
+    """Dead objects that a field is to refer to have no slot."""
+
+
+class Handles:
+    engine: Engine
+
+    def __init__(self, settled: Callable[[], AbstractContextManager[object]]) -> None:
+        """While `settled`, no call is under way. One may have left the population to the interpreter."""
+        self._settled = settled
+        self._records: dict[int, Record] = {}  # by identity
+        self._by_id: dict[int, Record] = {}
+        self._touched: dict[Record, None] = {}
+        self._doomed: dict[Record, None] = {}
+        self._classes: dict[type, type] = {}
+        self._dead_ids, self._most = itertools.count(-1, -1), FEWEST_TO_PRUNE
+
+    @property
+    def has_changes(self) -> bool:
+        return bool(self._touched or self._doomed)
+
+    def class_of(self, obj: object) -> type | None:
+        """Of an object of this population, or of a dead one."""
+        if record := self._records.get(id(obj)):
+            return record.cls
+        return real_class(type(obj)) if is_dead(obj) else None
+
+    def id_of(self, obj: object) -> int | None:
+        """None unless it is a living object of this population."""
+        record = self._records.get(id(obj))
+        return record.id if record and self._is_alive(record) else None
+
+    def doomed(self, cls: type) -> int:
+        return sum([issubclass(record.cls, cls) for record in self._doomed])
+
+    def destroy(self, obj: object) -> None:
+        self._doomed[self._records[id(obj)]] = None
+
+    # Slots
+
+    def _slot(self, record: Record) -> int | None:
+        if record.epoch != (epoch := self.engine.space.table(record.cls).epoch):
+            record.slot, record.epoch = self.engine.rosters.find(record.cls, record.id), epoch
+        return record.slot
+
+    def slot_of(self, obj: object) -> int:
+        return self._slots_of([obj])[0]
+
+    def _slots_of(self, objects: list[Any]) -> list[int]:
+        slots: list[Any] = [(record := self._records.get(id(obj))) and self._slot(record) for obj in objects]
+        if None in slots:
+            raise _Unplaced(*[obj for obj, slot in zip(objects, slots, strict=True) if slot is None])
+        return slots
+
+    def _is_alive(self, record: Record) -> bool:
+        if record in self._doomed or (slot := self._slot(record)) is None:
+            return False
+        space = self.engine.space
+        return not (
+            space.table(record.cls).is_paged and space.gather(pages.gone(record.cls), np.array([slot]))[0]
+        )
+
+    def objects_at(self, cls: type, slots: Array) -> list[Any]:
+        space, found = self.engine.space, []
+        epoch, kind = space.table(cls).epoch, self._handle_class(cls)
+        for slot, number in zip(slots.tolist(), space.gather(pages.ids(cls), slots).tolist(), strict=True):
+            record = self._by_id.get(number) or self._note(
+                Record(object.__new__(kind), cls, number, slot, epoch)
+            )
+            record.slot, record.epoch = slot, epoch
+            found.append(record.obj)
+        return found
+
+    def objects(self, codes: Array) -> list[Any]:
+        found: list[Any] = [None] * len(codes)
+        for cls, places, slots in self.engine.rosters.split(codes):
+            for place, obj in zip(places.tolist(), self.objects_at(cls, slots), strict=True):
+                found[place] = obj
+        return found
+
+    def _note(self, record: Record) -> Record:
+        self._records[id(record.obj)] = self._by_id[record.id] = record
+        return record
+
+    # From the host to the columns
+
+    def send_members(self, plain: Plain) -> None:
+        """Gives slots to the objects that the host has made, and marks those that it has destroyed."""
+        engine = self.engine
+        for cls in {record.cls: None for record in self._doomed}:
+            engine.schema.page(cls)
+            engine.upkeep.follow_schema()
+            records, space = [record for record in self._doomed if record.cls is cls], engine.space
+            slots = [slot for slot in map(self._slot, records) if slot is not None]
+            space.scatter(pages.gone(cls), np.array(slots, np.int64), LONG_AGO)
+            space.tables[cls] = space.table(cls).changed(is_stirred=True)
+            engine.journal.checkpoint()
+            for record in records:
+                del self._doomed[record]
+                self._touched.pop(record, None)
+                instances.clear_fields(record.obj)
+        for cls, objects in [*plain.living.items()]:
+            records = [Record(objects[number], cls, number, None, None) for number in sorted(objects)]
+            self._give_slots(cls, records, are_dead=False)
+            plain.forget(cls)
+            for record in records:
+                switch(record.obj, self._handle_class(cls))
+                record.is_new, self._touched[record] = True, None
+
+    def place(self, objects: Iterable[Any]) -> None:
+        """A dead object gets a slot again, if a kernel is to refer to it."""
+        while objects:
+            try:
+                self._slots_of([*objects])
+                return
+            except _Unplaced as unplaced:
+                cls = self.class_of(unplaced.args[0])
+                assert cls
+                own = {id(obj): obj for obj in unplaced.args if self.class_of(obj) is cls}
+                records = [
+                    self._records.get(key) or Record(obj, cls, next(self._dead_ids), None, None)
+                    for key, obj in own.items()
+                ]
+                self._give_slots(cls, records, are_dead=True)
+
+    def _give_slots(self, cls: type, records: list[Record], are_dead: bool) -> None:
+        if not records:
+            return
+        engine, count = self.engine, len(records)
+        engine.schema.tag(cls)
+        if are_dead or records[-1].id >= FIRST_BORN_ID:
+            engine.schema.page(cls)
+        engine.upkeep.follow_schema()
+        slots = engine.upkeep.slots_for(cls, count)
+        space = engine.space
+        space.scatter(pages.ids(cls), slots, [record.id for record in records])
+        if are_dead:
+            space.scatter(pages.gone(cls), slots, LONG_AGO)
+        engine.journal.checkpoint()
+        epoch = space.table(cls).epoch
+        for record, slot in zip(records, slots.tolist(), strict=True):
+            self._note(record).slot, record.epoch = slot, epoch
+
+    def send_fields(self, owns_lists: bool) -> None:
+        """After `send_members`. An object keeps what the host has given it until all is safely there."""
+        records = [record for record in self._touched if self._take_back_unchanged(record)]
+        if owns_lists:
+            instances.own_lists([record.obj for record in records], self.engine.schema.kept_numbers)
+        dead: list[Any] = []
+        while records:
+            try:
+                self._write(records)
+                self.engine.journal.checkpoint()
+                break
+            except _Unplaced as unplaced:
+                self.engine.journal.go_back()
+                self.place(dead := dead + [*unplaced.args])
+        for record in self._touched:
+            instances.clear_fields(record.obj)
+            record.is_new, record.lent = False, None
+        self._touched.clear()
+        self._prune()
+
+    def _take_back_unchanged(self, record: Record) -> bool:
+        """Says whether anything is left to send."""
+        fields, lent = fields_of(record.obj), record.lent or {}
+        return record.is_new or any(
+            not _is_same_list(value, lent.get(name)) for name, value in fields.items()
+        )
+
+    def _write(self, records: list[Record]) -> None:
+        schema, writer = self.engine.schema, Writer(self.engine, self.class_of, self._slots_of)
+        for cls in {record.cls: None for record in records}:
+            own = [record for record in records if record.cls is cls]
+            names = {name: None for record in own for name in fields_of(record.obj)}
+            has_new = any(record.is_new for record in own)
+            for name in dict.fromkeys(schema.fields(cls) if has_new else ()) | names:
+                some = [record.obj for record in own if record.is_new or name in fields_of(record.obj)]
+                values = [fields_of(obj).get(name, UNSET) for obj in some]
+                writer.write(schema.field(cls, name), np.array(self._slots_of(some)), values)
+            schema.note_made(cls)
+
+    def _prune(self) -> None:
+        if len(self._records) > self._most:
+            records = [*self._records.values()]
+            self._records, self._by_id = {}, {}
+            for record in itertools.compress(records, are_held([record.obj for record in records])):
+                self._note(record)
+            self._most = max(2 * len(self._records), FEWEST_TO_PRUNE)
+
+    # From the columns to the host
+
+    def release(self, plain: Plain) -> None:
+        """Makes every object a plain one. The columns are of no use after that."""
+        engine, by_slot, living = self.engine, dict[type, dict[int, Any]](), []
+        for cls in engine.inhabited(object):
+            slots, is_alive = engine.rosters.taken(cls)
+            ids = engine.space.gather(pages.ids(cls), slots)
+            objects = [
+                record.obj if (record := self._by_id.get(n)) else object.__new__(cls) for n in ids.tolist()
+            ]
+            by_slot[cls] = dict(zip(slots.tolist(), objects, strict=True))
+            living.append((cls, slots[is_alive], ids[is_alive], [*itertools.compress(objects, is_alive)]))
+            for obj in itertools.compress(objects, ~is_alive):
+                instances.bury(obj)
+        reader = Reader(engine, lambda cls, slots: [*map(by_slot[cls].__getitem__, slots.tolist())])
+        for cls, slots, ids, objects in living:
+            for name in engine.schema.fields(cls):
+                for obj, value in zip(objects, reader.read(Leaf(cls, (name,)), slots), strict=True):
+                    if value is not UNSET:
+                        put_field(obj, name, value)
+            for obj, number in zip(objects, ids.tolist(), strict=True):
+                switch(obj, cls)
+                plain.add(obj, number)
+        for record in self._records.values():
+            if id(record.obj) not in plain.ids:
+                instances.bury(record.obj)
+        self._records, self._by_id = {}, {}
+
+    # The host's use of one object
+
+    def _handle_class(self, cls: type) -> type:
+        def get(obj: Any, name: str) -> Any:
+            if name == "__class__":
+                return cls
+            with self._settled():
+                return self._get(obj, name) if type(obj) is kind else getattr(obj, name)
+
+        def set(obj: Any, name: str, value: Any) -> None:
+            with self._settled():
+                if type(obj) is kind:
+                    self._touch(obj, name)
+                (cls if type(obj) is kind else type(obj)).__setattr__(obj, name, value)  # type: ignore[call-arg, arg-type]
+
+        def delete(obj: Any, name: str) -> None:
+            with self._settled():
+                if type(obj) is not kind:
+                    return delattr(obj, name)
+                self._take_out(self._touch(obj, name))
+                cls.__delattr__(obj, name)  # type: ignore[call-arg, arg-type]
+
+        def describe(obj: Any) -> str:
+            with self._settled():
+                is_gone = type(obj) is kind and self.id_of(obj) is None
+                return (
+                    f"<destroyed {cls.__name__}>"
+                    if is_gone
+                    else cls.__repr__(obj)
+                    if type(obj) is kind
+                    else repr(obj)
+                )  # type: ignore[call-arg]
+
+        def reduce(obj: Any, protocol: int) -> Any:
+            with self._settled():
+                if type(obj) is kind:
+                    self._take_out(self._touch(obj, "__dict__"))
+                return instances.rebuilt, (cls,), (None, dict(fields_of(obj)))
+
+        if cls not in self._classes:
+            hooks = {"__getattribute__": get, "__setattr__": set, "__delattr__": delete}
+            kind = self._classes[cls] = instances.stand_in(
+                cls, **hooks, __repr__=describe, __reduce_ex__=reduce
+            )
+        return self._classes[cls]
+
+    def _touch(self, obj: Any, name: str) -> Record:
+        if not self._is_alive(record := self._records[id(obj)]):
+            raise instances.destroyed(record.cls, name)
+        self._touched[record] = None
+        return record
+
+    def _fetch(self, record: Record, name: str) -> Any:
+        if record.is_new or name not in self.engine.schema.fields(record.cls):
+            return UNSET
+        return Reader(self.engine, self.objects_at).read(Leaf(record.cls, (name,)), np.array([record.slot]))[
+            0
+        ]
+
+    def _take_out(self, record: Record) -> None:
+        """All the fields."""
+        for name in self.engine.schema.fields(record.cls):
+            if name not in fields_of(record.obj) and (value := self._fetch(record, name)) is not UNSET:
+                put_field(record.obj, name, value)
+        record.is_new = True
+
+    def _get(self, obj: Any, name: str) -> Any:
+        record = self._touch(obj, name)
+        member = getattr(record.cls, name, None)
+        is_computed = hasattr(type(member), "__set__") and not isinstance(member, MemberDescriptorType)
+        if name == "__dict__":
+            self._take_out(record)
+        elif (
+            not is_computed
+            and name not in fields_of(obj)
+            and (value := self._fetch(record, name)) is not UNSET
+        ):
+            if type(value) is not list:
+                return value
+            put_field(obj, name, value)  # where the host can change it
+            record.lent = (record.lent or {}) | {name: value.copy()}
+        return record.cls.__getattribute__(obj, name)  # type: ignore[call-arg, arg-type]
+
+
+def _is_same_list(value: Any, earlier: list[Any] | None) -> bool:
+    if earlier is None or type(value) is not list or len(value) != len(earlier):
+        return False
+    return all(now is before and type(now) is not list for now, before in zip(value, earlier, strict=True))

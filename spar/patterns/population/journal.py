@@ -1,0 +1,104 @@
+"""Takes back whatever a population's kernels have done, at no cost to the calls that go well.
+
+Results do not depend on slots, so a checkpoint and the launches since then give the same world again.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from time import perf_counter
+from typing import NamedTuple
+
+from spar.patterns.population.pages import GRAIN
+from spar.patterns.population.schema import MOST_CLASSES
+from spar.patterns.population.space import Space, Table
+
+MOST_ENTRIES, MOST_SECONDS = 1000, 0.25  # that going back may have to repeat
+
+Action = Callable[[Space], object]
+Tables = dict[type, Table]
+
+
+class Moment(NamedTuple):
+    checkpoint: Space
+    entries: list[tuple[Tables, Action]]  # each with the tables that it found
+    count: int  # of those that lead here
+    tables: Tables
+    clock: int
+
+
+class Journal:
+    def __init__(self, space: Space, release: Callable[[], None]) -> None:
+        """`release` has others let go of the present space's arrays."""
+        self._space: Space | None = space
+        self.memory, self._release = space.memory, release
+        self._counted = [0] * (MOST_CLASSES + 1)
+        self.checkpoint()
+
+    @property
+    def space(self) -> Space:
+        return self._space or self._rebuild()
+
+    @property
+    def is_long(self) -> bool:
+        return len(self._entries) > MOST_ENTRIES or perf_counter() - self._began > MOST_SECONDS
+
+    def checkpoint(self) -> None:
+        """Of a space whose launches have all passed."""
+        base, self._entries, self._began = self.space, list[tuple[Tables, Action]](), perf_counter()
+        self._space, self.sound = base.fork(), Moment(base, self._entries, 0, dict(base.tables), base.clock)
+        self._release()
+
+    def note(self, action: Action) -> None:
+        """One that the caller carries out itself."""
+        self._entries.append((dict(self.space.tables), action))
+
+    def do(self, action: Action) -> None:
+        self.note(action)
+        action(self.space)
+
+    def commit(self) -> None:
+        """All launches so far have passed."""
+        space = self.space
+        self.sound = Moment(
+            self.sound.checkpoint, self._entries, len(self._entries), dict(space.tables), space.clock
+        )
+
+    def wait(self, classes: tuple[type, ...]) -> bool:
+        """Says whether the queued launches have passed, and notes the slots that they have taken."""
+        chain, space = self.memory.chain, self.space
+        if (counted := chain.wait() if chain else self.memory.counters.tolist()) is None:
+            return False
+        if counted != self._counted:
+            for cls, now, before in zip(classes, counted[1:], self._counted[1:], strict=False):
+                if samples := (now - before) % 2**32:
+                    space.tables[cls] = (table := space.tables[cls])._replace(
+                        used=table.used + samples * GRAIN
+                    )
+            self._counted = counted
+        return True
+
+    def clear_failure(self) -> None:
+        """Of a launch that has changed nothing."""
+        if self.memory.chain:
+            self.memory.chain.reset()
+            self._counted = [0] * len(self._counted)
+
+    def go_back(self, moment: Moment | None = None) -> None:
+        """To the last commit, or an earlier one. The work is done when the space is next asked for."""
+        self.sound, self._space = moment or self.sound, None
+        self._release()
+
+    def _rebuild(self) -> Space:
+        checkpoint, entries, count, tables, clock = self.sound
+        self.clear_failure()
+        space = checkpoint.fork()
+        for found, action in entries[:count]:
+            space.tables = dict(found)
+            action(space)
+        counted = self.memory.chain.wait() if self.memory.chain else self.memory.counters.tolist()
+        assert counted is not None, "a bug in spar: a launch that had passed has failed"
+        moved = {cls: table.moved() if table.is_paged else table.changed() for cls, table in tables.items()}
+        space.tables, space.clock, self._counted = moved, clock, counted
+        self._space, self._entries, self._began = space, entries[:count], perf_counter()
+        return space

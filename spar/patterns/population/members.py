@@ -1,0 +1,322 @@
+"""A population's objects inside a kernel: each is a slot, and its fields are loads and stores."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+
+from spar.excerpts import one_of
+from spar.kernel import arrays, ir, lessons, lists, numbers, sequences
+from spar.kernel.context import Context
+from spar.kernel.flow import Unsupported
+from spar.kernel.ir import I64, U64, Const, Value, const
+from spar.kernel.ops import OPS
+from spar.kernel.values import (
+    IDENTITY,
+    NONE,
+    UNBOUND,
+    Complex,
+    Container,
+    Instance,
+    Known,
+    Number,
+    Object,
+    Shared,
+    Slice,
+    Static,
+    Tuple,
+    leaf_type,
+    options_of,
+    parts_of,
+)
+from spar.patterns.population import updates
+from spar.patterns.population.schema import (
+    CODE,
+    INT,
+    MANY,
+    MOST_CLASSES,
+    MOST_ITEMS,
+    MOST_KEPT,
+    MOST_SHAPES,
+    NOT_SET,
+    NOTHING,
+    TAG_BITS,
+    Kind,
+    Leaf,
+    has_codes,
+    is_plain_number,
+    record_kind,
+)
+from spar.patterns.population.scope import scope_of
+from spar.updates import Update
+
+_COPY = "Store a copy, as in `self.items = list(items)`."
+
+
+@dataclass(eq=False)
+class Member(Object, Shared):
+    slot: Value
+    kind: type
+
+    def _place(self, cx: Context, name: str) -> tuple[Leaf, Value]:
+        scope = scope_of(cx)
+        for newborn in scope.newborns:
+            may_be_this = newborn.cls is self.kind and self.slot.serial >= newborn.slot.serial
+            if may_be_this and cx.flow.variables.get((newborn.owner, name)) is not NONE:
+                if name in scope.plan.fields(self.kind):
+                    scope.plan.admit(Leaf(self.kind, (name,)), NOT_SET)
+        return Leaf(self.kind, (name,)), scope.within(self.kind, self.slot)
+
+    def field(self, cx: Context, name: str) -> Known:
+        return read(cx, *self._place(cx, name))
+
+    def set_field(self, cx: Context, name: str, value: Known) -> None:
+        scope = scope_of(cx)
+        leaf, is_first = scope.plan.field(self.kind, name), False
+        for newborn in scope.newborns:
+            if newborn.slot is self.slot:
+                is_first = (newborn.owner, name) not in cx.flow.variables
+                cx.flow.variables[newborn.owner, name] = NONE
+        write(cx, leaf, scope.within(self.kind, self.slot), value, is_first)
+
+    def reduce(self, cx: Context, key: Known, update: Update, operand: Known) -> None:
+        if not (isinstance(key, Static) and cx.host.is_field(self.kind, key.obj)):
+            raise Unsupported(f"only a plain field of {one_of(self.kind)} can be reduced")
+        self.require_alive(cx)
+        updates.reduce(cx, *self._place(cx, key.obj), update, operand)
+
+    def has_own(self, cx: Context, name: str) -> bool:
+        return name in scope_of(cx).plan.fields(self.kind)
+
+    def identity(self, cx: Context) -> Value:
+        return self.slot
+
+    def require_alive(self, cx: Context) -> None:
+        cx.guard(scope_of(cx).is_alive(self.kind, self.slot), f"{one_of(self.kind)} has been destroyed")
+
+
+@dataclass(eq=False)
+class FieldList(Container, Shared):
+    """The list that a leaf holds at an index."""
+
+    leaf: Leaf
+    index: Value
+    shape: Kind
+
+    kind, is_slice = list, False
+
+    def _place(self, cx: Context, item: Value) -> tuple[Leaf, Value]:
+        return self.leaf.part(self.shape), cx.ir.exact_add(
+            cx.ir.exact_mul(self.index, self.shape.detail), item
+        )
+
+    def count(self, cx: Context) -> Value:
+        return const(I64, self.shape.detail)
+
+    def item(self, cx: Context, index: Value) -> Known:
+        if not self.shape.detail:
+            cx.fail("an index is out of range")
+        return read(cx, *self._place(cx, index))
+
+    def set_item(self, cx: Context, index: Value, value: Known) -> None:
+        write(cx, *self._place(cx, index), value)
+
+    def reduce(self, cx: Context, key: Known, update: Update, operand: Known) -> None:
+        index = arrays.checked_index(cx, numbers.plain(key), self.count(cx))
+        updates.reduce(cx, *self._place(cx, index), update, operand)
+
+    def sliced(self, cx: Context, key: Slice) -> Known:
+        return lists.copy_of_slice(cx, self, key)
+
+    def resize(self, cx: Context, count: Value) -> None:
+        raise Unsupported(f"the length of `{self.leaf}` is fixed. Fill the list with `None` to begin with.")
+
+    def identity(self, cx: Context) -> Value:
+        if len(scope_of(cx).lists_read) > 1:
+            raise Unsupported("`is` between the lists of different fields is not compiled")
+        return self.index
+
+
+# Reading
+
+
+def read(cx: Context, leaf: Leaf, index: Value) -> Known:
+    scope = scope_of(cx)
+    if not (kinds := scope.plan.kinds(leaf)):
+        return UNBOUND
+    if MANY in kinds:
+        raise Unsupported(
+            f"`{leaf}` has held more than {MOST_KEPT} different strings or other objects of the host. A list is"
+            f" one of those if it is shared, or has over {MOST_ITEMS} items, or the field has {MOST_SHAPES}"
+            " other lengths."
+        )
+    code = scope.load(leaf.codes, index) if has_codes(kinds) else const(CODE, 0)
+    *others, value = [_option(cx, leaf, index, kind, code) for kind in kinds]
+    for kind, option in zip(kinds, others, strict=False):
+        value = cx.flow.choose(holds(cx, leaf, code, kind), option, value)
+    return value
+
+
+def holds(cx: Context, leaf: Leaf, code: Value, kind: Kind) -> Value:
+    part = cx.ir.and_(code, MOST_CLASSES) if kind.sort == "member" else code
+    return cx.ir.eq(part, scope_of(cx).plan.code(leaf, kind))
+
+
+def slot_in(cx: Context, code: Value) -> Value:
+    return cx.ir.cast(cx.ir.shr(code, TAG_BITS), I64)
+
+
+def code_of(cx: Context, cls: type, slot: Value) -> Value:
+    return cx.ir.or_(cx.ir.shl(cx.ir.cast(slot, CODE), TAG_BITS), scope_of(cx).plan.tag(cls))
+
+
+def _option(cx: Context, leaf: Leaf, index: Value, kind: Kind, code: Value) -> Known:
+    scope = scope_of(cx)
+    match kind.sort:
+        case "number":
+            held = scope.load(scope.plan.numbers(leaf, kind), index)
+            return Number(held if kind.detail else cx.ir.cast(held, leaf_type(kind.type)), kind.type)
+        case "member":
+            return Member(slot_in(cx, code), kind.type)
+        case "list":
+            scope.lists_read.add(leaf)
+            return FieldList(leaf, index, kind)
+        case "record":
+            return _record(cx, kind, tuple(read(cx, part, index) for part in leaf.parts(kind)))
+        case "kept":
+            return cx.host.read(cx.host.path(f"items.schema.kept[{kind.detail}]"), str(leaf).lower())
+    return NONE if kind == NOTHING else UNBOUND
+
+
+def _record(cx: Context, kind: Kind, parts: tuple[Known, ...]) -> Known:
+    if issubclass(kind.type, tuple):
+        return Tuple(parts, kind.type)
+    if kind.type is complex:
+        return Complex(*[numbers.real(cx, part, float).value for part in parts], complex)  # type: ignore[call-arg]
+    if lessons.IDENTITY in cx.lessons:
+        raise Unsupported(f"{one_of(kind.type)} in a field is a value, and has no identity to compare")
+    return Instance(parts, kind.type, kind.detail)
+
+
+# Writing
+
+
+def write(cx: Context, leaf: Leaf, index: Value, value: Known, is_first: bool = False) -> None:
+    """With `is_first`, the leaf has held nothing that a variable could still refer to."""
+    scope = scope_of(cx)
+    scope.require_visit(f"assigns `{leaf}`")
+    if not is_first and any(kind.sort == "list" for kind in scope.plan.kinds(leaf)):
+        _require_no_view(cx, leaf)
+    if all(isinstance(option, Member | Static) for option in options_of(value)):
+        code = cx.flow.dispatch(lambda option: Number(_code(cx, leaf, option), CODE.type), value)
+        assert isinstance(code, Number)
+        _store_code(cx, leaf, index, code.value)
+    else:
+        cx.flow.dispatch(partial(_write_one, cx, leaf, index), value, is_long=True)
+
+
+def _code(cx: Context, leaf: Leaf, value: Known) -> Value:
+    """Of a value that is nothing but that."""
+    plan, host = scope_of(cx).plan, cx.host
+    if isinstance(value, Member):
+        plan.admit(leaf, Kind("member", value.kind))
+        return code_of(cx, value.kind, value.slot)
+    if value is NONE or value is UNBOUND:
+        kind = NOTHING if value is NONE else NOT_SET
+    elif path := host.constant(value.obj) if isinstance(value, Static) else host.path_of(value):
+        kind = Kind("kept", None, host.fix(f"items.schema.keep({path})", "=="))
+    elif isinstance(value, Object):
+        fix = f"Make it with `population.new({value.kind.__name__}, ...)`, or make its class a frozen dataclass."
+        raise Unsupported(f"`{leaf}` is given {one_of(value.kind)} that is not in the population. {fix}")
+    else:
+        raise Unsupported(f"`{leaf}` cannot hold {one_of(cx.type_of(value))} that is made in a call")
+    plan.admit(leaf, kind)
+    return const(CODE, plan.code(leaf, kind))
+
+
+def _store_code(cx: Context, leaf: Leaf, index: Value, code: Value) -> None:
+    if has_codes(scope_of(cx).plan.kinds(leaf)):
+        scope_of(cx).store(leaf.codes, index, code)
+
+
+def _write_one(cx: Context, leaf: Leaf, index: Value, value: Known) -> None:
+    plan = scope_of(cx).plan
+    if isinstance(value, Number) and is_plain_number(value.kind):
+        kind = Kind("number", value.kind, (value.kind is int and value.value.type == U64) or None)
+        plan.admit(leaf, kind)
+        if kind == INT:
+            updates.require_fit(cx, leaf, value.value)
+        scope_of(cx).store(plan.numbers(leaf, kind), index, value.value)
+    elif cx.type_of(value) is list:
+        kind = _write_list(cx, leaf, index, value)
+    elif record := _parts(cx, value):
+        kind = _admit_shape(cx, leaf, record[0])
+        for part, item in zip(leaf.parts(kind), record[1], strict=True):
+            if any(cx.type_of(option) is list for option in options_of(item)):
+                raise Unsupported(f"`{leaf}` is given a list inside {one_of(kind.type)}")
+            write(cx, part, index, item)
+    else:
+        return _store_code(cx, leaf, index, _code(cx, leaf, value))
+    _store_code(cx, leaf, index, const(CODE, plan.code(leaf, kind)))
+
+
+def _parts(cx: Context, value: Known) -> tuple[Kind, list[Known]] | None:
+    if isinstance(value, Tuple) and (kind := record_kind(value.kind, len(value.items))):
+        return kind, [*value.items]
+    if not (kind := record_kind(cls) if not issubclass(cls := cx.type_of(value), tuple) else None):
+        return None
+    if isinstance(value, Complex):
+        return kind, [Number(half, float) for half in (value.real, value.imag)]
+    if isinstance(value, Instance) and {*value.names} - {IDENTITY} != {*kind.detail}:
+        return None
+    return kind, [cx.call(Static(getattr), value, Static(name)) for name in kind.detail]
+
+
+def _admit_shape(cx: Context, leaf: Leaf, kind: Kind) -> Kind:
+    if not scope_of(cx).plan.has_room_for(leaf, kind):
+        raise Unsupported(
+            f"`{leaf}` may hold {MOST_ITEMS} items, in lists or tuples of {MOST_SHAPES} lengths"
+        )
+    scope_of(cx).plan.admit(leaf, kind)
+    return kind
+
+
+def _write_list(cx: Context, leaf: Leaf, index: Value, value: Known) -> Kind:
+    """The items are copied, and the variables that name the list go on to name the field's."""
+    scope, variables = scope_of(cx), cx.flow.variables
+    shared = Unsupported(f"`{leaf}` is given a list that something else holds too. {_COPY}")
+    if not isinstance(value, lists.List) or value.address in scope.lists_given:
+        raise shared
+    stored = [*cx.contents.values(), *(each for fields in cx.fields.values() for each in fields.values())]
+    holders = [option for each in stored for option in each.layout.options.values()]
+    names = [name for name, held in variables.items() if held is value]
+    holders += [held for held in variables.values() if held is not value]
+    if any(getattr(part, "contents", None) is value.contents for part in parts_of(tuple(holders))):
+        raise shared
+    if (length := _fixed(cx, value.fixed) if value.fixed else None) is None:
+        raise Unsupported(f"`{leaf}` is given a list whose length is not a constant")
+    scope.lists_given.add(value.address)
+    field = FieldList(leaf, index, _admit_shape(cx, leaf, Kind("list", list, length)))
+    sequences.for_each(cx, field.count(cx), lambda n: field.set_item(cx, n, value.item(cx, n)))
+    cx.flow.variables.update(dict.fromkeys(names, field))
+    return field.shape
+
+
+def _fixed(cx: Context, value: Value) -> int | None:
+    """An integer that follows from the host's, which are compiled in from here on."""
+    if isinstance(value, Const) or (value in cx.host.params and value.type == I64):
+        return None if isinstance(value, ir.Unforeseen) else int(cx.constant(Number(value, int)))
+    if not (made := cx.ir.definitions.get(value)) or made.args[-1].type.kind == "f":
+        return None
+    args = [_fixed(cx, arg) for arg in made.args]
+    function = (lambda test, yes, no: yes if test else no) if made.op == "select" else OPS[made.op].python
+    return None if None in args or not function else int(function(*args))
+
+
+def _require_no_view(cx: Context, leaf: Leaf) -> None:
+    """In Python, a variable or a `for` would keep the earlier list."""
+    held = parts_of(tuple(cx.flow.variables.values()))
+    is_looping = any(frame.loops for frame in cx.frames[1:]) and leaf in scope_of(cx).lists_read
+    if is_looping or any(isinstance(part, FieldList) and part.leaf == leaf for part in held):
+        fix = "Assign its items, as in `self.items[:] = ...`."
+        raise Unsupported(f"the list `{leaf}` is replaced while a variable or a loop may hold it. {fix}")

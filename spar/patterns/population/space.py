@@ -1,0 +1,222 @@
+"""The columns of a population at one moment. A fork shares them, and copies each before it writes to it."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from spar.devices.base import Array
+from spar.kernel import ir
+from spar.patterns.homes import Home
+from spar.patterns.population import pages
+from spar.patterns.population.pages import LONG_AGO, PAGE
+from spar.patterns.population.schema import MOST_CLASSES, Column
+
+WINDOW = 4096  # cells that the host fetches from an accelerator at a time
+MOST_WINDOWS = 8  # of a column; then it fetches all
+MOST_PATCHES = 16  # cells that the host writes one by one
+
+_stamps = itertools.count()
+
+
+class Table(NamedTuple):
+    capacity: int = 0  # whole pages
+    used: int = 0  # slots, the dead ones too; an estimate once objects are born in calls
+    is_paged: bool = False
+    is_stirred: bool = False  # objects may have been born or destroyed since it was compacted
+    epoch: int = -1  # changes whenever objects may have moved
+    census: int = -1  # and this whenever they may have come or gone
+
+    def moved(self) -> Table:
+        return self._replace(epoch=next(_stamps), census=next(_stamps))
+
+    def changed(self, **changes: Any) -> Table:
+        return self._replace(census=next(_stamps), **changes)
+
+
+class Memory:
+    """Where arrays come from. On an accelerator, what it does is queued among the launches."""
+
+    def __init__(self, home: Home) -> None:
+        self.home, self.chain = home, None
+        self.counters: Any = np.zeros(MOST_CLASSES + 1, np.int32)
+        if home.gpu:
+            from spar.devices.gpu.chain import Chain
+
+            self.chain = Chain(home.gpu, MOST_CLASSES + 1)
+            self.counters = self.chain.counters
+
+    def new(self, cells: int, dtype: np.dtype[Any], is_zeroed: bool) -> Any:
+        if not self.chain:
+            return (np.zeros if is_zeroed else np.empty)(cells, dtype)
+        array = self.home.column((cells,), dtype)
+        if is_zeroed:
+            self.chain.clear(array)
+        return array
+
+    def copy(self, source: Any, cells: int) -> Any:
+        """With room for so many cells."""
+        array = self.new(cells, source.dtype, is_zeroed=cells > source.shape[0])
+        if self.chain:
+            self.chain.copy(array, source)
+        else:
+            array[: len(source)] = source
+        return array
+
+    def of(self, array: Array) -> Any:
+        if not self.chain:
+            return array
+        (made := self.home.column(array.shape, array.dtype)).set(array)
+        return made
+
+
+def on_host(array: Any) -> Array:
+    return array if isinstance(array, np.ndarray) else array.get()  # type: ignore[no-any-return]
+
+
+class Space:
+    """A column that nothing has asked for yet is not there. It comes as zeros, which stand for its first kind."""
+
+    def __init__(self, memory: Memory) -> None:
+        self.memory = memory
+        self.tables: dict[type, Table] = {}
+        self.clock = LONG_AGO - 1  # of the next call
+        self.version = next(_stamps)  # changes with any array's address
+        self._arrays: dict[Column, Any] = {}
+        self._shared: set[Column] = set()
+        self._windows: dict[Column, dict[int | None, Array]] = {}
+
+    def fork(self) -> Space:
+        """This space must not be written any more."""
+        fork = Space(self.memory)
+        fork.tables, fork.clock = dict(self.tables), self.clock
+        fork._arrays, fork._shared = dict(self._arrays), set(self._arrays)
+        return fork
+
+    def moved_to(self, memory: Memory) -> Space:
+        moved = self.fork()
+        moved.memory = memory
+        moved._arrays = {column: memory.of(on_host(array)) for column, array in self._arrays.items()}
+        return moved
+
+    @property
+    def nbytes(self) -> int:
+        return sum([array.nbytes for array in self._arrays.values()])
+
+    def table(self, cls: type) -> Table:
+        return self.tables.get(cls) or Table()
+
+    def size(self, what: str, cls: type) -> int:
+        if what == "old last":
+            return int(self._arrays[pages.born(cls)._replace(is_old=True)].shape[0]) - 1
+        return self.table(cls).used if what == "used" else self.table(cls).capacity // PAGE
+
+    # Arrays
+
+    def read(self, column: Column) -> Any:
+        if (array := self._arrays.get(column)) is None:
+            narrow = column._replace(dtype=ir.I32)
+            if column.dtype == ir.I64 and narrow in self._arrays:
+                array = self.memory.of(on_host(self._arrays[narrow]).astype(ir.I64))
+                del self._arrays[narrow]
+            else:
+                array = self.memory.new(self._cells(column), column.dtype, is_zeroed=True)
+            self._put(column, array)
+        return array
+
+    def write(self, column: Column) -> Any:
+        array = self.read(column)
+        if column in self._shared:
+            self._put(column, array := self.memory.copy(array, array.shape[0]))
+        return array
+
+    def _cells(self, column: Column) -> int:
+        """At least one, which a reference that is not valid is taken to."""
+        capacity = max(self.table(column.cls).capacity, PAGE)
+        return capacity // PAGE if column.role == "fills" else capacity * column.width
+
+    def _put(self, column: Column, array: Any) -> None:
+        self._arrays[column], self.version = array, next(_stamps)
+        self._shared.discard(column)
+
+    def _columns(self, cls: type) -> list[Column]:
+        return [column for column in self._arrays if column.cls is cls and not column.is_old]
+
+    # Tables
+
+    def extend(self, cls: type, capacity: int) -> None:
+        """Every object keeps its slot."""
+        self.tables[cls] = self.table(cls)._replace(capacity=capacity)
+        for column in self._columns(cls):
+            self._put(column, self.memory.copy(self._arrays[column], self._cells(column)))
+        self.version = next(_stamps)
+
+    def page(self, cls: type) -> None:
+        """Dates the slots of a table whose objects lie in order."""
+        table = self.table(cls)
+        dates, fills = (
+            np.zeros(self._cells(each), each.dtype) for each in (pages.born(cls), pages.fills(cls))
+        )
+        dates[: table.used] = LONG_AGO
+        fills[:] = np.clip(table.used - np.arange(len(fills)) * PAGE, 0, PAGE)
+        self._put(pages.born(cls), self.memory.of(dates))
+        self._put(pages.fills(cls), self.memory.of(fills))
+        self.tables[cls] = table.changed(is_paged=True)
+
+    def vacate(self, cls: type, capacity: int, columns: list[Column]) -> None:
+        """The columns become the old ones, and new ones take their place."""
+        for column in [*columns, pages.born(cls), pages.gone(cls), pages.marks(cls)]:
+            self._put(column._replace(is_old=True), self.read(column))
+        forwards = pages.forwards(cls)._replace(is_old=True)
+        self._put(forwards, self.memory.new(self._cells(forwards), forwards.dtype, is_zeroed=False))
+        for column in self._columns(cls):
+            del self._arrays[column]
+        self.tables[cls] = Table(capacity, is_paged=True).moved()
+        for column in columns:
+            self._put(column, self.memory.new(self._cells(column), column.dtype, is_zeroed=False))
+
+    def end_compaction(self) -> None:
+        self._arrays = {column: array for column, array in self._arrays.items() if not column.is_old}
+        self.clock, self.version = LONG_AGO - 1, next(_stamps)
+
+    # For the host
+
+    def forget_fetched(self) -> None:
+        self._windows.clear()
+
+    def whole(self, column: Column) -> Array:
+        """Not to be written."""
+        if not self.memory.chain:
+            return self.read(column)  # type: ignore[no-any-return]
+        windows = self._windows.setdefault(column, {})
+        if None not in windows:
+            windows[None] = self.read(column).get()
+        return windows[None]
+
+    def gather(self, column: Column, indices: Array) -> Array:
+        if self.memory.chain and len(indices):
+            windows, first = self._windows.setdefault(column, {}), int(indices.min()) // WINDOW
+            start = first * WINDOW
+            if None not in windows and len(windows) < MOST_WINDOWS and indices.max() < start + WINDOW:
+                if first not in windows:
+                    array = self.read(column)
+                    windows[first] = array.get(range(start, min(start + WINDOW, array.shape[0])))
+                return windows[first][indices - start]
+        return self.whole(column)[indices]
+
+    def scatter(self, column: Column, indices: Array, values: Any) -> None:
+        array, values = self.write(column), np.broadcast_to(np.asarray(values, column.dtype), indices.shape)
+        if not self.memory.chain:
+            array[indices] = values
+            return
+        self._windows.pop(column, None)
+        if len(indices) <= MOST_PATCHES:
+            for n, index in enumerate(indices.tolist()):
+                array.set(values[n : n + 1], index)
+            return
+        start = int(indices.min())
+        cells = array.get(range(start, int(indices.max()) + 1))
+        cells[indices - start] = values
+        array.set(cells, start)
