@@ -15,16 +15,20 @@ FISH_SHARE, SHARK_SHARE = 0.30, 0.05  # of the cells, at the start
 FISH_BREEDS_AT, SHARK_BREEDS_AT = 6, 12  # steps
 FULL_STOMACH = 5  # steps that a shark lives without a meal
 WATER, FISH, SHARK = range(3)
+IDLE, STUCK = -2, -1  # tickets of a cell that has no agent to move, or one with nowhere to go
 COLOURS = [(8, 32, 72), (250, 200, 60), (235, 70, 70)]
 LARGEST_FRAME, MOST_FRAMES = 512, 200  # pixels across; a longer run shows every nth step
 
 
 class Cell:
+    """A turn has two calls, so that no field has two writers: agents claim a cell, then the winners move."""
+
     def __init__(self, index):
         self.index = index
         self.neighbours = [self, self, self, self]
         self.agent = None
-        self.claim = -1  # the highest ticket of those that want to move here
+        self.target, self.ticket = self, IDLE  # where its agent wants to go, and the rank of that wish
+        self.claim = IDLE  # the highest ticket of those that want to come here
 
     def connect(self, ocean, size):
         cells = ocean[Cell]
@@ -34,61 +38,58 @@ class Cell:
         self.neighbours[2] = cells[(row + 1) % size * size + column]
         self.neighbours[3] = cells[row * size + (column - 1) % size]
 
-    def populate(self, ocean, seed):
+    def populate(self, ocean, seed, prey, hunter):
         draw, age = spar.random(seed, -1, self.index), spar.random(seed, -2, self.index)
         if draw < FISH_SHARE:
-            ocean.new(Fish, self, int(age * FISH_BREEDS_AT))
+            ocean.new(prey, self, int(age * FISH_BREEDS_AT))
         elif draw < FISH_SHARE + SHARK_SHARE:
-            ocean.new(Shark, self, int(age * SHARK_BREEDS_AT))
+            ocean.new(hunter, self, int(age * SHARK_BREEDS_AT))
+
+    def choose(self, species, seed, turn):
+        agent = self.agent
+        if not isinstance(agent, species):
+            return
+        direction = agent.direction_from(self, spar.random(seed, turn, self.index))
+        if direction is None:
+            self.ticket = STUCK
+            return
+        # Higher than those of earlier turns, and different for each side that it comes from.
+        self.ticket = 4 * turn + (direction + turn // 2) % 4
+        self.target = self.neighbours[direction]
+        with spar.reduce():
+            self.target.claim = max(self.target.claim, self.ticket)
+
+    def act(self, ocean):
+        if self.ticket != IDLE:
+            has_won = self.ticket != STUCK and self.target.claim == self.ticket
+            self.agent.act(ocean, self, self.target if has_won else self)
+            self.ticket = IDLE
 
     def colour(self):
         return np.uint8(WATER if self.agent is None else self.agent.COLOUR)
 
 
 class Agent:
-    """A turn has two calls, so that no cell has two writers: all claim a cell, then the winners move."""
-
     def __init__(self, cell):
-        self.cell = cell
-        self.direction = -1
         cell.agent = self
 
     def appeal(self, cell):
         return 1 if cell.agent is None else 0
 
-    def choose(self, seed, turn):
-        """Claims one of the most appealing neighbours."""
+    def direction_from(self, cell, draw):
+        """Towards one of the most appealing neighbours, if any has some appeal."""
         best, options, count = 1, 0, 0
-        for direction, cell in enumerate(self.cell.neighbours):
-            appeal = self.appeal(cell)
+        for direction, neighbour in enumerate(cell.neighbours):
+            appeal = self.appeal(neighbour)
             if appeal > best:
                 best, options, count = appeal, 0, 0
             if appeal == best:
-                options |= direction << 2 * count
-                count += 1
-        if count == 0:
-            self.direction = -1
-            return
-        pick = int(spar.random(seed, turn, self.cell.index) * count)
-        self.direction = options >> 2 * pick & 3
-        target = self.cell.neighbours[self.direction]
-        with spar.reduce():
-            target.claim = max(target.claim, self.ticket(turn))
+                options, count = options | direction << 2 * count, count + 1
+        return options >> 2 * int(draw * count) & 3 if count else None
 
-    def ticket(self, turn):
-        """Higher than those of earlier turns, and different for each side that a cell is claimed from."""
-        return 4 * turn + (self.direction + turn // 2) % 4
-
-    def act(self, ocean, turn):
-        if self.direction >= 0:
-            target = self.cell.neighbours[self.direction]
-            if target.claim == self.ticket(turn):
-                self.move(ocean, target)
-
-    def move(self, ocean, target):
-        self.cell.agent = None
-        self.cell = target
-        target.agent = self
+    def act(self, ocean, here, there):
+        if there is not here:
+            here.agent, there.agent = None, self
 
 
 class Breeding:
@@ -98,16 +99,12 @@ class Breeding:
         super().__init__(cell)
         self.age = age
 
-    def act(self, ocean, turn):
+    def act(self, ocean, here, there):
+        super().act(ocean, here, there)
         self.age += 1
-        super().act(ocean, turn)
-
-    def move(self, ocean, target):
-        left = self.cell
-        super().move(ocean, target)
-        if self.age >= self.BREEDS_AT:
+        if there is not here and self.age >= self.BREEDS_AT:
             self.age = 0
-            ocean.new(type(self), left)
+            ocean.new(type(self), here)
 
 
 class Fish(Breeding, Agent):
@@ -124,33 +121,33 @@ class Shark(Breeding, Agent):
     def appeal(self, cell):
         return 2 if isinstance(cell.agent, Fish) else super().appeal(cell)
 
-    def act(self, ocean, turn):
+    def act(self, ocean, here, there):
         self.energy -= 1
-        super().act(ocean, turn)
+        if there is not here and there.agent is not None:
+            ocean.destroy(there.agent)
+            self.energy = FULL_STOMACH
+        super().act(ocean, here, there)
         if self.energy == 0:
-            self.cell.agent = None
+            there.agent = None
             ocean.destroy(self)
 
-    def move(self, ocean, target):
-        if target.agent is not None:
-            ocean.destroy(target.agent)
-            self.energy = FULL_STOMACH
-        super().move(ocean, target)
+
+SPECIES = Fish, Shark
 
 
-def make_ocean(size, seed, device=None):
+def make_ocean(size, seed, device=None, species=SPECIES):
     ocean = spar.Population(device)
     ocean.create(Cell, size * size)
     ocean.each(Cell).connect(ocean, size)
-    ocean.each(Cell).populate(ocean, seed)
+    ocean.each(Cell).populate(ocean, seed, *species)
     return ocean
 
 
-def advance(ocean, seed, step):
+def advance(ocean, seed, step, species=SPECIES):
     with ocean.step():
-        for turn, species in enumerate((Fish, Shark), 2 * step):
-            ocean.each(species).choose(seed, turn)
-            ocean.each(species).act(ocean, turn)
+        for turn, cls in enumerate(species, 2 * step):
+            ocean.each(Cell).choose(cls, seed, turn)
+            ocean.each(Cell).act(ocean)
 
 
 def frame_of(colours, size):
@@ -210,9 +207,8 @@ def main():
     began = time.perf_counter()
     frames, counts, digest = simulate(args.size, args.steps, args.seed)
     fish, sharks = counts[-1]
-    print(
-        f"{fish:,} fish and {sharks:,} sharks after {args.steps:,} steps ({time.perf_counter() - began:.2f} s)"
-    )
+    seconds = time.perf_counter() - began
+    print(f"{fish:,} fish and {sharks:,} sharks after {args.steps:,} steps ({seconds:.2f} s)")
 
     plot = args.output.with_name(f"{args.output.stem}-populations.png")
     try:

@@ -18,13 +18,15 @@ from typing import Any
 from spar import loader
 from spar.checking import chance, probes
 from spar.checking.instrument import instrument
+from spar.checking.populations import Watched
 from spar.checking.recorder import Recorder
-from spar.checking.records import FILLS, NOWHERE, Failed, Mode, Opened, Place
+from spar.checking.records import FILLS, NOWHERE, Failed, Mode, Opened, Place, Populated
 from spar.checking.rounding import note_compiled
 from spar.cli.report import describe
 from spar.cli.run import load_script
 from spar.errors import SparError
 from spar.patterns import functions
+from spar.patterns.population import director
 from spar.runtime import stream
 
 _is_project_file = cache(loader.is_project_file)
@@ -38,6 +40,7 @@ def main() -> None:
         os.register_at_fork(after_in_child=partial(setattr, probes, "recorder", None))
     loader.adapters.append(partial(instrument, recorder))
     functions.watchers.append(lambda place, options: recorder.note_mapped(place[:2], options))
+    director.watchers.append(partial(_watch_population, recorder))
     if mode.is_parallel:
         stream.watchers.append(lambda workers: recorder.watch(workers, sys._getframe(1)))
         atexit.register(note_compiled, recorder.note_compiled)
@@ -60,6 +63,17 @@ def main() -> None:
         text = describe(error) if is_refusal else traceback.format_exception_only(error)[0].strip()
         recorder.write(Failed(text, _place_of(error), is_refusal))
         sys.exit(1)
+
+
+def _watch_population(recorder: Recorder, made: director.Director) -> None:
+    """A sequential run verifies the rule for writes. A parallel one compiles even a small world."""
+    recorder.write_once(Populated(_innermost(traceback.walk_stack(sys._getframe()))))
+    if recorder.mode.is_parallel and not recorder.mode.interprets:
+        made.patience = 0.0
+        return
+    made.device = "python"
+    if recorder.mode == Mode():
+        made.plain = Watched(recorder.write)
 
 
 def _place_of(error: BaseException) -> Place:

@@ -100,6 +100,22 @@ class Mapped(NamedTuple):
     place: Place
 
 
+class Populated(NamedTuple):
+    """A `Population` has been made."""
+
+    place: Place
+
+
+class Breach(NamedTuple):
+    """In one call of a population, two objects' visits use one field in ways that depend on their order."""
+
+    field: str
+    first: str
+    first_place: Place
+    second: str
+    second_place: Place
+
+
 class Failed(NamedTuple):
     """An exception has ended the program."""
 

@@ -111,7 +111,8 @@ class _Walk:
             return value
         if issubclass(kind, str | bytes) and not issubclass(kind, enum.Enum):
             return self._text(value)
-        if id(value) in above or len(above) > DEEPEST:
+        # A population's object has its fields on a device.
+        if id(value) in above or len(above) > DEEPEST or "__spar_known__" in vars(kind):
             return UNKNOWN
         try:
             if (atom := _atom(value)) is not None:

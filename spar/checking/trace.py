@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 from spar.checking.records import (
     MOST_VISITS,
+    Breach,
     Compiled,
     Entered,
     Failed,
@@ -21,6 +22,7 @@ from spar.checking.records import (
     Mapped,
     Mode,
     Opened,
+    Populated,
     Site,
     Visit,
     Vouched,
@@ -59,6 +61,8 @@ class Run:
         self.written: list[Written] = []
         self.compiled: list[Compiled] = []
         self.mapped: list[Mapped] = []
+        self.populations: list[Populated] = []
+        self.breach: Breach | None = None
         self.failure: Failed | None = None
         self.has_vouched_loops = False
         self.sites: Counter[Site] = Counter()  # their visits
@@ -91,6 +95,10 @@ class Run:
                     self.compiled.append(record)
                 case Mapped():
                     self.mapped.append(record)
+                case Populated():
+                    self.populations.append(record)
+                case Breach():
+                    self.breach = self.breach or record
                 case Failed():
                     self.failure = record
                 case Loop():
@@ -101,6 +109,10 @@ class Run:
 
     def is_full(self, site: Site) -> bool:
         return self.sites[site] >= MOST_VISITS
+
+    @property
+    def has_parallel_work(self) -> bool:
+        return bool(self.entries or self.mapped or self.populations)
 
     @property
     def has_streams(self) -> bool:

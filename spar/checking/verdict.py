@@ -30,7 +30,7 @@ class Check:
     def __init__(self, runner: Runner) -> None:
         self._runner = runner
         first = self._run(Mode())
-        if first.status and not (first.entries or first.mapped):
+        if first.status and not first.has_parallel_work:
             raise CannotRun(first)
         self._oracle = Oracle(first)
         self._may_hurry = True
@@ -38,6 +38,8 @@ class Check:
 
     def verdict(self) -> Verdict:
         oracle = self._oracle
+        if oracle.first.breach:
+            return Verdict(oracle)
         for mode in self._modes():
             if not (differences := self._judge(self._run(mode), 1)):
                 continue

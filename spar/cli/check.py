@@ -12,7 +12,7 @@ from pathlib import Path
 
 from spar.checking.comparison import Differences, Oracle, ending
 from spar.checking.gaps import Gap, spelled
-from spar.checking.records import MOST_VISITS, NOWHERE, Place
+from spar.checking.records import MOST_VISITS, NOWHERE, Breach, Place
 from spar.checking.runs import Runner
 from spar.checking.texts import Discord
 from spar.checking.trace import Run
@@ -62,6 +62,8 @@ def _cannot_run(run: Run) -> Iterator[str]:
 
 def _report(verdict: Verdict) -> tuple[int, list[str]]:
     oracle, differences = verdict.oracle, verdict.differences
+    if oracle.first.breach:
+        return DIFFERENT, [*_breach(oracle.first.breach)]
     noise = [*_noise(oracle)]
     if oracle.is_swamped:
         fix = "Seed its random generators, keep the time out of its results, and start from the same files."
@@ -84,13 +86,24 @@ def _report(verdict: Verdict) -> tuple[int, list[str]]:
     return SAME, [*lines, *noise]
 
 
+def _breach(breach: Breach) -> Iterator[str]:
+    yield "Different: a call of a population depends on the order in which it visits the objects."
+    yield _at(breach.first_place, f"the visit of one object {breach.first} `{breach.field}`")
+    yield _at(breach.second_place, f"the visit of another {breach.second} the same field of the same object")
+    yield (
+        "Split the call in two, one that decides and one that acts. Or put every update of the field under"
+        " `with spar.reduce():`, with one operator, and read it in a later call."
+    )
+
+
 def _summary(first: Run) -> str:
-    if not (first.entries or first.mapped):
+    if not first.has_parallel_work:
         return "Same, but no marked loop has run."
     streams = [entries for loop, entries in first.entries.items() if loop.is_stream]
     items = sum(max((v.item + 1 for _, v in e.visits.values()), default=0) for each in streams for e in each)
     parts = [f"{counted(items, 'item')} in {counted(len(streams), 'stream')}"] if streams else []
     parts += [counted(loops, "pure loop")] if (loops := len(first.entries) - len(streams)) else []
+    parts += [f"the writes of {counted(len(first.populations), 'population')}"] if first.populations else []
     parts += [counted(len(first.files), "file")] if first.files else []
     is_cut = any(first.is_full(site) for site in first.sites)
     limit = f" Only a loop's first {MOST_VISITS:,} items or runs are compared one by one." * is_cut

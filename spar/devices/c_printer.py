@@ -23,7 +23,7 @@ TIGHT_WORK, TIGHT_ROUNDS = 32, 4  # a loop whose rounds are this light is unroll
 
 
 class Dialect(NamedTuple):
-    """Templates. The preamble defines `SAME_BITS` and `mul_high`."""
+    """Templates. The preamble defines `SAME_BITS`, `mul_high` and `leading_zeros`."""
 
     preamble: str
     join_block: (
@@ -42,6 +42,7 @@ class Dialect(NamedTuple):
     atomics: dict[tuple[str, str], str]  # by operator and type: of an address and a value
     swap: dict[str, str]  # the compare-and-swap functions of "u32" and "u64"
     has_reciprocals: bool  # the preamble defines `reciprocal(b)` and `divided(a, b, reciprocal)`
+    shares_out: bool  # it defines `share_out(bits, list)`, which lists the bits of a whole warp
     opaque: str  # of a 32-bit integer: hides from the compiler where it comes from
     keep_function: str | None  # of a recursive lambda, and its parameters' types; None without recursion
 

@@ -145,6 +145,8 @@ class Recorder(Observer):
     def _asked_for(self, launch: Launch, name: str) -> Reason:
         if launch.origin == "stage":
             return Reason("a stage's plain loops are compiled for the CPU alone")
+        if launch.origin == "Population":
+            return Reason("that is where the population's columns are")
         if launch.origin == "PArray":
             return Reason("that is the array's device, or the CPU for work that must go in order")
         if launch.device:

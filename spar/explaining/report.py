@@ -39,7 +39,7 @@ class FileReport:
         self.tree = Node(self._short(outline.file), "" if parts else self._why_empty(), children=parts)
 
     def _unmarked(self) -> Iterator[Node]:
-        """The functions that were mapped, and the chains of PArrays. Only a run shows them."""
+        """Mapped functions, the calls of populations and the chains of PArrays. Only a run shows them."""
         if not (records := self._records):
             return
         launched = {place for place, record in records.loops.items() if record.origin != "pure"}
@@ -53,7 +53,9 @@ class FileReport:
                     ]
                 else:
                     facts += [("device", "the interpreter"), ("why", NOT_LAUNCHED)]
-                yield Node("mapped function" if calls else "PArray chain", f"line {line}", facts)
+                is_method = record and record.origin == "Population"
+                title = "mapped function" if calls else "population's call" if is_method else "PArray chain"
+                yield Node(title, f"line {line}", facts)
 
     def _why_empty(self) -> str:
         if self._outline.is_transformed:

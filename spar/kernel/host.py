@@ -129,9 +129,12 @@ def _is_empty(cell: Any) -> bool:
     return False
 
 
+def _searched(cls: type, after: type | None) -> tuple[type, ...]:
+    return cls.__mro__[cls.__mro__.index(after) + 1 :] if after else cls.__mro__
+
+
 def _lookup(cls: type, name: str, after: type | None) -> Any:
-    order = cls.__mro__[cls.__mro__.index(after) + 1 :] if after else cls.__mro__
-    for each in order:
+    for each in _searched(cls, after):
         if name in each.__dict__:
             found = each.__dict__[name]
             if not getattr(type(found), "is_a_streams_view", False):
@@ -196,6 +199,8 @@ class HostReads:
         self._shared: dict[int, tuple[str, Known]] = {}  # by the identity of an array, list or function
         self._params: dict[tuple[str, ir.Type], ir.Value] = {}
         self._sources: dict[str, str] = {}
+        self._members: dict[str, str] = {}
+        self._namespaces: dict[type, object] = {}
         self._answers: dict[str, bool] = {}
 
     def sample(self, path: str) -> Any:
@@ -235,9 +240,25 @@ class HostReads:
 
     def member(self, cls: type, name: str, after: type | None = None) -> str:
         """The path of what a class or its bases define, before any descriptor is asked."""
-        path = self.path(f"lookup({self.constant(cls)}, {name!r}, {self.constant(after)})")
-        self.fix(f"type({path})")
-        return path
+        search = f"lookup({self.constant(cls)}, {name!r}, {self.constant(after)})"
+        if search not in self._members:
+            path = self._members[search] = self.path(self._short_cut(cls, name, after, search))
+            self._origins[path] = search
+            self.fix(f"type({path})")
+        return self._members[search]
+
+    def _short_cut(self, cls: type, name: str, after: type | None, search: str) -> str:
+        """Looks straight where the sample has it, which is several times quicker than the search."""
+        order, found = _searched(cls, after), _lookup(cls, name, after)
+        tests = [f"{self.constant(cls)}.__mro__ is {self.constant(cls.__mro__)}"]
+        for each in order:
+            own = self.constant(self._namespaces.setdefault(each, vars(each)))
+            if vars(each).get(name, marshal.MISSING) is not marshal.MISSING:
+                tests.append(f"{own}.get({name!r}, {own}) is {self.constant(found)}")
+                break
+            tests += [f"{name!r} not in {own}"] * (each is not object)
+        is_steady = found is marshal.MISSING or isinstance(found, FunctionType | property | int | float)
+        return f"{self.constant(found)} if {' and '.join(tests)} else {search}" if is_steady else search
 
     def is_field(self, cls: type, name: str) -> bool:
         member = self.sample(self.member(cls, name))

@@ -94,7 +94,8 @@ class Buffer:
     is_small: bool = False  # an int32 counts its cells, and those between them
     # A copy made for the launch, by item and list. Iterations have a list each, and spare ones lie around.
     is_interleaved: bool = False
-    # A column of a population. Its indices are valid and its users independent, and its owner undoes a failure.
+    # A population's column: its indices are valid, its iterations independent, and its owner undoes a
+    # failure. A sieve may read past its last index, up to a multiple of 512.
     is_managed: bool = False
 
 
@@ -159,7 +160,7 @@ class Store(Statement):
 
 @dataclass(eq=False)
 class Update(Store):
-    """Joins the value into a cell that other iterations update too. `add` may give the cell's earlier value."""
+    """Joins the value into a cell that other iterations update too. `add` may give what was there."""
 
     op: str  # an op, "min" or "max"
 
@@ -227,6 +228,13 @@ class Span(Nest):
     """A level of the pure loop's nest. args: its length; results: the index, visible inside it."""
 
 
+class Sieve(NamedTuple):
+    """Straight code that tells from an index whether its iteration is left out. No iteration changes that."""
+
+    code: list[Statement]
+    skips: Value
+
+
 @dataclass(eq=False)
 class Kernel:
     """One iteration of a pure loop. `indices` are those of the spans that were made parallel."""
@@ -240,6 +248,7 @@ class Kernel:
     fastmath: bool = False
     exact: bool = False  # it calls the math functions that Python calls, and so is for the CPU alone
     indices: list[Value] = field(default_factory=list)
+    sieve: Sieve | None = None
 
 
 def walk(body: list[Statement]) -> Iterator[Statement]:

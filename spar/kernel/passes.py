@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Hashable
 from copy import copy
 from dataclasses import replace
@@ -13,6 +14,8 @@ from spar.kernel.builder import Builder
 from spar.kernel.ir import I32, I64, Const, Kernel, Statement, Value, const
 from spar.kernel.ranges import SMALL
 
+MOST_SIEVE_STATEMENTS = 32
+
 Facts = frozenset[Hashable]
 Pass = Callable[[Kernel], Kernel]
 
@@ -20,9 +23,11 @@ Pass = Callable[[Kernel], Kernel]
 def tidy(kernel: Kernel) -> Kernel:
     """What the front end hands on: the parameters and buffers that are used, and no others."""
     kernel = run(kernel, drop_unused, forward_stores, merge_exits)
-    statements = list(ir.walk(kernel.body))
-    for guard in (s for s in statements if isinstance(s, ir.Guard)):
+    for guard in (s for s in ir.walk(kernel.body) if isinstance(s, ir.Guard)):
         guard.protects = None  # those that are left are needed
+    if any(buffer.is_managed for buffer in kernel.buffers):
+        kernel = run(kernel, reuse_loads, drop_unused)
+    statements = list(ir.walk(kernel.body))
     used = {arg for s in statements for arg in ir.uses(s)}
     accessed = {s.buffer for s in statements if isinstance(s, ir.Load | ir.Store)}
     return replace(
@@ -43,8 +48,31 @@ def specialise(kernel: Kernel, facts: Facts, levels: int) -> Kernel:
         lower_division,
         drop_unused,
         merge_exits,
+        set_sieve_apart,
         *[add_way_out] * kernel.exact,
     )
+
+
+def set_sieve_apart(kernel: Kernel) -> Kernel:
+    """Most slots of a population may be empty, or have an object whose method returns at once.
+
+    A device sifts those out first, and fills its lanes with the others.
+    """
+    code: list[Statement] = []
+    pending = [*kernel.body] if len(kernel.indices) == 1 else []
+    while pending:
+        s = pending.pop(0)
+        is_load = isinstance(s, ir.Load) and s.buffer.is_managed and s.args == kernel.indices
+        if is_load or (isinstance(s, ir.Compute) and len(code) < MOST_SIEVE_STATEMENTS):
+            code.append(s)
+        elif isinstance(s, ir.Block) and not s.results and all(isinstance(each, ir.Exit) for each in pending):
+            pending = [*s.body]
+        elif isinstance(s, ir.Exit) and s.args[0] is not ir.TRUE and ir.has(ir.Load, code):
+            rest = Rewriter(lambda rewriter, _, test=s: rewriter.original is test).run(kernel)  # type: ignore[misc]
+            return replace(drop_unused(rest), sieve=ir.Sieve(code, s.args[0]))
+        else:
+            break
+    return kernel
 
 
 def add_way_out(kernel: Kernel) -> Kernel:
@@ -127,6 +155,31 @@ def forward_stores(kernel: Kernel) -> Kernel:
 
     scan(kernel.body, None)
     return Rewriter(change).run(kernel) if stored else kernel
+
+
+def reuse_loads(kernel: Kernel) -> Kernel:
+    """Methods read one field again and again, and a back end cannot tell that no store has changed it.
+
+    A population's column overlaps no other, and no other iteration writes a cell that this one reads.
+    """
+    versions: Counter[ir.Buffer] = Counter()  # each store to a column makes a new one
+
+    def change(rewriter: Rewriter, s: Statement) -> bool:
+        if isinstance(s, ir.Store):
+            versions[s.buffer] += 1
+            if s.buffer.is_managed and not isinstance(s, ir.Update):
+                rewriter.ir.remembered((s.buffer, versions[s.buffer], s.args[0]), lambda: s.args[1])
+        elif isinstance(s, ir.Cycle | ir.Call | ir.Span):
+            versions.update(ir.buffers_of(ir.Store, s.body if isinstance(s, ir.Loop) else kernel.body))
+        elif isinstance(s, ir.Compute) or (isinstance(s, ir.Load) and s.buffer.is_managed):
+            what = (s.op, s.results[0].type) if isinstance(s, ir.Compute) else (s.buffer, versions[s.buffer])
+            known = rewriter.replaced[s.results[0]] = rewriter.ir.remembered(
+                (*what, *s.args), lambda: s.results[0]
+            )
+            return known is not s.results[0]
+        return False
+
+    return Rewriter(change).run(kernel)
 
 
 def drop_unused(kernel: Kernel) -> Kernel:

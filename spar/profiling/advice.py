@@ -195,6 +195,10 @@ def _leaves_gpu_idle(loop: Loop) -> bool:
 def for_loop(loop: Loop) -> Advice:
     name = f"the loop at {os.path.basename(loop.file)}:{loop.line}"
     larger = "items or a marker on an outer loop" if loop.origin == "pure" else "collections"
+    if loop.origin == "Population" and not loop.warning:
+        return Advice(
+            f"The time of {name} grows with the objects, and with the fields that it reaches in others."
+        )
     if loop.warning:
         return Advice(f"Fix what slows {name}, of which spar warns that {loop.warning.rstrip('.')}.")
     if loop.device == "python":

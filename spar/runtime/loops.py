@@ -105,7 +105,7 @@ class Form:
         self.is_steady = not ir.has(ir.Cycle, self.kernel.body)
         self.recurses = ir.has(ir.Function, self.kernel.body)
         self.room = FIRST_ROOM
-        self.smallest_ints = 0  # below which the proofs tell no sizes of a parameter apart
+        self.small_ints: Bounds | None = None  # within which the proofs tell no sizes of a parameter apart
         self.needs_one_lane = False  # of the CPU, which has the most room
         self.spans = sum(isinstance(s, ir.Span) for s in ir.walk(self.kernel.body))
         self.may_be_inconclusive = any(
@@ -120,7 +120,8 @@ class Form:
         if scalars.count(scalars[0]) == len(scalars):
             return [(self.proof_of(scalars[0], vouched), [0] * len(scalars))]
         keys = [*map(self._exact_of, scalars)]
-        rough = tuple([self._size_class([each[n] for each in scalars]) for n in self._rough])
+        columns = ([each[n] for each in scalars] for n in self._rough)
+        rough = tuple([self._size_class(min(column), max(column)) for column in columns])
         if keys.count(keys[0]) == len(keys):
             return [(self._proof(keys[0], (), 1, rough, vouched), [0] * len(keys))]
         start, found = 0, list[tuple[Proof, Sequence[int]]]()
@@ -142,13 +143,13 @@ class Form:
         return found
 
     def proof_of(self, scalars: tuple[Any, ...], vouched: tuple[int, ...] = ()) -> Proof:
-        rough = tuple([self._size_class([scalars[n]]) for n in self._rough]) if self._rough else ()
+        rough = tuple([self._size_class(scalars[n], scalars[n]) for n in self._rough]) if self._rough else ()
         return self._proof(self._exact_of(scalars), (), 1, rough, vouched)
 
-    def _size_class(self, values: list[Any]) -> Bounds:
-        low, high = int(min(values)), int(max(values))
-        if 0 <= low and high < self.smallest_ints:
-            return Bounds(0, self.smallest_ints - 1)
+    def _size_class(self, low: Any, high: Any) -> Bounds:
+        if self.small_ints and 0 <= low and high <= self.small_ints.high:
+            return self.small_ints
+        low, high = int(low), int(high)
         size = 1 << max(high, ~low).bit_length()
         return Bounds(min(low, 1) if low >= 0 else -size, size - 1)
 

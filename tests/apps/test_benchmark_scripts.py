@@ -192,3 +192,8 @@ def test_spar_parray(app_device):
     works = ["chain", "sum", "scan", "max", "filter", "stencil", "gather", "scatter", "histogram"]
     rows = rows_of("parray", "--devices", app_device, "--sizes", "300", "--only", *works)
     assert sum("NumPy |" in row or "CuPy |" in row for row in rows if "skipped" not in row) == len(works)
+
+
+def test_wator(app_device):
+    rows = rows_of("wator", "--jobs", "16x30", "--devices", app_device)
+    assert "identical" in rows[1] and "spar, python" in rows[-1] and "identical" in rows[-1]

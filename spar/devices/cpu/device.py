@@ -26,6 +26,7 @@ MIN_FOR_VECTORS = 64  # iterations; fewer are better spread over the cores one b
 MIN_WIDTH = 12  # a shorter innermost level would leave too many lanes off
 MAX_CHUNKS = 1024  # of one job
 CHUNK_ITERATIONS = 2048  # at least, of a body without a loop
+SIFTED_CHUNK = 512  # at least, or too few would pass to fill the lanes
 SOLO_SECONDS = 30e-6  # a helper would come too late for less work than this
 WAKING_SECONDS = 3e-6  # what each costs the caller
 SLICE_SECONDS = 0.1  # between the caller's looks at Ctrl-C
@@ -122,6 +123,8 @@ class CpuProgram:
         self._finish = _FINISH(self._engine.get_function_address("finish"))
         self._has_loop, self._is_exact = _has_loop(kernel), kernel.exact
         self._smallest_chunk = 1 if self._has_loop else CHUNK_ITERATIONS // schedule.lanes
+        if kernel.sieve:
+            self._smallest_chunk = SIFTED_CHUNK // schedule.lanes
         self._reduced = {n: buffer for n, buffer in enumerate(kernel.buffers) if buffer.operator}
         self._seconds_a_vector = 0.0
         functions = [s for s in ir.walk(kernel.body) if isinstance(s, ir.Function)]

@@ -7,15 +7,16 @@ vectors; a vector never spans two rows of the innermost level.
 from __future__ import annotations
 
 import struct
+from dataclasses import replace
 from functools import partial
 
 from spar.devices.base import GUARD_BITS, Layout
-from spar.devices.cpu import frame
+from spar.devices.cpu import frame, memory
 from spar.devices.cpu.memory import Index
 from spar.devices.cpu.operations import Operations
 from spar.devices.cpu.simd import Iteration
 from spar.devices.cpu.target import Target
-from spar.devices.cpu.writer import POINTER, Module, Reg, Writer, literal
+from spar.devices.cpu.writer import POINTER, Mask, Module, Reg, Writer, literal
 from spar.kernel import ir
 from spar.kernel.ir import I32, I64, U64
 
@@ -23,6 +24,7 @@ from spar.kernel.ir import I32, I64, U64
 # what the caller alone writes: the tasks that it has done, in how many ns, and the threads that it has had.
 HEADER, OWN_SHARE = struct.Struct("=2q48x3q40x3q40x"), struct.Struct("=3q")
 NEXT, BUSY, TASKS, CHUNKS, STATES, OWN_TASKS, OWN_NANOSECONDS, THREADS = 0, 8, 64, 72, 80, 128, 136, 144
+SIFTED, SIFTING_LANES = 2048, 32  # indices that go through a sieve before any is run, and at once
 VECTORS, CHUNK_SIZE = Layout.OWN, Layout.OWN + 1
 
 
@@ -71,14 +73,16 @@ def _chunk(module: Module, kernel: ir.Kernel, layout: Layout, lanes: int) -> Non
                 w.op("le", w.op("shr", failure, GUARD_BITS), w.cast(rest if outer_counts else left, U64))
             ):
                 w.end("ret void")
-        with w.counting(left, right, lanes) as x:
-            w.set(outermost, rest if outer_counts else x)
-            regs[kernel.indices[-1]] = w.op("add", x, steps)
-            body.indices[kernel.indices[-1]] = Index(regs[kernel.indices[-1]], x, 1)
-            regs[kernel.given.order] = w.op("add", w.op("add", w.op("mul", flat_row, width), x), steps)
-            remaining = w.smaller(w.op("sub", right, x), literal(I64, lanes))
-            w.set(body.on, w.op("sub", w.op("shl", literal(I64, 1), remaining), 1))
-            body.emit(kernel.body)
+        if kernel.sieve:
+            with w.counting(left, right, SIFTED) as x:
+                w.set(outermost, x)
+                _sifted(body, kernel.sieve, x, w.smaller(w.op("add", x, SIFTED), right))
+        else:
+            with w.counting(left, right, lanes) as x:
+                w.set(outermost, rest if outer_counts else x)
+                _enter_run(body, x, right)
+                regs[kernel.given.order] = w.op("add", w.op("add", w.op("mul", flat_row, width), x), steps)
+                body.emit(kernel.body)
 
     for reduction, slots in states.items():
         # Joining even lanes with odd ones, again and again, brings all of them into the first.
@@ -97,6 +101,39 @@ def _chunk(module: Module, kernel: ir.Kernel, layout: Layout, lanes: int) -> Non
             w.store(w.offset(state, 8 * (layout.states[reduction] + n)), w.lane(w.get(slot), 0))
     w.line("ret void")
     w.finish()
+
+
+def _switch_on(body: Iteration, first: Reg, stop: Reg) -> None:
+    w = body.w
+    remaining = w.smaller(w.op("sub", stop, first), literal(I64, body.lanes))
+    w.set(body.on, w.op("sub", w.op("shl", literal(I64, 1), remaining), 1))
+
+
+def _enter_run(body: Iteration, first: Reg, stop: Reg) -> None:
+    """Gives the lanes consecutive indices."""
+    index = body.kernel.indices[-1]
+    body.ops.regs[index] = body.w.op("add", first, frame.lane_numbers(body.lanes))
+    body.indices[index] = Index(body.ops.regs[index], first, 1)
+    _switch_on(body, first, stop)
+
+
+def _sifted(body: Iteration, sieve: ir.Sieve, start: Reg, stop: Reg) -> None:
+    """Lists the indices that pass, and then runs those."""
+    w, kernel, lanes = body.w, body.kernel, body.lanes
+    passed, count = Reg(w.slot(I32, SIFTED + lanes).name, POINTER), w.slot(I64, first=literal(I64, 0))
+    sifting = Iteration(w, replace(kernel, body=sieve.code), body.layout, SIFTING_LANES, {}, body.fail)
+    with w.counting(start, stop, SIFTING_LANES) as x:
+        _enter_run(sifting, x, stop)
+        sifting.emit(sieve.code)
+        passing = w.among(Mask(w.get(sifting.on), SIFTING_LANES), w.not_(sifting.ops.reg(sieve.skips)))
+        with w.when(w.any(passing)), memory.each_lane(w, passing) as lane:
+            w.store(w.offset(passed, w.op("mul", w.get(count), 4)), w.cast(w.op("add", x, lane), I32))
+            w.set(count, w.op("add", w.get(count), 1))
+    with w.counting(literal(I64, 0), w.get(count), lanes) as n:
+        indices = w.cast(w.load(w.offset(passed, w.op("mul", n, 4)), I32, lanes), I64)
+        body.ops.regs[kernel.indices[0]] = body.ops.regs[kernel.given.order] = indices
+        _switch_on(body, n, w.get(count))
+        body.emit(kernel.body)
 
 
 def _header(w: Writer, *offsets: int) -> list[Reg]:

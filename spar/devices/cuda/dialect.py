@@ -7,6 +7,7 @@ from spar.devices.c_printer import Dialect
 _PREAMBLE = """\
 #define SAME_BITS(T, value) same_bits<T>(value)
 #define mul_high __mul64hi
+#define leading_zeros __clz
 
 template <class To, class From> DEVICE To same_bits(From from) {
   union { From from; To to; } both = {from};
@@ -38,6 +39,20 @@ DEVICE void bring_near(const void* address) {
 #else
   asm volatile("prefetch.global.L1 [%0];" :: "l"(address));
 #endif
+}
+
+// Bit n of a lane stands for n * 32 + lane. Gives how many are set in all lanes.
+DEVICE u32 share_out(u32 bits, u16* list) {
+  const u32 lane = threadIdx.x % 32;
+  u32 count = 0;
+  __syncwarp();
+  for (u32 left = __ballot_sync(~0u, bits), n = 0; left; left = __ballot_sync(~0u, bits >>= 1), n++) {
+    const u32 row = __ballot_sync(~0u, bits & 1);
+    if (bits & 1) list[count + __popc(row & ((1u << lane) - 1))] = n * 32 + lane;
+    count += __popc(row);
+  }
+  __syncwarp();
+  return count;
 }
 
 // ptxas 12.9 and 13.0 crash on a recursive function whose calls they find dead, unless its address is taken.
@@ -98,6 +113,7 @@ CUDA = Dialect(
     },
     swap={"u32": "atomicCAS", "u64": "atomicCAS"},
     has_reciprocals=True,
+    shares_out=True,
     opaque="opaque({0})",
     keep_function='asm volatile("" :: "l"(&call<decltype({0}){1}>));',
 )

@@ -5,7 +5,8 @@ They share one row, so a failed guard stays noted in it, and the launches after 
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from spar.devices.base import NO_FAILURE, Layout, Result, Room, address
 from spar.devices.gpu.arrays import DeviceArray
 from spar.devices.gpu.build import THREADS, Binary
 from spar.devices.gpu.conveyor import Conveyor, bytes_of
+from spar.kernel.binding import Bound
 
 if TYPE_CHECKING:
     from spar.devices.gpu.device import GpuDevice
@@ -58,21 +60,30 @@ class Chain:
             target.block.address, source.block.address, source.nbytes
         )
 
-    def launch(
-        self, binary: Binary, count: int, room: Room, scalars: list[Any], slots: bytes, arrays: object
-    ) -> None:
-        """`slots` are those of the `arrays`, end to end."""
-        layout, start, take = binary.layout, self._block.address, self._device.memory.take
-        blocks = min(binary.blocks((count,), room), MOST_BLOCKS)
-        arena = take(blocks * room.arena_words * THREADS * 8) if layout.has_arena else None
-        parts = take(blocks * layout.state.size) if layout.states else None
-        conveyor, self._last = self._conveyor(self, arrays, arena, parts), layout
-        head = layout.head.pack(0, blocks, 0, arena.address if arena else 0, *room, count)
-        staging = conveyor.staging(layout.row.size - 8)
-        staging.data[:] = head[8:] + layout.scalars.pack(*scalars) + slots
-        conveyor.upload(start + ROW + 8, address(staging), staging.size)
-        joining = parts.address if parts else 0
-        binary.launch(conveyor.queue, conveyor.signal, blocks, 1, start + ROW, start + STATE, joining, room)
+    def link(
+        self, binary: Binary, count: int, room: Room, arrays: Sequence[DeviceArray]
+    ) -> Callable[[Bound], None]:
+        """Gives what queues a launch on these arrays, with any scalars."""
+        device, layout, start = self._device, binary.layout, self._block.address
+        blocks, tail = (
+            min(binary.blocks((count,), room), MOST_BLOCKS),
+            b"".join([each.slots for each in arrays]),
+        )
+        arena = device.memory.take(blocks * room.arena_words * THREADS * 8) if layout.has_arena else None
+        parts = device.memory.take(blocks * layout.state.size) if layout.states else None
+        head = layout.head.pack(0, blocks, 0, arena.address if arena else 0, *room, count)[8:]
+        held, size, pack = (self, arrays, arena, parts), layout.row.size - 8, layout.scalars.pack
+        rest = blocks, 1, start + ROW, start + STATE, parts.address if parts else 0, room
+
+        def launch(bound: Bound) -> None:
+            conveyor, self._last = device.conveyor(), layout
+            conveyor.held.append(held)
+            staging = conveyor.staging(size)
+            staging.data[:] = head + pack(*bound[0]) + tail
+            conveyor.upload(start + ROW + 8, address(staging), size)
+            binary.launch(conveyor.queue, conveyor.signal, *rest)
+
+        return launch
 
     def wait(self) -> list[int] | None:
         """Gives the counters, unless a launch has failed."""

@@ -22,6 +22,8 @@ NARROWEST_FOR_STRIPS = 32
 NARROWEST_TO_ALIGN = 512
 SECTOR_BYTES = 32
 UNROLLED_TURNS = 2
+SIFTED = 8  # indices that a thread tests together
+FEWEST_TO_SIFT = 2**19  # indices. Fewer leave threads idle anyway.
 PREFETCH_LEVEL = 2  # of the cache into which a thread first asks for the cells of all its turns; 0 for none
 
 
@@ -70,6 +72,8 @@ class Walk(NamedTuple):
 
     @classmethod
     def of(cls, kernel: ir.Kernel, schedule: Schedule) -> Walk:
+        if kernel.sieve:
+            return cls(kernel, 1, 1)
         if schedule.lanes == 1 and _is_light(kernel) and _only_sums(kernel):
             return cls(kernel, 1, SUMMING_TURNS)
         takes_turns = schedule.lanes == THREADS or (schedule.lanes == 1 and _is_light(kernel))
@@ -78,6 +82,8 @@ class Walk(NamedTuple):
     def blocks(self, counts: Sequence[int]) -> int:
         """How many would take one share each. Fewer take several."""
         height, width = math.prod(counts[:-1]), counts[-1]
+        if self.kernel.sieve:
+            return _up(width, THREADS * (1 if width < FEWEST_TO_SIFT else SIFTED))
         if self.lanes == TILE_WIDTH:
             return _up(width, TILE_WIDTH) * _up(height, TILE_HEIGHT)
         if self.lanes == THREADS:
@@ -87,6 +93,9 @@ class Walk(NamedTuple):
 
     def print(self, p: Printer, counts: list[str], iteration: Callable[[], None]) -> None:
         """Prints the loops around an iteration, which define the kernel's indices and its order."""
+        if self.kernel.sieve:
+            self._sifted(p, self.kernel.sieve, counts[0], iteration)
+            return
         if self.lanes == 1:
             self._runs(p, counts, iteration)
             return
@@ -117,6 +126,40 @@ class Walk(NamedTuple):
                 p.line("if (x >= width) continue;")
                 turns = f"min(height - top, {self.turns}u)"
                 self._share(p, turns, lambda: locate("top + turn"), iteration)
+
+    def _sifted(self, p: Printer, sieve: ir.Sieve, count: str, iteration: Callable[[], None]) -> None:
+        """A warp tests a run of indices. Its threads share out those that pass, if the dialect can."""
+
+        def locate(index: str) -> None:
+            p.declare(self.kernel.given.order, index)
+            p.declare(self.kernel.indices[0], index)
+
+        def test(n: str) -> None:
+            locate(f"(i64)(first + lane) + {n} * {WARP}")
+            p.statements(sieve.code)
+            p.line(f"passed |= (u32)(first + lane + {n} * {WARP} < total && !{p.name(sieve.skips)}) << {n};")
+
+        p.line(f"const u32 total = {count}, lane = thread % {WARP};")
+        p.line(f"const u32 each = total < {FEWEST_TO_SIFT} ? 1 : {SIFTED};")
+        first = "((u32)BLOCK_ID(0) * THREADS + thread - lane) * each"
+        with p.braces(f"for (u32 first = {first}; first < total; first += blocks * THREADS * each)"):
+            p.line("u32 passed = 0;")
+            with p.braces("if (each == 1)"):
+                test("0")
+            with p.braces("else"):
+                p.line(p.dialect.unroll.format(SIFTED))
+                with p.braces(f"for (i32 n = 0; n < {SIFTED}; n++)"):
+                    test("n")
+            if p.dialect.shares_out:
+                p.line(f"SHARED u16 sifted[THREADS * {SIFTED}];")
+                p.line(f"u16* listed = sifted + (thread - lane) * {SIFTED};")
+                head = "for (u32 n = lane, end = share_out(passed, listed); n < end; n += 32)"
+                index = "first + listed[n]"
+            else:
+                head = "for (; passed; passed &= passed - 1)"
+                index = f"first + (31 - leading_zeros(passed & -passed)) * {WARP} + lane"
+            with p.braces(head):
+                self._share(p, "1", lambda: locate(index), iteration)
 
     def _declare_lead(self, p: Printer, locate: Callable[[], None]) -> None:
         """A band's first threads idle where its columns start at 1, say, so that a warp uses whole lines."""

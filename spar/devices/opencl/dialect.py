@@ -11,6 +11,7 @@ _PREAMBLE = """\
 #define as_i64 as_long
 #define as_u64 as_ulong
 #define mul_high mul_hi
+#define leading_zeros clz
 
 #ifdef __NV_CL_C_VERSION
 // Keeps arithmetic in 32 bits. In 16, ptxas takes the absolute value of -32768 to be positive.
@@ -69,6 +70,7 @@ OPENCL = Dialect(
     },
     swap={"u32": "atomic_cmpxchg", "u64": "atom_cmpxchg"},
     has_reciprocals=False,  # `fma` may be emulated
+    shares_out=False,
     opaque="opaque({0})",
     keep_function=None,
 )

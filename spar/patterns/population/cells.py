@@ -64,7 +64,7 @@ class Reader:
     def _of_kind(self, leaf: Leaf, kind: Kind, indices: Array) -> list[Any]:
         if kind.sort == "number":
             numbers = self._space.gather(self._schema.numbers(leaf, kind), indices)
-            return [*numbers] if issubclass(kind.type, np.generic) else numbers.tolist()  # type: ignore[no-any-return]
+            return [*numbers] if issubclass(kind.type, np.generic) else numbers.tolist()
         if kind.sort == "list":
             items, length = self.read(leaf.part(kind), _cells(indices, kind.detail)), kind.detail
             return [items[n * length : (n + 1) * length] for n in range(len(indices))]

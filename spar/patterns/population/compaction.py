@@ -30,11 +30,11 @@ def links(facts: Facts, cls: type, moving: frozenset[type]) -> Iterator[tuple[Le
     )
 
 
-def anchor_of(facts: Facts, cls: type, is_large: Callable[[type], bool]) -> tuple[Leaf, type] | None:
+def anchor_of(facts: Facts, cls: type, large: list[type]) -> tuple[Leaf, type] | None:
     """A field that refers to one of many objects that never move."""
     fields = (leaf for leaf in facts.leaves(cls) if len(leaf.path) == 1)
     pairs = ((leaf, target) for leaf in fields for target in facts.targets(leaf))
-    return next((pair for pair in pairs if not facts.is_paged(pair[1]) and is_large(pair[1])), None)
+    return next((pair for pair in pairs if not facts.is_paged(pair[1]) and pair[1] in large), None)
 
 
 def _old(column: Column) -> Column:
@@ -132,7 +132,9 @@ class Move(Job):
 
     def _move(self, cx: Context, slot: Value, gone: Value) -> None:
         scope, b, cls = scope_of(cx), cx.ir, self.cls
-        new = lives.allocate(cx, cls, self._page(cx, slot), b.shl(slot, 32))
+        new = lives.allocate(
+            cx, cls, self._page(cx, slot), b.shl(slot, 32), counter=0
+        )  # the host has counted
         scope.store(_old(pages.forwards(cls)), slot, new)
         scope.store(pages.born(cls), new, const(BYTE, LONG_AGO))
         cx.flow.when(

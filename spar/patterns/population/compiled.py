@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any, TypeVar
+from weakref import WeakSet
 
 from spar import cancellation
 from spar.devices.driver import OutOfMemory
@@ -24,7 +26,10 @@ if TYPE_CHECKING:
     from spar.patterns.population.director import Director
 
 T = TypeVar("T")
+MOST_UNCOLLECTED_BYTES = 2**26
 GPU_SHARE = 8  # under `auto`, the columns move to a GPU only if it has so many times their size free
+
+_engines: WeakSet[Engine] = WeakSet()
 
 
 class Compiled:
@@ -42,10 +47,14 @@ class Compiled:
             yield
 
     def _activate(self) -> None:
+        # A population is part of cycles, and Python's collector cannot tell how much memory it holds.
+        if sum([each.journal.nbytes for each in [*_engines]]) > MOST_UNCOLLECTED_BYTES:
+            gc.collect()
         handles = self.handles
         host = Host(self._director.population, handles.class_of, handles.place, handles.slot_of)
         self.engine = handles.engine = Engine(self._schema, self._home, host)
         self.is_active = True
+        _engines.add(self.engine)
 
     def _deactivate(self) -> None:
         if self.engine.home.gpu:
@@ -78,7 +87,7 @@ class Compiled:
         elif not (call.is_query or director.plain.living or self.handles.has_changes):
             self._note_step(call)
             if self._guarded(call, self.engine.try_to_queue, call):
-                return None if director.steps_open else self.settle()
+                return None if director.steps_open and self._home.gpu else self.settle()
         if self.engine.queued:
             self.settle()
             return director.carry_out(call)
@@ -92,7 +101,7 @@ class Compiled:
         if not self.engine.queued:
             return
         failed = self._guarded(self.engine.queued[0].call, self.engine.settle)
-        outdated = [any(each.has_other_inputs() for each in binds or ()) for _, binds in failed]
+        outdated = [any(each.has_other_inputs(call) for each in binds or ()) for call, binds in failed]
         for each, is_outdated in zip(failed, outdated, strict=True):
             try:
                 if self.is_active:

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import sys
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
@@ -37,7 +36,7 @@ class Director:
         self.compiled: Compiled | None = None  # from the first compiled call on
         self.steps_open = 0
         self._is_held_back = False  # in the interpreter, until the step ends
-        self._interpreted, self._patience = 0.0, COMPILE_SECONDS
+        self._interpreted, self.patience = 0.0, COMPILE_SECONDS
         self._may_try_gpu = True
         for watcher in watchers:
             watcher(self)
@@ -51,6 +50,9 @@ class Director:
         if self.compiled and self.compiled.is_active:
             self.compiled.settle()
         return self.compiled if self.compiled and self.compiled.is_active else None
+
+    def holds(self, obj: object) -> bool:
+        return id(obj) in self.plain.ids or bool(self.compiled and self.compiled.handles.knows(obj))
 
     def _compiled(self) -> Compiled:
         if not self.compiled:
@@ -86,7 +88,7 @@ class Director:
         if self.kind == "python" or self._is_held_back:
             return False
         visits = call.count or self.plain.count(call.cls)
-        return self.kind != "auto" or self._interpreted + visits * VISIT_SECONDS > self._patience
+        return self.kind != "auto" or self._interpreted + visits * VISIT_SECONDS > self.patience
 
     def interpret(self, call: Call) -> Any:
         began = perf_counter()
@@ -97,7 +99,7 @@ class Director:
 
     def has_left_columns(self) -> None:
         self._is_held_back, self._interpreted = bool(self.steps_open), 0.0
-        self._patience *= 2
+        self.patience *= 2
 
     def _consider_gpu(self, compiled: Compiled) -> None:
         engine = compiled.engine
@@ -106,9 +108,9 @@ class Director:
             self._may_try_gpu = False
             compiled.move_to_gpu()
 
-    @contextmanager
-    def step(self) -> Iterator[None]:
-        with self.lock:
+    def begin_step(self) -> None:
+        self.lock.acquire()
+        try:
             if self.plain.call:
                 raise SparError("a call of a population cannot begin a step")
             if (
@@ -119,14 +121,19 @@ class Director:
             ):
                 self._consider_gpu(columns)
             self.steps_open += 1
-            try:
-                yield
-            finally:
-                try:
-                    self.columns  # noqa: B018  (which waits for the calls)
-                finally:
-                    self.steps_open -= 1
-                    if not self.steps_open:
-                        self._is_held_back = False
-                        if self.compiled:
-                            self.compiled.end_step()
+        except BaseException:
+            self.lock.release()
+            raise
+
+    def end_step(self, has_raised: bool) -> None:
+        """A step inside another is a part of that."""
+        try:
+            if self.compiled and self.compiled.is_active and (has_raised or self.steps_open == 1):
+                self.compiled.settle()
+        finally:
+            self.steps_open -= 1
+            if not self.steps_open:
+                self._is_held_back = False
+                if self.compiled:
+                    self.compiled.end_step()
+            self.lock.release()

@@ -18,12 +18,12 @@ from spar.patterns.population.journal import Journal, Moment
 from spar.patterns.population.launching import Bind, Launcher, NotCompiled, bind
 from spar.patterns.population.rosters import Rosters
 from spar.patterns.population.schema import Schema
-from spar.patterns.population.scope import Late, Plan, RosterOf
+from spar.patterns.population.scope import Late, RosterOf
 from spar.patterns.population.space import Memory, Space
-from spar.patterns.population.upkeep import Upkeep
+from spar.patterns.population.upkeep import FEWEST_QUEUED, Upkeep
 from spar.runtime import loops
 
-MOST_QUEUED = 32  # calls of a step that the host is ahead of the device
+MOST_ALIKE = 8  # calls of one method, or of functions, whose forms are tried first
 
 
 class Host(NamedTuple):
@@ -45,12 +45,15 @@ class Engine:
         self.schema, self._host = schema, host
         self.rosters, self.upkeep = Rosters(self), Upkeep(self)
         self.queued: list[Queued] = []
+        self._most_queued = FEWEST_QUEUED
         self._has_failed = False  # one of those that was waited for after all
         self.seconds, self.calls = 0.0, 0  # of launches that were waited for and needed no compile
         self._settle_in(Space(Memory(home)))
 
     def _settle_in(self, space: Space) -> None:
-        self.home, self._tried = space.memory.home, set[Plan]()
+        self.home = space.memory.home
+        # By class and method: how many tables there were, and the latest calls.
+        self._passed: dict[tuple[type, str | None], tuple[int, list[list[Bind]]]] = {}
         self._launcher = Launcher(self.home.name, self._answer)
         self.journal = Journal(space, self._launcher.forget)
 
@@ -100,23 +103,41 @@ class Engine:
     # Calls that nobody waits for
 
     def try_to_queue(self, call: Call) -> bool:
-        """Only a call whose kernels have passed before, and which needs nothing of the host."""
-        if not self.home.gpu or call.purpose != "each" or len(self.queued) >= MOST_QUEUED:
+        """Only a call like one that has passed before, and that needs nothing of the host."""
+        key, space = (call.cls, call.function if type(call.function) is str else None), self.space
+        tables, candidates = self._passed.get(key, (0, ()))
+        if call.purpose != "each" or tables != len(space.tables) or len(self.queued) >= self._most_queued:
             return False
-        try:
-            binds = [self.bind(job) for job in self.jobs_of(call)]
-        except NotCompiled:
-            return False
-        if not all([each.route.may_wait and each.plan in self._tried for each in binds]):
+        for earlier in candidates:
+            binds = [again for each in earlier if (again := each.again(call))]
+            if len(binds) == len(earlier):
+                break
+        else:
             return False
         if not self.are_current(binds) or self.upkeep.is_due(binds, may_wait=bool(self.queued)):
             return False
         self.queued.append(Queued(call, binds))
+        began = perf_counter()
         for each in binds:
-            result = self.start(each, self._launcher.inputs(each, self.space, call.number))
-            self._has_failed |= bool(result and result.failure)
+            result = self.start(each, self._launcher.inputs(each, space, call.number))
+            if result and result.failure:
+                self._has_failed = True
+                break
+        self.seconds, self.calls = self.seconds + perf_counter() - began, self.calls + 1
         self._end(call, binds)
         return True
+
+    def _note_passed(self, call: Call, binds: list[Bind]) -> None:
+        tables = self.space.tables
+        is_complete = len(binds) == sum([issubclass(cls, call.cls) for cls in tables])
+        if call.purpose == "each" and is_complete and all([each.route.may_wait for each in binds]):
+            key, plans = (
+                (call.cls, call.function if type(call.function) is str else None),
+                [b.plan for b in binds],
+            )
+            count, others = self._passed.get(key, (0, []))
+            others = [each for each in others if count == len(tables) and [b.plan for b in each] != plans]
+            self._passed[key] = len(tables), [binds, *others[:MOST_ALIKE]]
 
     def abandon(self, moment: Moment | None) -> None:
         self.queued, self._has_failed = [], False
@@ -126,10 +147,13 @@ class Engine:
         """Waits for the queued calls. If one has failed, all are taken back, and given."""
         if not self.queued:
             return []
+        before = self.journal.sound.tables
         has_passed = self.journal.wait(self.schema.classes) and not self._has_failed
         queued, self.queued, self._has_failed = self.queued, [], False
         if has_passed:
             self.journal.commit()
+            if len(queued) == self._most_queued:
+                self._most_queued = self.upkeep.calls_that_fit(before, len(queued))
             return []
         self.journal.go_back()
         return queued
@@ -174,23 +198,23 @@ class Engine:
             self.journal.commit()
         else:
             self.journal.checkpoint()
+        self._note_passed(call, binds)
         for each, given, result in zip(binds, inputs, results, strict=True):
-            self._tried.add(each.plan)
             each.form.apply(given, result)
         return True
 
     def _end(self, call: Call, binds: list[Bind]) -> None:
-        space = self.space
-        for each in binds:
-            for cls in each.plan.stirred:
-                space.tables[cls] = space.table(cls).changed(is_stirred=True)
+        space, stirred = self.space, [cls for each in binds for cls in each.plan.stirred]
+        for cls in stirred:
+            space.stir(cls)
         if call.count and not (table := space.table(call.cls)).is_paged:
-            space.tables[call.cls] = table.changed(used=table.used + call.count)
-        space.clock -= any([each.plan.stirred for each in binds])
+            space.change(call.cls, used=table.used + call.count)
+        space.clock -= bool(stirred)
 
     def _mend(self, failed: Bind, guard: ir.Guard) -> None:
         plan, reason, launcher = failed.plan, guard.reason, self._launcher
         had, most = launcher.had, launcher.most
+        launcher.forget()
         if reason in plan.too_narrow:
             self.schema.widen(plan.too_narrow[reason])
         elif reason in plan.too_full:

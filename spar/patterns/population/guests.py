@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from spar.kernel import ir, lists
+from spar.kernel import lists
 from spar.kernel.context import Context
 from spar.kernel.flow import Unsupported
 from spar.kernel.handlers import handles
@@ -79,7 +79,7 @@ def read_object(cx: Context, path: str) -> Known:
     lives.admit_class(cx, cls)
     if host.ask(f"items.is_dead({path})"):
         scope.plan.page(cls)
-    return Member(cx.ir.cast(scope.param(path, ir.I32), I64), cls)
+    return Member(scope.param(path, I64), cls)
 
 
 def read_members(cx: Context, path: str) -> Known:

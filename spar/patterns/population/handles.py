@@ -9,7 +9,6 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
-from types import MemberDescriptorType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -23,6 +22,7 @@ from spar.patterns.population.instances import UNSET, fields_of, is_dead, put_fi
 from spar.patterns.population.pages import LONG_AGO
 from spar.patterns.population.plain import Plain
 from spar.patterns.population.schema import Leaf
+from spar.patterns.population.stand_ins import handle_class
 
 if TYPE_CHECKING:
     from spar.patterns.population.engine import Engine
@@ -48,7 +48,7 @@ class Handles:
 
     def __init__(self, settled: Callable[[], AbstractContextManager[object]]) -> None:
         """While `settled`, no call is under way. One may have left the population to the interpreter."""
-        self._settled = settled
+        self.settled = settled
         self._records: dict[int, Record] = {}  # by identity
         self._by_id: dict[int, Record] = {}
         self._touched: dict[Record, None] = {}
@@ -59,6 +59,12 @@ class Handles:
     @property
     def has_changes(self) -> bool:
         return bool(self._touched or self._doomed)
+
+    def _class_for(self, cls: type) -> type:
+        return self._classes.get(cls) or self._classes.setdefault(cls, handle_class(cls, self))
+
+    def knows(self, obj: object) -> bool:
+        return id(obj) in self._records
 
     def class_of(self, obj: object) -> type | None:
         """Of an object of this population, or of a dead one."""
@@ -103,7 +109,7 @@ class Handles:
 
     def objects_at(self, cls: type, slots: Array) -> list[Any]:
         space, found = self.engine.space, []
-        epoch, kind = space.table(cls).epoch, self._handle_class(cls)
+        epoch, kind = space.table(cls).epoch, self._class_for(cls)
         for slot, number in zip(slots.tolist(), space.gather(pages.ids(cls), slots).tolist(), strict=True):
             record = self._by_id.get(number) or self._note(
                 Record(object.__new__(kind), cls, number, slot, epoch)
@@ -134,7 +140,7 @@ class Handles:
             records, space = [record for record in self._doomed if record.cls is cls], engine.space
             slots = [slot for slot in map(self._slot, records) if slot is not None]
             space.scatter(pages.gone(cls), np.array(slots, np.int64), LONG_AGO)
-            space.tables[cls] = space.table(cls).changed(is_stirred=True)
+            space.stir(cls)
             engine.journal.checkpoint()
             for record in records:
                 del self._doomed[record]
@@ -145,7 +151,7 @@ class Handles:
             self._give_slots(cls, records, are_dead=False)
             plain.forget(cls)
             for record in records:
-                switch(record.obj, self._handle_class(cls))
+                switch(record.obj, self._class_for(cls))
                 record.is_new, self._touched[record] = True, None
 
     def place(self, objects: Iterable[Any]) -> None:
@@ -258,88 +264,28 @@ class Handles:
                 instances.bury(record.obj)
         self._records, self._by_id = {}, {}
 
-    # The host's use of one object
+    # For `stand_ins`
 
-    def _handle_class(self, cls: type) -> type:
-        def get(obj: Any, name: str) -> Any:
-            if name == "__class__":
-                return cls
-            with self._settled():
-                return self._get(obj, name) if type(obj) is kind else getattr(obj, name)
-
-        def set(obj: Any, name: str, value: Any) -> None:
-            with self._settled():
-                if type(obj) is kind:
-                    self._touch(obj, name)
-                (cls if type(obj) is kind else type(obj)).__setattr__(obj, name, value)  # type: ignore[call-arg, arg-type]
-
-        def delete(obj: Any, name: str) -> None:
-            with self._settled():
-                if type(obj) is not kind:
-                    return delattr(obj, name)
-                self._take_out(self._touch(obj, name))
-                cls.__delattr__(obj, name)  # type: ignore[call-arg, arg-type]
-
-        def describe(obj: Any) -> str:
-            with self._settled():
-                is_gone = type(obj) is kind and self.id_of(obj) is None
-                return (
-                    f"<destroyed {cls.__name__}>"
-                    if is_gone
-                    else cls.__repr__(obj)
-                    if type(obj) is kind
-                    else repr(obj)
-                )  # type: ignore[call-arg]
-
-        def reduce(obj: Any, protocol: int) -> Any:
-            with self._settled():
-                if type(obj) is kind:
-                    self._take_out(self._touch(obj, "__dict__"))
-                return instances.rebuilt, (cls,), (None, dict(fields_of(obj)))
-
-        if cls not in self._classes:
-            hooks = {"__getattribute__": get, "__setattr__": set, "__delattr__": delete}
-            kind = self._classes[cls] = instances.stand_in(
-                cls, **hooks, __repr__=describe, __reduce_ex__=reduce
-            )
-        return self._classes[cls]
-
-    def _touch(self, obj: Any, name: str) -> Record:
+    def touch(self, obj: Any, name: str) -> Record:
+        """Before a use of that attribute."""
         if not self._is_alive(record := self._records[id(obj)]):
             raise instances.destroyed(record.cls, name)
         self._touched[record] = None
         return record
 
-    def _fetch(self, record: Record, name: str) -> Any:
+    def fetch(self, record: Record, name: str) -> Any:
         if record.is_new or name not in self.engine.schema.fields(record.cls):
             return UNSET
         return Reader(self.engine, self.objects_at).read(Leaf(record.cls, (name,)), np.array([record.slot]))[
             0
         ]
 
-    def _take_out(self, record: Record) -> None:
-        """All the fields."""
+    def take_out(self, record: Record) -> None:
+        """Puts all its fields into the object."""
         for name in self.engine.schema.fields(record.cls):
-            if name not in fields_of(record.obj) and (value := self._fetch(record, name)) is not UNSET:
+            if name not in fields_of(record.obj) and (value := self.fetch(record, name)) is not UNSET:
                 put_field(record.obj, name, value)
         record.is_new = True
-
-    def _get(self, obj: Any, name: str) -> Any:
-        record = self._touch(obj, name)
-        member = getattr(record.cls, name, None)
-        is_computed = hasattr(type(member), "__set__") and not isinstance(member, MemberDescriptorType)
-        if name == "__dict__":
-            self._take_out(record)
-        elif (
-            not is_computed
-            and name not in fields_of(obj)
-            and (value := self._fetch(record, name)) is not UNSET
-        ):
-            if type(value) is not list:
-                return value
-            put_field(obj, name, value)  # where the host can change it
-            record.lent = (record.lent or {}) | {name: value.copy()}
-        return record.cls.__getattribute__(obj, name)  # type: ignore[call-arg, arg-type]
 
 
 def _is_same_list(value: Any, earlier: list[Any] | None) -> bool:

@@ -103,7 +103,7 @@ def _slots(cls: type) -> dict[str, MemberDescriptorType]:
 
 
 def _dict(obj: object) -> dict[str, Any]:
-    return object.__getattribute__(obj, "__dict__") if type(obj).__dictoffset__ else {}  # type: ignore[no-any-return]
+    return object.__getattribute__(obj, "__dict__") if type(obj).__dictoffset__ else {}
 
 
 def fields_of(obj: object) -> dict[str, Any]:
@@ -135,7 +135,7 @@ def clear_fields(obj: object) -> None:
             pass
 
 
-def own_lists(objects: Iterable[object], shared: Container[int] = ()) -> None:
+def own_lists(objects: Iterable[object], shared: Container[Any] = ()) -> None:
     """A list that is in one field only, and not known to be `shared`, is taken from its other holders."""
     places = [(obj, name) for obj in objects for name, value in fields_of(obj).items() if type(value) is list]
     lists = [fields_of(obj)[name] for obj, name in places]

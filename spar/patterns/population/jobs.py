@@ -45,7 +45,7 @@ def _work(cx: Context, index: Number) -> Known:
 
 
 @lru_cache(maxsize=1024)
-def _loop(kind: Hashable, code: Any, module: str) -> Loop:
+def _loop(kind: Any, code: Any, module: str) -> Loop:
     """Each kind of job, class and function has a loop of its own, with its own forms and its own warning."""
     place = place_of(code, code.co_firstlineno, {"__name__": module}) if code else NOWHERE
     return loop_maker(["work"], ["for index in indices:", " work(index)"], place)(work)
@@ -60,6 +60,7 @@ class Job:
     is_on_gpu: bool
     class_of: Callable[[Any], type | None]
 
+    call: Call  # if the user has made one
     is_dead = staticmethod(instances.is_dead)
     is_users = False  # it changes the population as a call of the user's says
 

@@ -22,7 +22,7 @@ Tables = dict[type, Table]
 class Moment(NamedTuple):
     checkpoint: Space
     entries: list[tuple[Tables, Action]]  # each with the tables that it found
-    count: int  # of those that lead here
+    length: int  # of those that lead here
     tables: Tables
     clock: int
 
@@ -38,6 +38,11 @@ class Journal:
     @property
     def space(self) -> Space:
         return self._space or self._rebuild()
+
+    @property
+    def nbytes(self) -> int:
+        """Without rebuilding anything."""
+        return (self._space or self.sound.checkpoint).nbytes
 
     @property
     def is_long(self) -> bool:
@@ -72,9 +77,8 @@ class Journal:
         if counted != self._counted:
             for cls, now, before in zip(classes, counted[1:], self._counted[1:], strict=False):
                 if samples := (now - before) % 2**32:
-                    space.tables[cls] = (table := space.tables[cls])._replace(
-                        used=table.used + samples * GRAIN
-                    )
+                    table = space.tables[cls]
+                    space.tables[cls] = Table(table.capacity, table.used + samples * GRAIN, *table[2:])
             self._counted = counted
         return True
 
@@ -90,15 +94,16 @@ class Journal:
         self._release()
 
     def _rebuild(self) -> Space:
-        checkpoint, entries, count, tables, clock = self.sound
+        checkpoint, entries, length, tables, clock = self.sound
         self.clear_failure()
         space = checkpoint.fork()
-        for found, action in entries[:count]:
+        for found, action in entries[:length]:
             space.tables = dict(found)
             action(space)
         counted = self.memory.chain.wait() if self.memory.chain else self.memory.counters.tolist()
         assert counted is not None, "a bug in spar: a launch that had passed has failed"
-        moved = {cls: table.moved() if table.is_paged else table.changed() for cls, table in tables.items()}
-        space.tables, space.clock, self._counted = moved, clock, counted
-        self._space, self._entries, self._began = space, entries[:count], perf_counter()
+        space.tables, space.clock, self._counted = {}, clock, counted
+        for cls, table in tables.items():
+            space.change(cls, **table.moved()._asdict())
+        self._space, self._entries, self._began = space, entries[:length], perf_counter()
         return space

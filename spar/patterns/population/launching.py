@@ -2,32 +2,37 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from spar import devices, settings
-from spar.devices.base import PASSED, Device, Jobs, Result, Room
+from spar.devices.base import PASSED, Device, Jobs, Result, Room, Schedule
 from spar.errors import SparError
 from spar.kernel import ir
 from spar.kernel.binding import Bound
+from spar.kernel.bounds import Bounds
 from spar.kernel.frontend import Refused
 from spar.observing import observed, observers
+from spar.patterns.population.calls import Call
 from spar.patterns.population.jobs import Job
-from spar.patterns.population.pages import ENDLESS_TRIES, PAGE, SOME_TRIES
+from spar.patterns.population.lanes import ONE_LANE, Contest
+from spar.patterns.population.pages import ENDLESS_TRIES, SOME_TRIES
 from spar.patterns.population.schema import Column
 from spar.patterns.population.scope import COUNTERS, Late, Plan, RosterOf
 from spar.patterns.population.space import Space
 from spar.runtime import loops
 from spar.runtime.launch import Launch
 from spar.runtime.launching import Group
-from spar.runtime.loops import Form
+from spar.runtime.loops import Form, Proof, Variant
 from spar.runtime.residency.copies import Hidden
+from spar.runtime.residency.shortcuts import Repeater
 from spar.runtime.tasks import Task
 
 NO_LIMIT = 2**62
-SMALLEST_INTS = 2**24  # that a proof allows for, so that a count of steps does not outgrow one after another
+SMALL_INTS = Bounds(0, 2**24 - 1)  # one proof serves them all, since a count of steps keeps growing
 
 
 class NotCompiled(Exception):
@@ -46,10 +51,14 @@ class JobLaunch(Launch):
 class Route:
     """What is the same for all launches of a form."""
 
-    def __init__(self, form: Form, bound: Bound) -> None:
+    def __init__(self, job: Job, form: Form, bound: Bound) -> None:
         scalars, arrays, _ = bound
         stored, kernel = ir.buffers_of(ir.Store, form.kernel.body), form.kernel
-        self.lates = [(n, each) for n, each in enumerate(scalars) if type(each) is Late]
+        lates = [(n, each) for n, each in enumerate(scalars) if type(each) is Late]
+        self.clocks, self.calls = (
+            [n for n, late in lates if late.what == what] for what in ("clock", "call")
+        )
+        self.lates = [(n, late) for n, late in lates if late.what not in ("clock", "call")]
         self.objects = [n for n, each in enumerate(scalars) if hasattr(type(each), "__spar_known__")]
         own = [(n, buffer in stored) for n, buffer in enumerate(kernel.buffers) if buffer.is_managed]
         self.columns: list[tuple[int, Any, bool]] = [(n, arrays[n], is_written) for n, is_written in own]
@@ -60,7 +69,9 @@ class Route:
         self.asks |= any(late.what == "count" for _, late in self.lates)
         self.can_repeat = (self.is_closed and not self.asks) or not self.writes
         self.may_wait = self.is_closed and not (self.asks or form.has_effects)
-        form.smallest_ints = SMALLEST_INTS
+        self.is_steady = self.is_closed and not self.asks and type(job).extent is Job.extent
+        self.contest = Contest(kernel)
+        form.small_ints = SMALL_INTS
 
 
 class Bind(NamedTuple):
@@ -68,19 +79,26 @@ class Bind(NamedTuple):
     form: Form
     plan: Plan
     route: Route
+    loop: Any
     bound: Bound
 
     def launch(self, device: str | None = None) -> Launch:
-        return JobLaunch(self.job.loop(), self.job, device=device)  # type: ignore[arg-type]
+        return JobLaunch(self.loop, self.job, device=device)  # type: ignore[arg-type]
 
     def updated_arrays(self) -> list[Any]:
         """The host's, which a second try must find as they were."""
         return [self.bound[1][n] for n in self.form.updated]
 
-    def has_other_inputs(self) -> bool:
-        """Whether what it has read from the host has changed since."""
-        again = self.form.binding.one(self.job.loop(), self.job, NO_LIMIT, {})
-        return not again or repr(again[0]) != repr(self.bound[0])
+    def again(self, call: Call) -> Bind | None:
+        """For another call of the same function, if this form suits it."""
+        job, form, plan, route, loop, _ = self
+        job.call = call
+        bound = form.binding.one(loop, job, NO_LIMIT, {})
+        return bound and Bind(job, form, plan, route, loop, bound)
+
+    def has_other_inputs(self, call: Call) -> bool:
+        """Whether what it has read from the host for that call has changed since."""
+        return not (again := self.again(call)) or repr(again.bound[0]) != repr(self.bound[0])
 
 
 def bind(job: Job) -> Bind:
@@ -97,12 +115,12 @@ def bind(job: Job) -> Bind:
     if not plan.route:
         if job.is_users and (reason := _depends_on_slots(form)):
             raise NotCompiled(JobLaunch(loop, ()), reason, is_refusal=True)
-        plan.route = Route(form, bound)
-    return Bind(job, form, plan, plan.route, bound)
+        plan.route = Route(job, form, bound)
+    return Bind(job, form, plan, plan.route, loop, bound)
 
 
 def _depends_on_slots(form: Form) -> str:
-    """A pure loop's reductions may round or break ties by the order of iterations, which here is that of slots."""
+    """A reduction may round or break ties by the order of iterations, which here is that of the slots."""
     effects, fix = form.compiled.effects, "Use the population's `sum`, `min` or `max`."
     for target in effects.targets:
         kinds = [getattr(part.example, "kind", object) for part in target.parts]
@@ -118,6 +136,16 @@ def _depends_on_slots(form: Form) -> str:
     return ""
 
 
+class _Ready:
+    """What the launches of one form share, for as long as the space's version lasts."""
+
+    def __init__(self) -> None:
+        self.sizes: list[tuple[int, int]] | None = None  # each after its place among the scalars
+        self.arrays: tuple[Any, ...] | None = None
+        self.proof: Proof | None = None
+        self.go: Callable[[Bound], Result | None]
+
+
 class Launcher:
     """On an accelerator, a launch that is closed to the host's data is only queued."""
 
@@ -125,30 +153,44 @@ class Launcher:
         """`answer` is asked for a roster, the count of a class, and an object's slot."""
         self.name, self._answer = name, answer
         self.device: Device = devices.get(*settings.parse_device(name))
-        self._version, self._arrays = -1, dict[Plan, tuple[list[Any], bytes]]()
-        self.had = self.most = Room(0, 0)  # of the last launch
+        self._version, self._ready = -1, dict[Plan, _Ready]()
+        self.had = self.most = Room(0, 0)  # of the last launch that was prepared
+
+    def forget(self) -> None:
+        """Lets go of the arrays."""
+        self._ready.clear()
+
+    def _ready_for(self, bind: Bind, space: Space) -> _Ready:
+        if self._version != space.version:
+            self._version, self._ready = space.version, {}
+        if not (ready := self._ready.get(bind.plan)):
+            ready = _Ready()
+            if bind.route.is_steady:
+                self._ready[bind.plan] = ready
+        return ready
 
     def inputs(self, bind: Bind, space: Space, call: int) -> Bound:
-        """The arguments, with all that was left open filled in."""
-        scalars, route = list(bind.bound[0]), bind.route
-        for n, (what, cls) in route.lates:
-            if what == "last":
-                scalars[n] = (space.table(cls).capacity or PAGE) - 1
-            elif what == "clock":
-                scalars[n] = space.clock
-            elif what == "extent":
-                scalars[n] = bind.job.extent(space.table(bind.job.cls))
-            elif what == "call":
-                scalars[n] = call
-            elif what == "tries":
-                scalars[n] = SOME_TRIES if bind.job.is_users else ENDLESS_TRIES
-            elif what == "count":
-                scalars[n] = self._answer(Late(what, cls))
-            else:
-                scalars[n] = space.size(what, cls)
+        """The arguments, with the numbers that were left open filled in."""
+        (given, arrays, objects), route, ready = bind.bound, bind.route, self._ready_for(bind, space)
+        if ready.sizes is None:
+            ready.sizes = [(n, self._size(bind.job, space, late)) for n, late in route.lates]
+        scalars = list(given)
+        for n, size in ready.sizes:
+            scalars[n] = size
+        for n in route.clocks:
+            scalars[n] = space.clock
+        for n in route.calls:
+            scalars[n] = call
         for n in route.objects:
             scalars[n] = self._answer(scalars[n])
-        return tuple(scalars), bind.bound[1], bind.bound[2]
+        return tuple(scalars), arrays, objects
+
+    def _size(self, job: Job, space: Space, late: Late) -> int:
+        if late.what == "extent":
+            return job.extent(space.table(job.cls))
+        if late.what == "tries":
+            return SOME_TRIES if job.is_users else ENDLESS_TRIES
+        return int(self._answer(late)) if late.what == "count" else space.size(*late)
 
     def ask_ahead(self, bind: Bind) -> None:
         """For the rosters, before any launch of the call changes who is there."""
@@ -163,59 +205,66 @@ class Launcher:
             scalars[n] = ENDLESS_TRIES if late.what == "tries" else scalars[n]
         self.start(bind, space, (tuple(scalars), *inputs[1:]))
 
-    def _columns(self, bind: Bind, space: Space, given: Iterable[Any]) -> tuple[list[Any], bytes]:
-        route = bind.route
-        if self._version == space.version and (known := self._arrays.get(bind.plan)):
-            return known
-        arrays = list(given)
-        for n, what, is_written in route.columns:
+    def start(self, bind: Bind, space: Space, inputs: Bound) -> Result | None:
+        """None if it is on the space's chain."""
+        form, ready = bind.form, self._ready_for(bind, space)
+        proof = form.proof_of(inputs[0], form.all_written)
+        if not proof.counts:
+            return PASSED
+        if ready.arrays is None:
+            if reason := form.lacks(self.device):
+                raise NotCompiled(bind.launch(), reason, is_refusal=True)
+            ready.arrays = self._arrays(bind, space)
+        if proof is not ready.proof:
+            ready.proof, ready.go = proof, self._prepare(bind, space, proof, ready.arrays)
+        bound = inputs[0], ready.arrays, inputs[2]
+        if observers:
+            launch = bind.launch(self.name)
+            return observed([launch], self._start_in_full, bind, launch, bound)
+        return ready.go(bound)
+
+    def _arrays(self, bind: Bind, space: Space) -> tuple[Any, ...]:
+        arrays = list(bind.bound[1])
+        for n, what, is_written in bind.route.columns:
             if type(what) is Column:
                 arrays[n] = space.write(what) if is_written else space.read(what)
             else:
                 arrays[n] = space.memory.counters if what is COUNTERS else self._answer(what)
-        found = (
-            arrays,
-            b"".join([each.slots for each in arrays]) if space.memory.chain and route.is_closed else b"",
-        )
-        if self._version != space.version:
-            self.forget()
-            self._version = space.version
-        if route.is_closed and not route.asks:
-            self._arrays[bind.plan] = found
-        return found
+        return tuple(arrays)
 
-    def forget(self) -> None:
-        """Lets go of the arrays."""
-        self._arrays.clear()
-
-    def start(self, bind: Bind, space: Space, inputs: Bound) -> Result | None:
-        """None if it is on the space's chain."""
+    def _prepare(
+        self, bind: Bind, space: Space, proof: Proof, arrays: tuple[Any, ...]
+    ) -> Callable[[Bound], Result | None]:
         form, device, chain = bind.form, self.device, space.memory.chain
-        if reason := form.lacks(device):
-            raise NotCompiled(bind.launch(), reason, is_refusal=True)
-        proof = form.proof_of(inputs[0], form.all_written)
-        if not proof.counts:
-            return PASSED
-        arrays, slots = self._columns(bind, space, inputs[1])
-        bound = inputs[0], tuple(arrays), inputs[2]
-        variant = form.variant(device, form.schedule_on(device, proof, 1), proof.facts)
-        self.most = variant.most if form.has_arena or form.recurses else form.room
-        self.had = room = Room(*map(min, form.room, self.most))
-        program: Any = variant.program
-        if observers:
-            launch = bind.launch(self.name)
-            return observed([launch], self._start_in_full, bind, launch, bound)
-        if not bind.route.is_closed or (chain and not chain.takes(program.binary.layout)):
-            return self._start_in_full(bind, bind.launch(self.name), bound)
+        if not bind.route.is_closed:
+            return partial(self._start_in_full, bind, bind.launch(self.name))
         if not chain:
-            return variant.program.start([Jobs((bound,), proof.counts, proof.uses, (0,), room)])()[0]
-        chain.launch(program.binary, proof.counts[0], room, bound[0], slots, arrays)
-        return None
+            return self._on_the_cpu(bind, proof)
+        program: Any = self._variant(form, proof, form.schedule_on(device, proof, 1)).program
+        if not chain.takes(program.binary.layout):
+            return partial(self._start_in_full, bind, bind.launch(self.name))
+        return chain.link(program.binary, proof.counts[0], self.had, arrays)
+
+    def _variant(self, form: Form, proof: Proof, schedule: Schedule) -> Variant:
+        variant = form.variant(self.device, schedule, proof.facts)
+        self.most, self.had = variant.most, Room(*map(min, form.room, variant.most))
+        return variant
+
+    def _on_the_cpu(self, bind: Bind, proof: Proof) -> Callable[[Bound], Result]:
+        form, contest = bind.form, bind.route.contest
+
+        @cache
+        def repeater(has_lanes: bool) -> Repeater:
+            schedule = form.schedule_on(self.device, proof, 1) if has_lanes else ONE_LANE
+            program = self._variant(form, proof, schedule).program
+            return program.repeater(Jobs((), proof.counts, proof.uses, (0,), self.had), is_steady=False)
+
+        return lambda bound: contest.run(lambda has_lanes: repeater(has_lanes)(bound))
 
     def _start_in_full(self, bind: Bind, launch: Launch, bound: Bound) -> Result:
         """As any pure loop, but for what follows a failure."""
         if Hidden.expose:
-            Hidden.expose([array for array in bound[1] if isinstance(array, np.ndarray)])
+            Hidden.expose(tuple(array for array in bound[1] if isinstance(array, np.ndarray)))
         tasks: dict[int, Task] = {}
         group = Group(bind.form, self.name, tasks, has_company=False)
         group.launches, group.bounds, group.places = [launch], [bound], [0]
@@ -226,4 +275,5 @@ class Launcher:
             raise NotCompiled(launch, task.excuse, is_refusal=True)
         if isinstance(task.result.failure, SparError):
             raise task.result.failure
+        self.had, self.most = task.jobs.room, task.most
         return task.result

@@ -39,10 +39,10 @@ def page_near(cx: Context, cls: type, slot: Value, last: Value) -> Value:
     return b.cast(b.floordiv(share, b.add(b.cast(last, ir.U64), 1)), I64)
 
 
-def allocate(cx: Context, cls: type, page: Value, id: Value) -> Value:
+def allocate(cx: Context, cls: type, page: Value, id: Value, counter: int) -> Value:
     scope = scope_of(cx)
     buffers = Static(scope.buffer(pages.fills(cls))), Static(scope.buffer(COUNTERS))
-    sizes = const(I64, scope.plan.tag(cls)), scope.late("pages", cls), page, id, scope.late("tries")
+    sizes = const(I64, counter), scope.late("pages", cls), page, id, scope.late("tries")
     slot = numbers.as_index(cx, cx.inline(pages.allocate, *buffers, *[Number(each, int) for each in sizes]))
     scope.trust(cls, slot)
     return slot
@@ -51,7 +51,7 @@ def allocate(cx: Context, cls: type, page: Value, id: Value) -> Value:
 def take_slot(cx: Context, cls: type, page: Value, id: Value) -> Value:
     """Where there is none, the host makes room and runs the call again."""
     scope = scope_of(cx)
-    slot = allocate(cx, cls, page, id)
+    slot = allocate(cx, cls, page, id, scope.plan.tag(cls))
     scope.plan.born.add(cls)
     scope.plan.stirred.add(cls)
     scope.plan.too_full[reason := f"the table of {cls.__name__} ({scope.plan.tag(cls)}) is full"] = cls

@@ -146,9 +146,9 @@ def read(cx: Context, leaf: Leaf, index: Value) -> Known:
         return UNBOUND
     if MANY in kinds:
         raise Unsupported(
-            f"`{leaf}` has held more than {MOST_KEPT} different strings or other objects of the host. A list is"
-            f" one of those if it is shared, or has over {MOST_ITEMS} items, or the field has {MOST_SHAPES}"
-            " other lengths."
+            f"`{leaf}` has held more than {MOST_KEPT} different strings or other objects of the host. A list"
+            f" is one of those if it is shared, has over {MOST_ITEMS} items, or the field has had"
+            f" {MOST_SHAPES} other lengths."
         )
     code = scope.load(leaf.codes, index) if has_codes(kinds) else const(CODE, 0)
     *others, value = [_option(cx, leaf, index, kind, code) for kind in kinds]
@@ -192,7 +192,8 @@ def _record(cx: Context, kind: Kind, parts: tuple[Known, ...]) -> Known:
     if issubclass(kind.type, tuple):
         return Tuple(parts, kind.type)
     if kind.type is complex:
-        return Complex(*[numbers.real(cx, part, float).value for part in parts], complex)  # type: ignore[call-arg]
+        real, imag = (numbers.real(cx, part, float).value for part in parts)
+        return Complex(real, imag, complex)
     if lessons.IDENTITY in cx.lessons:
         raise Unsupported(f"{one_of(kind.type)} in a field is a value, and has no identity to compare")
     return Instance(parts, kind.type, kind.detail)
@@ -226,7 +227,7 @@ def _code(cx: Context, leaf: Leaf, value: Known) -> Value:
     elif path := host.constant(value.obj) if isinstance(value, Static) else host.path_of(value):
         kind = Kind("kept", None, host.fix(f"items.schema.keep({path})", "=="))
     elif isinstance(value, Object):
-        fix = f"Make it with `population.new({value.kind.__name__}, ...)`, or make its class a frozen dataclass."
+        fix = f"Make it with `population.new({value.kind.__name__}, ...)`, or use a frozen dataclass."
         raise Unsupported(f"`{leaf}` is given {one_of(value.kind)} that is not in the population. {fix}")
     else:
         raise Unsupported(f"`{leaf}` cannot hold {one_of(cx.type_of(value))} that is made in a call")
@@ -285,7 +286,7 @@ def _write_list(cx: Context, leaf: Leaf, index: Value, value: Known) -> Kind:
     """The items are copied, and the variables that name the list go on to name the field's."""
     scope, variables = scope_of(cx), cx.flow.variables
     shared = Unsupported(f"`{leaf}` is given a list that something else holds too. {_COPY}")
-    if not isinstance(value, lists.List) or value.address in scope.lists_given:
+    if not isinstance(value, lists.List) or value in scope.lists_given:
         raise shared
     stored = [*cx.contents.values(), *(each for fields in cx.fields.values() for each in fields.values())]
     holders = [option for each in stored for option in each.layout.options.values()]
@@ -295,7 +296,7 @@ def _write_list(cx: Context, leaf: Leaf, index: Value, value: Known) -> Kind:
         raise shared
     if (length := _fixed(cx, value.fixed) if value.fixed else None) is None:
         raise Unsupported(f"`{leaf}` is given a list whose length is not a constant")
-    scope.lists_given.add(value.address)
+    scope.lists_given.add(value)
     field = FieldList(leaf, index, _admit_shape(cx, leaf, Kind("list", list, length)))
     sequences.for_each(cx, field.count(cx), lambda n: field.set_item(cx, n, value.item(cx, n)))
     cx.flow.variables.update(dict.fromkeys(names, field))

@@ -76,4 +76,5 @@ def free_slots(fills: np.ndarray[Any, Any], count: int) -> np.ndarray[Any, Any]:
     shares = np.diff(room * count // room[-1], prepend=0)
     fills[:] = taken + shares
     starts = np.arange(len(fills)) * PAGE + taken - (np.cumsum(shares) - shares)
-    return np.repeat(starts, shares) + np.arange(count)
+    slots: np.ndarray[Any, Any] = np.repeat(starts, shares) + np.arange(count)
+    return slots

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar, cast, overload
+from weakref import WeakSet
 
 from spar import settings
 from spar.errors import DestroyedError
@@ -31,6 +32,7 @@ class Population:
 
     def __init__(self, device: str | None = None) -> None:
         self._director = Director(self, settings.default_device() if device is None else device)
+        _all.add(self)
 
     @property
     def device(self) -> str:
@@ -68,8 +70,8 @@ class Population:
         self._perform(Call("each", _class(cls), function, args, keywords))
 
     def step(self) -> AbstractContextManager[None]:
-        """The calls inside go to a GPU without a wait in between, and a shortage of memory undoes them all."""
-        return self._director.step()
+        """A GPU runs the calls inside without a wait in between. A shortage of memory undoes them all."""
+        return _Step(self._director)
 
     # Queries
 
@@ -90,7 +92,7 @@ class Population:
         return self._ask("max", cls, what)
 
     def snapshot(self, cls: type, what: Reading) -> np.ndarray[Any, Any]:
-        """A new array with a number, or a row of numbers, for each object in the order of `population[cls]`."""
+        """A new array with a number, or a row of them, for each object of `population[cls]`."""
         return cast("np.ndarray[Any, Any]", self._ask("snapshot", cls, what))
 
     def _ask(self, purpose: Purpose, cls: type, what: Reading) -> Any:
@@ -152,10 +154,33 @@ class Population:
             return columns.members(cls, key) if columns else director.plain.members(cls)[key]
 
 
+_all: WeakSet[Population] = WeakSet()
+
+
+def population_of(obj: Any) -> Population | None:
+    """For the hazard check, which must neither wait nor run the user's code."""
+    if type(obj) is Members:
+        return obj._population
+    return next((each for each in [*_all] if each is obj or each._director.holds(obj)), None)
+
+
 def _class(cls: Any) -> type:
     if not isinstance(cls, type):
         raise TypeError(f"a class is needed, not {cls!r:.60}")
     return real_class(cls)
+
+
+class _Step:
+    __slots__ = ("_director",)
+
+    def __init__(self, director: Director) -> None:
+        self._director = director
+
+    def __enter__(self) -> None:
+        self._director.begin_step()
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self._director.end_step(has_raised=kind is not None)
 
 
 class _Each:
@@ -173,7 +198,7 @@ def _call_each(population: Population, cls: type, name: str, /, *args: Any, **ke
 
 
 class Members(Sequence[T]):
-    """The living objects of a class and its subclasses, in the order of their ids. It follows the population."""
+    """The living objects of a class and its subclasses, by their ids. It follows the population."""
 
     def __init__(self, population: Population, cls: type) -> None:
         self._population, self._cls = population, cls

@@ -27,11 +27,11 @@ class Rosters:
         self._answers: dict[Hashable, tuple[list[int], Any]] = {}
 
     def _kept(self, question: str, cls: type, classes: list[type], find: Callable[[], T]) -> T:
-        tables = self._engine.space.tables
-        stamps, known = [tables[each].census for each in classes], self._answers.get((question, cls))
+        census = self._engine.space.census
+        stamps, known = [census[each] for each in classes], self._answers.get((question, cls))
         if not known or known[0] != stamps:
             known = self._answers[question, cls] = stamps, find()
-        return known[1]  # type: ignore[no-any-return]
+        return known[1]
 
     def count(self, cls: type) -> int:
         return sum([self._count_exactly(each) for each in self._engine.inhabited(cls)])
@@ -74,11 +74,11 @@ class Rosters:
         return self._kept("order", cls, classes, sort)
 
     def codes(self, cls: type) -> Any:
-        """The same where kernels can read it, and never empty."""
+        """The same where kernels can read it, in whole pages."""
 
         def upload() -> Any:
             codes = self.in_order(cls)
-            return self._engine.space.memory.of(codes if len(codes) else np.zeros(1, CODE))
+            return self._engine.space.memory.of(np.pad(codes, (0, pages.PAGE - len(codes) % pages.PAGE)))
 
         return self._kept("codes", cls, self._engine.inhabited(cls), upload)
 

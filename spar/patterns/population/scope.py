@@ -13,9 +13,9 @@ from spar.kernel import ir
 from spar.kernel.context import Context
 from spar.kernel.flow import Unsupported
 from spar.kernel.ir import I32, I64, Value
-from spar.kernel.values import Owner
+from spar.kernel.values import Known, Owner
 from spar.patterns.population import pages
-from spar.patterns.population.schema import CODE, Column, Draft, Leaf
+from spar.patterns.population.schema import BYTE, CODE, Column, Draft, Leaf
 
 if TYPE_CHECKING:
     from spar.patterns.population.launching import Route
@@ -82,7 +82,7 @@ class Scope:
         self.visit: Visit | None = None  # unless the kernel only reads
         self.newborns: list[Newborn] = []
         self.lists_read: set[Leaf] = set()
-        self.lists_given: set[Value] = set()
+        self.lists_given: set[Known] = set()
 
     def buffer(self, what: Column | RosterOf | str) -> ir.Buffer:
         if what not in self._buffers:
@@ -120,7 +120,7 @@ class Scope:
 
     def late(self, what: Size, cls: Any = None) -> Value:
         """A clock is a byte, like the dates."""
-        type = pages.BYTE if what == "clock" else I64 if what == "call" else I32
+        type = BYTE if what == "clock" else I64 if what == "call" else I32
         value = self.param(self.constant(Late(what, cls)), type)
         return value if what == "clock" else self.cx.ir.cast(value, I64)
 

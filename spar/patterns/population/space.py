@@ -27,13 +27,9 @@ class Table(NamedTuple):
     is_paged: bool = False
     is_stirred: bool = False  # objects may have been born or destroyed since it was compacted
     epoch: int = -1  # changes whenever objects may have moved
-    census: int = -1  # and this whenever they may have come or gone
 
     def moved(self) -> Table:
-        return self._replace(epoch=next(_stamps), census=next(_stamps))
-
-    def changed(self, **changes: Any) -> Table:
-        return self._replace(census=next(_stamps), **changes)
+        return self._replace(epoch=next(_stamps))
 
 
 class Memory:
@@ -73,17 +69,18 @@ class Memory:
 
 
 def on_host(array: Any) -> Array:
-    return array if isinstance(array, np.ndarray) else array.get()  # type: ignore[no-any-return]
+    return array if isinstance(array, np.ndarray) else array.get()
 
 
 class Space:
-    """A column that nothing has asked for yet is not there. It comes as zeros, which stand for its first kind."""
+    """A column is made when it is first asked for. Its zeros stand for its leaf's first kind."""
 
     def __init__(self, memory: Memory) -> None:
         self.memory = memory
         self.tables: dict[type, Table] = {}
+        self.census: dict[type, int] = {}  # changes whenever objects may have come, gone or moved
         self.clock = LONG_AGO - 1  # of the next call
-        self.version = next(_stamps)  # changes with any array's address
+        self.version = next(_stamps)  # changes with any array's address, and any size that kernels are told
         self._arrays: dict[Column, Any] = {}
         self._shared: set[Column] = set()
         self._windows: dict[Column, dict[int | None, Array]] = {}
@@ -91,7 +88,7 @@ class Space:
     def fork(self) -> Space:
         """This space must not be written any more."""
         fork = Space(self.memory)
-        fork.tables, fork.clock = dict(self.tables), self.clock
+        fork.tables, fork.census, fork.clock = dict(self.tables), dict(self.census), self.clock
         fork._arrays, fork._shared = dict(self._arrays), set(self._arrays)
         return fork
 
@@ -103,7 +100,7 @@ class Space:
 
     @property
     def nbytes(self) -> int:
-        return sum([array.nbytes for array in self._arrays.values()])
+        return sum([array.nbytes for array in [*self._arrays.values()]])
 
     def table(self, cls: type) -> Table:
         return self.tables.get(cls) or Table()
@@ -111,6 +108,8 @@ class Space:
     def size(self, what: str, cls: type) -> int:
         if what == "old last":
             return int(self._arrays[pages.born(cls)._replace(is_old=True)].shape[0]) - 1
+        if what == "last":
+            return (self.table(cls).capacity or PAGE) - 1
         return self.table(cls).used if what == "used" else self.table(cls).capacity // PAGE
 
     # Arrays
@@ -146,12 +145,21 @@ class Space:
 
     # Tables
 
+    def change(self, cls: type, **changes: Any) -> None:
+        self.tables[cls] = self.table(cls)._replace(**changes)
+        self.version = self.census[cls] = next(_stamps)
+
+    def stir(self, cls: type) -> None:
+        """Objects may have been born or destroyed."""
+        self.census[cls] = next(_stamps)
+        if not (table := self.table(cls)).is_stirred:
+            self.tables[cls] = table._replace(is_stirred=True)
+
     def extend(self, cls: type, capacity: int) -> None:
         """Every object keeps its slot."""
-        self.tables[cls] = self.table(cls)._replace(capacity=capacity)
+        self.change(cls, capacity=capacity)
         for column in self._columns(cls):
             self._put(column, self.memory.copy(self._arrays[column], self._cells(column)))
-        self.version = next(_stamps)
 
     def page(self, cls: type) -> None:
         """Dates the slots of a table whose objects lie in order."""
@@ -163,9 +171,9 @@ class Space:
         fills[:] = np.clip(table.used - np.arange(len(fills)) * PAGE, 0, PAGE)
         self._put(pages.born(cls), self.memory.of(dates))
         self._put(pages.fills(cls), self.memory.of(fills))
-        self.tables[cls] = table.changed(is_paged=True)
+        self.change(cls, is_paged=True)
 
-    def vacate(self, cls: type, capacity: int, columns: list[Column]) -> None:
+    def vacate(self, cls: type, capacity: int, used: int, columns: list[Column]) -> None:
         """The columns become the old ones, and new ones take their place."""
         for column in [*columns, pages.born(cls), pages.gone(cls), pages.marks(cls)]:
             self._put(column._replace(is_old=True), self.read(column))
@@ -173,7 +181,7 @@ class Space:
         self._put(forwards, self.memory.new(self._cells(forwards), forwards.dtype, is_zeroed=False))
         for column in self._columns(cls):
             del self._arrays[column]
-        self.tables[cls] = Table(capacity, is_paged=True).moved()
+        self.change(cls, **Table(capacity, used, is_paged=True).moved()._asdict())
         for column in columns:
             self._put(column, self.memory.new(self._cells(column), column.dtype, is_zeroed=False))
 
@@ -204,7 +212,7 @@ class Space:
                     array = self.read(column)
                     windows[first] = array.get(range(start, min(start + WINDOW, array.shape[0])))
                 return windows[first][indices - start]
-        return self.whole(column)[indices]
+        return self.whole(column).take(indices)
 
     def scatter(self, column: Column, indices: Array, values: Any) -> None:
         array, values = self.write(column), np.broadcast_to(np.asarray(values, column.dtype), indices.shape)

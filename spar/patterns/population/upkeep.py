@@ -14,7 +14,7 @@ from spar.patterns.population import compaction, pages
 from spar.patterns.population.compaction import CountSurvivors, Mark, Move, Relink
 from spar.patterns.population.pages import PAGE
 from spar.patterns.population.schema import MOST_SLOTS
-from spar.patterns.population.space import Space
+from spar.patterns.population.space import Space, Table
 
 if TYPE_CHECKING:
     from spar.patterns.population.engine import Engine
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 SNUG, ROOMY = 1.3, 2.7  # slots for each object at the least, and further ones where calls give birth
 CROWDED = 0.7  # the share of a table that is used when it is compacted
+SAFELY_FULL = 0.8
+FEWEST_QUEUED, MOST_QUEUED = 8, 64  # calls of a step that the host may be ahead of the device
 FEWEST_PAGES = 4
 SPARE_SHARES = (1.0, 0.25, 0.0)  # of the further slots, for as long as memory is short
 
@@ -53,6 +55,14 @@ class Upkeep:
     def is_due(self, binds: Sequence[Bind], may_wait: bool) -> bool:
         """With `may_wait`, only what cannot."""
         return self._must_compact(binds) or (not may_wait and self._engine.journal.is_long)
+
+    def calls_that_fit(self, before: dict[type, Table], calls: int) -> int:
+        """How many may be queued unseen, if births go on as in so many since the tables were like that."""
+        fit = min(2 * calls, MOST_QUEUED)
+        for cls, table in self._engine.space.tables.items():
+            if (born := table.used - before.get(cls, table).used) > 0:
+                fit = min(fit, int(calls * (SAFELY_FULL * table.capacity - table.used) / born))
+        return max(fit, FEWEST_QUEUED)
 
     def provide_for(self, binds: Sequence[Bind], created: int) -> None:
         """Before a call, which may create so many objects of its class."""
@@ -88,7 +98,7 @@ class Upkeep:
         self.make_room(cls, count)
         space = self._engine.space
         if not (table := space.table(cls)).is_paged:
-            space.tables[cls] = table.changed(used=table.used + count)
+            space.change(cls, used=table.used + count)
             return np.arange(table.used, table.used + count)
         fills = space.whole(pages.fills(cls)).copy()
         if np.sum(PAGE - np.minimum(fills, PAGE)) < count:  # `used` is an estimate
@@ -98,7 +108,7 @@ class Upkeep:
         slots = pages.free_slots(fills, count)
         space.scatter(pages.fills(cls), np.arange(len(fills)), fills)
         space.scatter(pages.born(cls), slots, pages.LONG_AGO)
-        space.tables[cls] = table.changed(used=table.used + count, is_stirred=True)
+        space.change(cls, used=table.used + count, is_stirred=True)
         return slots
 
     def enlarge(self, cls: type, failed: Bind) -> None:
@@ -151,15 +161,13 @@ class Upkeep:
                 ROOMY * objects * (cls in self._fertile or cls in incoming) + self._bursts.get(cls, 0)
             )
             columns, capacity = compaction.columns_of(schema, cls), _capacity(objects, spare, earlier)
-            engine.journal.do(partial(Space.vacate, cls=cls, capacity=capacity, columns=columns))
-            anchor = compaction.anchor_of(
-                schema, cls, lambda each, n=count: 2 * engine.space.table(each).used >= n
-            )  # type: ignore[misc]
+            engine.journal.do(partial(Space.vacate, cls=cls, capacity=capacity, used=count, columns=columns))
+            large = [each for each, table in engine.space.tables.items() if 2 * table.used >= count]
+            anchor = compaction.anchor_of(schema, cls, large)
             moves += [Move(cls, anchor, earlier)] * bool(count)
         for job in (*moves, *[Relink(cls, frozenset(survivors)) for cls in holders]):
             engine.launch(job)
         engine.journal.do(Space.end_compaction)
-        engine.journal.wait(schema.classes)
         engine.journal.commit()
 
 

@@ -15,7 +15,7 @@ from spar.deferred import Deferred
 from spar.kernel import unwrapping
 from spar.loader import is_project_file
 from spar.runtime import launch
-from spar.runtime.hazards import library
+from spar.runtime.hazards import library, populations
 from spar.runtime.hazards.evaluator import NO_KEYWORDS, Evaluator
 from spar.runtime.hazards.memory import CACHED_FUNCTION, Memory
 from spar.runtime.hazards.values import Closure, Fixed, Frame, Value, own_attribute
@@ -77,10 +77,13 @@ class Caller(Evaluator):
             memory.excuse_draws(since)
         if result := self._call_special(function, values, node):
             return result
-        if result := self.call(function, values, {name: value for name, (value, _) in keywords.items()}):
+        named = {name: value for name, (value, _) in keywords.items()}
+        if result := self.call(function, values, named):
             return result
         name = callee.attr if isinstance(callee, ast.Attribute) else getattr(callee, "id", "")
         subject = callee.value if isinstance(callee, ast.Attribute) else callee
+        if receiver and (result := populations.call(self, receiver, name, values, named, subject)):
+            return result
         if function.call and not isinstance(function.call, Closure) and function.live is not MISSING:
             # A method may be bound long before it is called, as `random.random` is.
             name, receiver = library.method_name(function) or name, function.call[1]

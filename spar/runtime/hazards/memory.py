@@ -23,6 +23,7 @@ from types import (
 from typing import Any, NamedTuple
 
 from spar.runtime.fields import classes_of, declaration, entries_of
+from spar.runtime.hazards.populations import population_of
 from spar.runtime.hazards.values import (
     CYCLIC,
     IMMUTABLE_IDS,
@@ -96,6 +97,7 @@ class Memory:
         self.read_in_launches: set[Hashable] = set()
         self.used_otherwise: set[Hashable] = set()
         self.is_incomplete = False  # some of the user's host code has not been walked
+        self.populations: dict[Hashable, Hashable] = {}  # the identity of each, by those of all its parts
         self._stored: dict[Place, Value] = {}
         self._entries: dict[tuple[Hashable, Key], Value] = {}
         self._homes: dict[Hashable, tuple[Hashable, Key]] = {}  # what a named element is one of
@@ -135,6 +137,8 @@ class Memory:
             self.note_database(Value(kind, identity=id(live), live=live))
             return Value()
         value = Value(kind, identity=self._identity(live), live=live)
+        if (population := population_of(live)) is not None:
+            self.populations[value.identity] = self._identity(population)
         if kind is MethodType or kind is BuiltinMethodType:
             if type(live.__self__) is not ModuleType:
                 function = self.lift(live.__func__) if kind is MethodType else Value()
@@ -144,6 +148,12 @@ class Memory:
             if value.is_a(threading.local):
                 return Value()
         return value
+
+    def member_of(self, whole: Value, kind: type | None = None) -> Value:
+        """Some object of the population that the value belongs to."""
+        member = Value(kind, identity=(whole.identity, CONTENTS))
+        self.populations[member.identity] = self.populations[whole.identity]
+        return member
 
     def _identity(self, live: object) -> int:
         return id(self._seen.setdefault(id(live), live))
@@ -160,6 +170,8 @@ class Memory:
     ) -> None:
         if id(value.kind) in IMMUTABLE_IDS:
             return
+        if self.populations and value.identity in self.populations:
+            value, field, key = Value(identity=self.populations[value.identity]), CONTENTS, None
         if field != CONTENTS:
             if self.reads_raw:
                 self.read_raw.add((id(value.kind), field))
@@ -374,6 +386,8 @@ class Memory:
 
     def element(self, base: Value, key: Key) -> Value:
         """A part of a list, tuple or dictionary. Unless it can be named, one value stands for all."""
+        if base.identity in self.populations:
+            return self.member_of(base)
         if key == Fixed(0) and base.identity in self.shifted:
             return Value()
         if isinstance(key, Fixed):
