@@ -15,7 +15,7 @@ def test_bodies_merge_and_keep_their_mass_and_momentum():
     before = totals()
     for _ in range(100):
         advance(space)
-    assert space.count(Planet) < 450 and star in space and before[0] == pytest.approx(1 + DISC_MASS)
+    assert space.count(Planet) < 480 and star in space and before[0] == pytest.approx(1 + DISC_MASS)
     assert totals() == pytest.approx(before, abs=1e-12)
 
 

@@ -253,16 +253,18 @@ def test_a_sum_of_floats_is_exact(worlds, spread):
 def test_memory_is_flat_over_10_000_steps(worlds):
     world, sizes = spar.Population(), []
     world.create(Cell, 50)
-    for generation in range(10_000):
+    gpu = world._director.compiled.engine.home.gpu
+    steps = 1000 if gpu and not gpu.accelerator.is_gpu else 10_000  # PoCL takes milliseconds for a launch
+    for generation in range(steps):
         with world.step():
             world.each(Cell).divide(world, 1)
             world.each(Cell).retire(world, generation)
-        if generation % 100 == 0:
+        if generation % (steps // 100) == 0:
             engine = world._director.compiled.engine
             sizes.append((engine.space.nbytes, len(engine.journal._entries)))
     assert max(size for size, _ in sizes[50:]) <= max(size for size, _ in sizes[:50])
     assert max(entries for _, entries in sizes) <= journal.MOST_ENTRIES + 10
-    assert world.snapshot(Cell, "generation").tolist() == [10_000] * 50 and not worlds.interpreted
+    assert world.snapshot(Cell, "generation").tolist() == [steps] * 50 and not worlds.interpreted
 
 
 def test_running_out_of_device_memory_leaves_the_last_finished_step(gpu, monkeypatch):

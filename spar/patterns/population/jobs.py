@@ -45,7 +45,7 @@ def _work(cx: Context, index: Number) -> Known:
 
 
 @lru_cache(maxsize=1024)
-def _loop(kind: Any, code: Any, module: str) -> Loop:
+def _loop(kind: Hashable, code: Any, module: str) -> Loop:
     """Each kind of job, class and function has a loop of its own, with its own forms and its own warning."""
     place = place_of(code, code.co_firstlineno, {"__name__": module}) if code else NOWHERE
     return loop_maker(["work"], ["for index in indices:", " work(index)"], place)(work)
@@ -68,7 +68,8 @@ class Job:
         self.cls, self._function, self._variant = cls, function, variant
 
     def loop(self) -> Loop:
-        kind, inner = (type(self), self.cls, self._variant, self.is_on_gpu), self._function
+        kind: Any = type(self), self.cls, self._variant, self.is_on_gpu
+        inner = self._function
         if type(inner) is not FunctionType or inner.__dict__:
             inner = behind(inner)
         if type(inner) is FunctionType and inner.__code__.co_filename != "<string>":

@@ -212,7 +212,7 @@ class Space:
                     array = self.read(column)
                     windows[first] = array.get(range(start, min(start + WINDOW, array.shape[0])))
                 return windows[first][indices - start]
-        return self.whole(column).take(indices)
+        return np.asarray(self.whole(column)[indices])
 
     def scatter(self, column: Column, indices: Array, values: Any) -> None:
         array, values = self.write(column), np.broadcast_to(np.asarray(values, column.dtype), indices.shape)
