@@ -36,16 +36,17 @@ if TYPE_CHECKING:
 else:
     _HOMES = dict.fromkeys(("map", "filter", "foreach"), "spar.patterns.functions")
     _HOMES |= {"PArray": "spar.patterns.parray", "profile": "spar.profiling"}
+    _MODULES = ("devices", "spark")
 
     def __getattr__(name):
         from importlib import import_module
 
-        if name == "devices":
-            return import_module("spar.devices")
+        if name in _MODULES:
+            return import_module(f"spar.{name}")
         if name not in _HOMES:
             raise AttributeError(f"module 'spar' has no attribute {name!r}")
         value = globals()[name] = getattr(import_module(_HOMES[name]), name)
         return value
 
     def __dir__():
-        return sorted({*globals(), *_HOMES, "devices"})
+        return sorted({*globals(), *_HOMES, *_MODULES})
