@@ -26,6 +26,7 @@ __all__ = [
 
 if TYPE_CHECKING:
     from spar import devices
+    from spar import spark as spark  # not in `__all__`: it needs PySpark
 
     # Nor these, which would hide two built-ins and a standard module.
     from spar.patterns.functions import filter as filter

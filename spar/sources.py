@@ -17,6 +17,7 @@ LAZY_ANNOTATIONS = __future__.annotations.compiler_flag  # a notebook's cells in
 _CELL_MAGIC = "get_ipython().run_cell_magic("
 
 _generated: dict[int, tuple[CodeType, Callable[[], ast.Module]]] = {}
+_supplied: dict[str, dict[str, None]] = {}  # by file, the oldest first
 
 
 class Definition(NamedTuple):
@@ -45,6 +46,11 @@ def register(code: CodeType, load_tree: Callable[[], ast.Module]) -> None:
     load_once = cache(load_tree)
     for inner in nested_code(code):
         _generated[id(inner)] = inner, load_once
+
+
+def supply(file: str, text: str) -> None:
+    """Offers the text of a file or cell that is on another machine. It serves only code that it compiles to."""
+    _supplied.setdefault(file, {})[text] = None
 
 
 def nested_code(code: CodeType) -> Iterator[CodeType]:
@@ -87,6 +93,7 @@ def source(function: FunctionType) -> tuple[str, ast.Module] | None:
 
 def _texts(function: FunctionType) -> Iterator[str]:
     file = function.__code__.co_filename
+    yield from reversed([*_supplied.get(file, ())])
     yield "".join(linecache.getlines(file, function.__globals__))
     linecache.checkcache(file)  # the module may have been reloaded
     yield "".join(linecache.getlines(file, function.__globals__))

@@ -20,18 +20,18 @@ def conversion_seconds(job: Job, inputs: Inputs) -> float:
         if type(sequence) is range or (is_array(sequence) and sequence.dtype != object):
             seconds += CELL_SECONDS
         elif len(samples := sequence[:: len(sequence) // SAMPLES + 1]):
-            seconds += sum(map(_seconds_of, samples)) / len(samples)
+            seconds += sum(map(seconds_of, samples)) / len(samples)
     result = job.results.values[-1] if job.results.values else None
     if type(result) is list or is_array(result):
-        return seconds + SCRATCH_SECONDS + _seconds_of(result)
-    is_cheap = result is None or (job.gives_array and _seconds_of(result) < OBJECT_SECONDS)
-    return seconds + (CELL_SECONDS if is_cheap else _seconds_of(result))
+        return seconds + SCRATCH_SECONDS + seconds_of(result)
+    is_cheap = result is None or (job.gives_array and seconds_of(result) < OBJECT_SECONDS)
+    return seconds + (CELL_SECONDS if is_cheap else seconds_of(result))
 
 
-def _seconds_of(value: Any, depth: int = 3) -> float:
+def seconds_of(value: Any, depth: int = 3) -> float:
     kind, np = type(value), sys.modules.get("numpy")
     if kind in (list, tuple) and depth:
-        return LIST_SECONDS + (len(value) * _seconds_of(value[0], depth - 1) if value else 0)
+        return LIST_SECONDS + (len(value) * seconds_of(value[0], depth - 1) if value else 0)
     if kind in (int, float, bool, type(None)) or (np and issubclass(kind, np.generic)):
         return NUMBER_SECONDS
     return ARRAY_SECONDS + CELL_SECONDS * value.size if is_array(value) else OBJECT_SECONDS

@@ -107,7 +107,7 @@ def _run(name: str, kind: type[Job], function: Any, collections: tuple[Any, ...]
     if not callable(function):
         raise TypeError(f"spar.{name} takes a function first, not {one_of(type(function))}")
     if options:
-        _check(name, options)
+        check_options(name, options)
     callee = callee_of(function, sys._getframe(1).f_back or sys._getframe(1))  # a new thread has none
     for watcher in watchers:
         options = watcher(callee.place, options)
@@ -145,6 +145,6 @@ def _interpret_opaque(job: Job, callee: Callee, opaque: Opaque, device: str) -> 
         warn_of(opaque, job, callee)
 
 
-def _check(name: str, options: dict[str, Any]) -> None:
+def check_options(name: str, options: Options) -> None:
     for option in options.keys() - Options.__optional_keys__:
         raise TypeError(f"spar.{name} has no option {option!r}: use device, shared, fastmath or float32")

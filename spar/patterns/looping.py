@@ -12,8 +12,9 @@ from typing import Any
 
 MOST_VALUES = 2000  # that are looked at; a function that reaches more may do anything
 _LOOPS = frozenset(code for name, code in opmap.items() if "BACKWARD" in name)
-_LIBRARIES = sys.stdlib_module_names - {"__main__"} | {"numpy", "spar"}
+_LIBRARIES = sys.stdlib_module_names - {"__main__"} | {"numpy", "spar", "pyspark"}
 _CONTAINERS = (list, tuple)
+_TOO_MUCH = object()
 
 
 def may_loop(function: Any, items: Iterable[Any]) -> bool:
@@ -28,22 +29,36 @@ def may_loop(function: Any, items: Iterable[Any]) -> bool:
 
 def reached(function: Any, items: Iterable[Any]) -> Iterator[FunctionType | None]:
     """The user's functions that a call may run. None ends them if there is too much to look at."""
+    for value in within_reach(function, items):
+        if value is _TOO_MUCH:
+            yield None
+        elif _is_followed(value, function):
+            yield value
+
+
+def within_reach(function: Any, items: Iterable[Any]) -> Iterator[Any]:
+    """Those functions, and the values that they may use. Of a list or a tuple it takes only the start."""
     values, seen = [function, *items], set[int]()
     names, spaces = set[str](), list[Any]()
     while values:
         if id(value := values.pop()) not in seen:
             seen.add(id(value))
-            if type(value) is FunctionType and (value is function or _is_users(value.__module__)):
-                if len(seen) > MOST_VALUES:
-                    yield None
-                    return
-                yield value
+            is_followed = _is_followed(value, function)
+            if is_followed and len(seen) > MOST_VALUES:
+                yield _TOO_MUCH
+                return
+            yield value
+            if is_followed:
                 names |= (own := set(_names(value.__code__)))
                 values += [value.__globals__[name] for name in own if name in value.__globals__]
             values += _parts(value, spaces)
         if not values:  # an operator calls a method without naming it
             wanted = [v for s in spaces for name, v in [*s.items()] if name in names or _is_operator(name)]
             values = [each for each in wanted if id(each) not in seen]
+
+
+def _is_followed(value: Any, first: Any) -> bool:
+    return type(value) is FunctionType and (value is first or _is_users(value.__module__))
 
 
 def _is_users(module: object) -> bool:

@@ -59,8 +59,8 @@ class Pace:
 
         return saving + self._missed > 2 * compile_seconds()
 
-    def note_chunk(self, rate: float, job: Job, inputs: Inputs) -> None:
-        self.interpreted, self._guessed = rate, conversion_seconds(job, inputs)
+    def note_chunk(self, rate: float, guessed: float) -> None:
+        self.interpreted, self._guessed = rate, guessed
 
     def note_interpreted(self, seconds: float, saving: float) -> None:
         self._debt -= seconds
@@ -139,7 +139,7 @@ def _interpret_while_quicker(job: Job, pace: Pace, inputs: Inputs, may_loop: boo
             return False
         # One chunk may have been slow by chance, or for what the function does only once.
         if seconds > RELIABLE_SECONDS and (before < inf or (may_loop and seconds > LONG_SECONDS)):
-            pace.note_chunk(min(seconds / size, before), job, inputs)
+            pace.note_chunk(min(seconds / size, before), conversion_seconds(job, inputs))
             if pace.pays_for_compiling(now := pace.saving(left, total)):
                 pace.credit = PATIENCE * (perf_counter() - start)
                 return True

@@ -1,0 +1,1 @@
+"""Runs pure loops inside the tasks of Apache Spark."""

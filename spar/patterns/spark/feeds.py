@@ -1,0 +1,126 @@
+"""A partition's items, one by one or in chunks of a bounded size."""
+
+from __future__ import annotations
+
+import io
+import pickle
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
+from types import FunctionType
+from typing import Any
+
+LANES = 64  # items, from which a launch uses vectors
+STRIDE = 1024  # items that are read between two looks at their size
+PARTS = 8  # of a container, that are looked at
+
+
+class Changed(Exception):
+    """An item has changed while later ones were read."""
+
+
+class Feed:
+    def __init__(self, items: Iterable[Any], is_live: bool) -> None:
+        """`is_live` says that Python code makes the items, and so may change one that it has given."""
+        self._is_dry = type(items) is range  # as `SparkContext.range` gives, and a kernel needs no list for
+        self._held: Any = items if self._is_dry else []
+        self._items: Iterator[Any] = iter(() if self._is_dry else items)
+        self.is_live = is_live and not self._is_dry
+
+    def peek(self) -> Sequence[Any]:
+        """The next item, unless there is none."""
+        if not self._held:
+            self._held = [*islice(self._items, 1)]
+        first: Sequence[Any] = self._held[:1]
+        return first
+
+    def take_held(self, count: int) -> Sequence[Any]:
+        taken: Sequence[Any] = self._held[:count]
+        self._held = self._held[count:]
+        return taken
+
+    def lazily(self, count: int = sys.maxsize) -> Iterable[Any]:
+        """Each is read only when it is asked for."""
+        held = self.take_held(count)
+        rest = self._items if count == sys.maxsize else islice(self._items, count - len(held))
+        return held if type(held) is range else chain(held, rest)
+
+    def chunk(self, count: int, room: int, result_bytes: int) -> Sequence[Any]:
+        """After `peek`: about so many items, or fewer if they and their results would take `room` bytes."""
+        each = bytes_of(self._held[-1]) + result_bytes
+        count = max(min(count, room // each), 1)
+        spare = LANES if count >= LANES else 0  # a short last chunk joins the one before it
+        room += (spare - len(self._held)) * each
+        witness = Witness(self._held[0]) if self.is_live else None
+        while not self._is_dry and len(self._held) < count + spare and room >= each:
+            more = min(count + spare - len(self._held), len(self._held), STRIDE, room // each)
+            self._read(more)
+            each = bytes_of(self._held[-1]) + result_bytes
+            room -= more * each
+        if witness and witness.has_changed():
+            raise Changed
+        if len(self._held) < count + spare and (self._is_dry or len(self._held) < 2 * LANES):
+            return self.take_held(count + spare)
+        count = min(count, len(self._held) - spare)
+        return self.take_held(count - count % (LANES // 2) if spare else count)
+
+    def _read(self, count: int) -> None:
+        """An error waits until the items before it have been used, since `take` may never get that far."""
+        wanted = len(self._held) + count
+        try:
+            self._held.extend(islice(self._items, count))
+        except Exception as error:
+            self._items = _raising(error)
+        self._is_dry = len(self._held) < wanted
+
+
+def _raising(error: Exception) -> Iterator[Any]:
+    yield from ()
+    raise error
+
+
+def bytes_of(value: Any, depth: int = 4) -> int:
+    """Roughly, and with what it holds."""
+    kind, own = type(value), object.__sizeof__(value) + 8
+    if kind in (int, float) or not depth:
+        return own
+    if kind in (str, bytes, bytearray):
+        return own + len(value)
+    if kind.__module__ == "numpy":
+        return own + int(getattr(value, "nbytes", 0))
+    parts: Any
+    if isinstance(value, list | tuple):
+        count, parts = len(value), value[:: len(value) // PARTS + 1]
+    else:
+        slots = [getattr(value, name, None) for name in getattr(kind, "__slots__", ())]
+        fields = value.values() if kind is dict else [*getattr(value, "__dict__", {}).values(), *slots]
+        count, parts = len(fields), [*islice(fields, 4 * PARTS)]
+    return own + (count * sum([bytes_of(each, depth - 1) for each in parts]) // len(parts) if count else 0)
+
+
+class Witness:
+    """Remembers all that an item holds."""
+
+    def __init__(self, item: Any) -> None:
+        self._item, self._state = item, _state_of(item)
+
+    def has_changed(self) -> bool:
+        return self._state != _state_of(self._item)
+
+    @property
+    def is_blind(self) -> bool:
+        return self._state is None
+
+
+class _StatePickler(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        """A script's classes cannot be imported here."""
+        return (id, (id(value),)) if isinstance(value, type | FunctionType) else NotImplemented
+
+
+def _state_of(item: Any) -> bytes | None:
+    try:
+        _StatePickler(file := io.BytesIO()).dump(item)
+    except Exception:
+        return None
+    return file.getvalue()
