@@ -23,6 +23,7 @@ Array = np.ndarray[Any, Any]
 Route = tuple[tuple[str, Any], ...]  # of ("field", name), ("at", position) and ("items", None)
 MAX_RECORD = 8  # a longer tuple is taken as a list
 MAX_KNOWN_TYPES = 1024
+MAX_STRINGS = 32  # in one place, that are taken as constants
 SEQUENCES = (list, tuple, bytes, bytearray, range)
 _ONE_DOUBLE = [np.dtype(np.float64)]
 _CONSTANTS = (type(None), str, enum.Enum, FunctionType, BuiltinFunctionType, type, np.ufunc)
@@ -42,6 +43,9 @@ class Kind(NamedTuple):
     sort: str  # "constant", "number", "record", "sequence", "array" or "object"
     type: type
     detail: Any = None  # the constant, the record's length, or the array's dtype and dimensions
+
+
+_ANY_STRING = Kind("object", str)  # which a kernel can only pass on
 
 
 def kind_of(value: Any) -> Kind:
@@ -72,6 +76,8 @@ def kinds(values: list[Any] | Numbers) -> frozenset[Kind]:
         found.add(first := kind_of(own[0]))
         if kind is int:
             found |= {kind_of(min(own)), kind_of(max(own))}
+        elif kind is str and len(set(own)) > MAX_STRINGS:
+            found = found - {first} | {_ANY_STRING}
         elif issubclass(kind, tuple):  # only the lengths tell them apart
             found.update(map(kind_of, dict(zip(map(len, own), own, strict=True)).values()))
         elif first.sort in ("constant", "array") and first.detail is not None:
@@ -273,7 +279,7 @@ def columns(values: list[Any] | Numbers, recipe: Recipe, pool: list[Any]) -> lis
     if len(rows) > 1 or len(set(map(type, values))) > 1:
         rows = {kind: [] for kind in (*recipe.places, kind_of(ABSENT))}
         for n, value in enumerate(values):
-            rows[kind_of(value)].append(n)
+            rows[kind if (kind := kind_of(value)) in rows else _ANY_STRING].append(n)
     for kind, (tag, leaves) in recipe.places.items():
         own = values if isinstance(rows[kind], slice) else [values[n] for n in rows[kind]]
         if recipe.tag is not None:

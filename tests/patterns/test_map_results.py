@@ -237,3 +237,33 @@ def test_no_items(cpu_twins, name, items):
 
 def test_float32_is_honoured_even_for_a_few_items(auto_twins):
     assert spar.map(lambda x: x / 3, [1.0], float32=True) == [float(np.float32(1) / np.float32(3))]
+
+
+@pytest.mark.parametrize("missing", ["", None])
+def test_any_number_of_strings_is_passed_on(twins, missing):
+    pairs = [(f"key {n}" if n % 9 else missing, n) for n in range(100)]
+    twins.compiled("map", lambda pair: (pair[0], 2 * pair[1], pair[0] is None), pairs)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda key: key == "key 7",
+        lambda key: key in ("key 7", "key 8"),
+        lambda key: not key,
+        lambda key: key < "key 5",
+        lambda key: len(key),
+    ],
+)
+def test_many_strings_that_are_looked_at_go_to_the_interpreter(cpu_twins, function):
+    cpu_twins.agree("map", function, ["", *(f"key {n}" for n in range(100))])
+    assert cpu_twins.oracle.interpreted
+
+
+def test_a_tuple_with_attributes_keeps_them(cpu_twins):
+    class Labelled(tuple):
+        pass
+
+    (item := Labelled((1, 2))).label = "first"
+    with pytest.warns(spar.PerformanceWarning, match="may hold more than its items"):
+        assert spar.map(lambda each: (each, 1), [item])[0][0].label == "first"
