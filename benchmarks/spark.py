@@ -1,17 +1,20 @@
 """The shell sort and π of apps/, and functions that do little, through Spark on this machine's cores."""
 
+from argparse import Namespace
 from collections.abc import Callable, Iterator
 from functools import partial
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from pyspark import RDD
 from pyspark.sql import SparkSession
 
 import spar
 from apps.pi import is_inside
 from apps.sort_lists import random_lists, shell_sort
-from benchmarks.harness import Contender, Mismatch, Table, options, pair, peer, positive, unchecked
+from benchmarks.harness import Contender, Mismatch, Skipped, Table, options, pair, peer, positive, unchecked
 from benchmarks.local_spark import local_spark
 from spar import settings
 
@@ -37,11 +40,15 @@ def digest(values: list[int]) -> int:
     return total
 
 
-def numba_sorted(lists: Iterator[list[int]]) -> list[list[int]]:
-    every = [*lists]
-    if every:
-        peer("objects_numba.sort_all", "shell", every)()
-    return every
+def by_numba(lists: RDD) -> list[list[int]]:
+    def sort(part: Iterator[list[int]]) -> list[list[int]]:
+        if every := [*part]:
+            peer("objects_numba.sort_all", "shell", every)()
+        return every
+
+    if not find_spec("numba"):
+        raise Skipped("numba is not installed")
+    return lists.mapPartitions(sort).collect()
 
 
 def plain(run: Callable[[], Any], amount: int, warm_up: Callable[[], Any]) -> Contender:
@@ -68,7 +75,7 @@ def sorts(spark: SparkSession, table: Table, count: int, length: int, works: lis
     if "collect" in works:
         contenders = [
             Contender("accelerate", lambda: fast.map(in_order).collect()),
-            Contender("Numba in mapPartitions", lambda: lists.mapPartitions(numba_sorted).collect(), equal),
+            Contender("Numba in mapPartitions", partial(by_numba, lists), equal),
             Contender("plain RDD, only copying them", lambda: lists.map(lambda v: v).collect(), unchecked),
             plain(lambda: lists.map(in_order).collect(), count * length, lists.count),
         ]
@@ -108,6 +115,9 @@ def pi(spark: SparkSession, table: Table, count: int, device: str) -> None:
         Contender("map_in_arrow", by_arrow),
         Contender("accelerate", by_rdd, equal),
         Contender("NumPy in mapInArrow", by_numpy, equal),
+        Contender(
+            "mapInArrow, only copying", lambda: frame.mapInArrow(lambda b: b, "id long").count(), unchecked
+        ),
         plain(lambda: points.filter(inside).count(), count, spark.sparkContext.range(2).count),
     ]
     table.compare(f"π, {count} points", contenders)
@@ -128,24 +138,32 @@ def light(spark: SparkSession, table: Table, count: int, device: str) -> None:
     numbers.unpersist()
 
 
+def compare(spark: SparkSession, args: Namespace) -> None:
+    table = Table(args.runs, ["pyspark", "pyarrow", "numba"])
+    for count, length in args.lists if {"sort", "collect"} & {*args.only} else ():
+        sorts(spark, table, count, length, args.only, args.device)
+    for count in args.points if "pi" in args.only else ():
+        pi(spark, table, count, args.device)
+    for count in args.items if "light" in args.only else ():
+        light(spark, table, count, args.device)
+
+
 def main() -> None:
     parser = options(__doc__)
     parser.add_argument("--only", nargs="+", choices=WORKS, default=[*WORKS], help="works")
-    parser.add_argument("--lists", type=pair, nargs="+", default=[(1000, 10_000), (100, 100)], help="x length")
+    parser.add_argument(
+        "--lists", type=pair, nargs="+", default=[(1000, 10_000), (100, 100)], help="x length"
+    )
     parser.add_argument("--points", type=positive, nargs="+", default=[10**7, 10**4], help="of π")
-    parser.add_argument("--items", type=positive, nargs="+", default=[10**7, 10**3], help="of light functions")
+    parser.add_argument(
+        "--items", type=positive, nargs="+", default=[10**7, 10**3], help="of light functions"
+    )
     parser.add_argument("--device", default="auto", help="spar's")
     args = parser.parse_args()
 
     own = {"spark.driver.memory": "4g", "spark.executorEnv.NUMBA_NUM_THREADS": "1"}  # each task has one core
     with local_spark(f"local[{settings.workers()}]", own) as spark:
-        table = Table(args.runs, ["pyspark", "pyarrow", "numba"])
-        for count, length in args.lists if {"sort", "collect"} & {*args.only} else ():
-            sorts(spark, table, count, length, args.only, args.device)
-        for count in args.points if "pi" in args.only else ():
-            pi(spark, table, count, args.device)
-        for count in args.items if "light" in args.only else ():
-            light(spark, table, count, args.device)
+        compare(spark, args)
 
 
 if __name__ == "__main__":

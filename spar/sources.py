@@ -49,7 +49,7 @@ def register(code: CodeType, load_tree: Callable[[], ast.Module]) -> None:
 
 
 def supply(file: str, text: str) -> None:
-    """Offers the text of a file or cell that is on another machine. It serves only code that it compiles to."""
+    """Offers the text of another machine's file or cell. It serves only the code that it compiles to."""
     _supplied.setdefault(file, {})[text] = None
 
 

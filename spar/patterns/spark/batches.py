@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 def transformed(rows: Rows, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    zoned = {"timezone": "UTC"} if "timezone" in (to_arrow_schema.__kwdefaults__ or ()) else {}  # from 4.2
+    zoned = {"timezone": "UTC"} if "timezone" in (to_arrow_schema.__kwdefaults__ or ()) else {}  # not in 4.0
     fields = [*to_arrow_schema(rows.made, **zoned)]
     for batch in batches:
         if batch.num_rows and (result := _transformed(rows, batch, fields)).num_rows:

@@ -13,7 +13,9 @@ from spar.patterns.spark.steps import Step
 
 
 class Chain:
-    def __init__(self, steps: tuple[Step, ...], options: Options, upstream: Any, earlier: Sequence[Chain]) -> None:
+    def __init__(
+        self, steps: tuple[Step, ...], options: Options, upstream: Any, earlier: Sequence[Chain]
+    ) -> None:
         """`upstream` is the function that makes its items in the same task, which `earlier` are parts of."""
         self.steps, self._options, self._upstream = steps, options, upstream
         self._before = [step.function for chain in earlier for step in chain.steps]

@@ -143,7 +143,8 @@ class _Numbers(Output):
 
     def __init__(self, field: pa.Field, count: int, place: str) -> None:
         super().__init__(field, count, place)
-        self._cells, self._valid = np.zeros(count, _NUMBERS[field.type][0]), np.zeros(count, bool)
+        self._cells: Array = np.zeros(count, _NUMBERS[field.type][0])
+        self._valid = np.zeros(count, bool)
 
     def writing(self, value: str, values: Values) -> str:
         arrays = f"{values.name(self._cells)}, {values.name(self._valid)}"
@@ -164,7 +165,7 @@ class _Lists(Output):
 
     def _array(self, chosen: Array | None) -> pa.Array:
         kind = self.field.type
-        empty = np.zeros(0, _NUMBERS[kind.value_type][0]), np.zeros(0, bool)
+        empty: tuple[Array, Array] = np.zeros(0, _NUMBERS[kind.value_type][0]), np.zeros(0, bool)
         cells, valid = zip(empty, *[each or empty for each in self.given], strict=True)
         offsets = pa.array(np.cumsum([*map(len, cells)]), pa.int32())
         nulls = pa.array([each is None for each in self.given], pa.bool_())

@@ -90,7 +90,9 @@ def bytes_of(value: Any, depth: int = 4) -> int:
         return own + int(getattr(value, "nbytes", 0))
     parts: Any
     if isinstance(value, list | tuple):
-        count, parts = len(value), value[:: len(value) // PARTS + 1]
+        plain: Any = list if isinstance(value, list) else tuple  # a subclass's own methods are not to run
+        count = plain.__len__(value)
+        parts = plain.__getitem__(value, slice(None, None, count // PARTS + 1))
     else:
         slots = [getattr(value, name, None) for name in getattr(kind, "__slots__", ())]
         fields = value.values() if kind is dict else [*getattr(value, "__dict__", {}).values(), *slots]

@@ -37,7 +37,7 @@ def map_in_arrow(
     steps = [] if where is None else [step_of("filter", where, "where")]
     steps.append(step_of("map", function, "map_in_arrow"))
     _check_frame(frame, "map_in_arrow")
-    made = frame.mapInArrow(lambda batches: batches, schema).schema  # as Spark reads it; nothing runs
+    made = frame.selectExpr("0 as zero").mapInArrow(lambda batches: batches, schema).schema  # nothing runs
     if not made.fields:
         raise ValueError("the schema of spar.spark.map_in_arrow needs at least one field")
     return _transformed(frame, steps, columns, keep, made, checked("map_in_arrow", options))
@@ -95,6 +95,8 @@ def _transformed(
 ) -> DataFrame:
     fields = frame.schema.fields
     arguments, kept = _positions(frame, columns), _positions(frame, keep)
+    if not arguments:
+        raise ValueError("a function of a DataFrame's rows needs at least one column")
     for step in steps:
         _check_arity(step, [fields[n].name for n in arguments])
     # Only these cross to Python. They go by position, since a join may have left two with one name.

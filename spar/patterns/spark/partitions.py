@@ -76,22 +76,26 @@ class _Run:
             return
         if not feed.peek():
             return
-        self._record, has_compiled = record_of(steps, feed.peek()[0]), False
+        self._record, is_unchecked = record_of(steps, feed.peek()[0]), feed.is_live
         while feed.peek():
             if self._is_free and self._record.pace.credit <= 0:
                 yield from self._interpret_while_quicker()
-                continue
-            if not has_compiled:
-                if not self._launch_of(steps, feed.peek()).compiles():
-                    yield from self._without_one_kernel()
-                    return
-                has_compiled = True
-            yield from self._first_alone() if feed.is_live and not self._result_bytes else self._next_chunk()
+            elif not self._compiles():
+                yield from self._without_one_kernel()
+                return
+            else:
+                yield from self._first_alone() if is_unchecked else self._next_chunk()
+                is_unchecked = False
+
+    def _compiles(self) -> bool:
+        record = self._record
+        record.compiles = record.compiles or self._launch_of(self._steps, self._feed.peek()).compiles()
+        return record.compiles
 
     def _interpret_while_quicker(self) -> Pieces:
         record, pace = self._record, self._record.pace
         while self._feed.peek():
-            seconds = count = 0.0
+            seconds, count = 1e-9, 0  # a coarse clock may show no time at all
             while count < SAMPLE and seconds < LONG_SECONDS and self._feed.peek():
                 (item,), began = self._feed.take_held(1), perf_counter()
                 result = self._interpreter.of_one(item)
@@ -99,7 +103,7 @@ class _Run:
                 yield result
             rate = record.note_sample(seconds / count, seconds_of(item) + sum(map(seconds_of, result)))
             stretch = min(self._stretch, int(CHUNK_SECONDS / 4 / rate))
-            saving = pace.saving(ahead := stretch + int(count), ahead)
+            saving = pace.saving(ahead := stretch + count, ahead)
             if pace.pays_for_compiling(saving):
                 pace.credit = PATIENCE * max(seconds, LONG_SECONDS)
                 self._count = max(self._count, int(CHUNK_SECONDS / rate))
@@ -115,7 +119,7 @@ class _Run:
             yield self._interpreter.of_each(first)
         else:
             yield from self._pieces_of(self._launch_of(self._steps, first), first)
-        witness, self._result_bytes = Witness(item), 1
+        witness = Witness(item)
         if self._feed.peek() and (witness.is_blind or witness.has_changed()):
             self._warn("the code that makes its items may change them afterwards")
             yield self._interpreter.of_each(self._feed.lazily())
@@ -144,7 +148,7 @@ class _Run:
 
     def _pieces_of(self, launch: ChunkLaunch, chunk: Sequence[Any]) -> list[Iterable[Any]]:
         launch.run()
-        results = launch.results()
+        results, self._record.compiles = launch.results(), launch.done > 0
         self._result_bytes = bytes_of(results) // len(chunk) + 1
         return [results, self._interpreter.of_each(chunk[launch.done :])]
 
@@ -152,8 +156,9 @@ class _Run:
         """The steps before the first that does not compile are fused, and so are those after it."""
         steps, first = self._steps, self._feed.peek()
         if len(steps) > 1 and self._limits.may_split:
-            counts = range(len(steps) - 1, 1, -1)
-            cut = next((n for n in counts if self._launch_of(steps[:n], first).compiles()), 1)
+            cut = 1
+            while cut + 1 < len(steps) and self._launch_of(steps[: cut + 1], first).compiles():
+                cut += 1
             head = self._fused._replace(steps=steps[:cut])
             tail = Fused(steps[cut:], self._options, self._limits._replace(has_live_source=True))
             yield tail(0, head(0, self._feed.lazily()))

@@ -39,11 +39,11 @@ class _Lineage:
         self.chains = chains if _is_pipelined(plain) else ()  # that share a task with whatever follows
 
     def followed_by(self, step: Step, keeps_keys: bool) -> _Lineage:
-        base, steps, earlier = self.plain, (step,), self.chains
+        base, steps, earlier = self.plain, [step], self.chains
         if self._base is not None and _is_pipelined(base):
             keeps_keys &= base.preservesPartitioning
-            base, steps, earlier = self._base, (*earlier[-1].steps, step), earlier[:-1]
-        chain = Chain(steps, self.options, base.func if _is_pipelined(base) else None, earlier)
+            base, steps, earlier = self._base, [*earlier[-1].steps, step], earlier[:-1]
+        chain = Chain((*steps,), self.options, base.func if _is_pipelined(base) else None, earlier)
         return _Lineage(base.mapPartitionsWithIndex(chain, keeps_keys), self.options, (*earlier, chain), base)
 
 
@@ -52,7 +52,7 @@ def _is_pipelined(rdd: Any) -> bool:
     return hasattr(rdd, "_is_pipelinable") and bool(rdd._is_pipelinable())
 
 
-class AcceleratedRDD(RDD[Any]):
+class AcceleratedRDD(RDD[Any]):  # type: ignore[misc]
     """Stands for a plain RDD, which holds all the state and runs all the other methods."""
 
     _spar: _Lineage

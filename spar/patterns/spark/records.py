@@ -18,6 +18,7 @@ FREE_COMPILES = 8  # launches whose time says nothing, since they had to compile
 class Record:
     def __init__(self, may_loop: bool) -> None:
         self.pace, self._may_loop = Pace(), may_loop
+        self.compiles = False  # as far as the last try has shown
         self._last_rate, self._free_compiles, self._has_launched = inf, FREE_COMPILES, False
 
     def note_sample(self, rate: float, conversion_seconds: float) -> float:

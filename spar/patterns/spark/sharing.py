@@ -14,6 +14,7 @@ from typing import Any
 from pyspark import Accumulator, Broadcast
 
 from spar import sources
+from spar.loader import is_project_file
 from spar.patterns.effects import has_side_effects
 from spar.patterns.looping import reached, within_reach
 
@@ -27,7 +28,9 @@ class Footprint:
         self._objects = {id(each) for each in within_reach(function, ()) if _may_change(each)}
         self._read, self._assigned = set[Hashable](), set[Hashable]()
         for each in filter(None, reached(function, ())):
-            for is_assigned, variable in _variables(each):
+            for is_assigned, variable in (
+                _variables(each) if is_project_file(each.__code__.co_filename) else ()
+            ):
                 (self._assigned if is_assigned else self._read).add(variable)
 
     def meets(self, other: Footprint) -> bool:

@@ -66,7 +66,7 @@ def _checker() -> Callable[[str], None]:
             has = f"has spar {version()}"
         raise ImportError(
             f"the Spark worker on {platform.node()} {has}, but the driver has spar {wanted}. "
-            f"Install the same spar-stream for {sys.executable} there, or name another Python in PYSPARK_PYTHON."
+            f"Install that for {sys.executable} there, or name another Python in PYSPARK_PYTHON."
         )
 
     return check

@@ -26,7 +26,8 @@ class Step(NamedTuple):
     def key(self) -> Hashable:
         """Equal in every task, although each unpickles the function anew."""
         inner = behind(self.function)
-        return self.kind, self.place, getattr(inner, "__code__", type(inner))
+        code: Hashable = getattr(inner, "__code__", None)
+        return self.kind, self.place, code
 
 
 def step_of(kind: Kind, function: Any, name: str) -> Step:

@@ -43,7 +43,8 @@ class TaskLaunch(Launch):
                 _makers.clear()
             lines = ["for i in indices:", *(f" {line}" for line in body)]
             make = _makers[key] = loop_maker([*values], lines, steps[0].place)
-        super().__init__(make(**values), range(count), **{**options, "device": _allotted(options)})
+        marker: dict[str, Any] = {**options, "device": _allotted(options)}
+        super().__init__(make(**values), range(count), **marker)
         self._steps = steps
         self.samples: Sequence[Any] = ()  # of the items
 
@@ -74,7 +75,8 @@ class TaskLaunch(Launch):
     def _in_task(self) -> Iterator[None]:
         for step in self._steps:
             settle_code(step.function, self.samples)
-        with _own_cores(), variables.compiled(has_accumulators=self._steps[-1].kind == "foreach"):
+        variables.prepare(has_accumulators=self._steps[-1].kind == "foreach")
+        with _own_cores():
             yield
 
 
