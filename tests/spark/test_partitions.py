@@ -134,6 +134,27 @@ def test_an_error_of_the_source_waits_for_its_turn():
     assert agree(lambda rdd: rdd.map(lambda x: -x), source, device="cpu")[0] == (OSError, "torn")
 
 
+@pytest.mark.parametrize("device", ["auto", "cpu"])
+@pytest.mark.parametrize("period", [3, 150])
+def test_code_that_catches_errors_gets_the_later_items(device, period):
+    def skipping(results):
+        while True:
+            try:
+                yield next(results)
+            except ZeroDivisionError:
+                yield "skipped"
+            except StopIteration:
+                return
+
+    def source():
+        return map(lambda x: x + 0 // (x % 500 - 499), range(1200))
+
+    def build(rdd):
+        return rdd.map(lambda x: 1000 // (x % period)).mapPartitions(skipping)
+
+    assert not agree(build, source, device=device)[0]
+
+
 @pytest.mark.parametrize("device", ["auto", "cpu", "python"])
 def test_stop_iteration_loses_no_items_silently(device):
     def stop(x):
@@ -223,6 +244,19 @@ def test_a_table_that_steps_only_read_ties_nothing():
     table = [1, 2, 3]
     rdd = accelerate(Partition(), device="cpu").flatMap(lambda x: [table[x % 3]])
     assert {*run(rdd.map(lambda x: table[x - 1] and is_compiled()), range(300))} == {True}
+
+
+def test_fields_of_the_items_tie_nothing():
+    class Cell:
+        def __init__(self):
+            self.is_marked = False
+
+    def mark(cell):
+        cell.is_marked = is_compiled()
+        return cell
+
+    rdd = accelerate(Partition(), device="cpu").map(lambda cell: mark(cell))
+    assert [*run(rdd.flatMap(lambda cell: [cell.is_marked]), [Cell() for _ in range(99)])] == [True] * 99
 
 
 def refilling(buffers):

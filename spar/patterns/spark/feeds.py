@@ -10,6 +10,8 @@ from itertools import chain, islice
 from types import FunctionType
 from typing import Any
 
+from spar.patterns.spark.steps import raising
+
 LANES = 64  # items, from which a launch uses vectors
 STRIDE = 1024  # items that are read between two looks at their size
 PARTS = 8  # of a container, that are looked at
@@ -28,9 +30,9 @@ class Feed:
         self.is_live = is_live and not self._is_dry
 
     def peek(self) -> Sequence[Any]:
-        """The next item, unless there is none."""
-        if not self._held:
-            self._held = [*islice(self._items, 1)]
+        """The next item. There is none at the end, nor after an error, which only `lazily` raises."""
+        if not (self._held or self._is_dry):
+            self._read(1)
         first: Sequence[Any] = self._held[:1]
         return first
 
@@ -70,13 +72,8 @@ class Feed:
         try:
             self._held.extend(islice(self._items, count))
         except Exception as error:
-            self._items = _raising(error)
+            self._items = chain(raising(error), self._items)
         self._is_dry = len(self._held) < wanted
-
-
-def _raising(error: Exception) -> Iterator[Any]:
-    yield from ()
-    raise error
 
 
 def bytes_of(value: Any, depth: int = 4) -> int:

@@ -1,13 +1,13 @@
 """Works through a partition on a worker: in the interpreter while that is quicker, and else in launches.
 
-Only what has been shown to compile runs ahead of the code that takes the results. So side effects, and
-errors, come when the plain RDD would have them.
+Only steps that have been shown to compile run ahead of the code that takes the results. Any other step, and
+any error, waits until its item is asked for.
 """
 
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from itertools import chain
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -21,7 +21,7 @@ from spar.patterns.functions import Options
 from spar.patterns.pacing import GROWTH, LONG_SECONDS, PATIENCE
 from spar.patterns.spark.feeds import LANES, Changed, Feed, Witness, bytes_of
 from spar.patterns.spark.records import record_of
-from spar.patterns.spark.steps import Interpreter, Step
+from spar.patterns.spark.steps import Interpreter, Step, raising
 
 if TYPE_CHECKING:
     from spar.patterns.spark.fusing import ChunkLaunch
@@ -66,16 +66,17 @@ class _Run:
         self._stretch, self._count, self._result_bytes = SAMPLE, LANES, 0
 
     def pieces(self) -> Pieces:
+        """A user's error comes out of a piece, so that whoever catches it can take the next item."""
+        if self._device != "python" and not (self._limits.has_effects and _is_taking()):
+            if self._limits.is_tied:
+                self._warn("it shares something with another function of the task, and one changes that")
+            elif self._feed.peek():
+                yield from self._paced()
+        yield self._interpreter.of_each(self._feed.lazily())
+
+    def _paced(self) -> Pieces:
+        """It leaves in the feed whatever only the interpreter can do."""
         feed, steps = self._feed, self._steps
-        if self._device == "python" or (self._limits.has_effects and _is_taking()):
-            yield self._interpreter.of_each(feed.lazily())
-            return
-        if self._limits.is_tied:
-            self._warn("it shares something with another function of the task, and one of them changes it")
-            yield self._interpreter.of_each(feed.lazily())
-            return
-        if not feed.peek():
-            return
         self._record, is_unchecked = record_of(steps, feed.peek()[0]), feed.is_live
         while feed.peek():
             if self._is_free and self._record.pace.credit <= 0:
@@ -83,9 +84,11 @@ class _Run:
             elif not self._compiles():
                 yield from self._without_one_kernel()
                 return
-            else:
-                yield from self._first_alone() if is_unchecked else self._next_chunk()
-                is_unchecked = False
+            elif not is_unchecked:
+                yield from self._next_chunk()
+            elif is_unchecked := (yield from self._first_alone()):
+                self._warn("the code that makes its items may change them afterwards")
+                return
 
     def _compiles(self) -> bool:
         record = self._record
@@ -98,7 +101,11 @@ class _Run:
             seconds, count = 1e-9, 0  # a coarse clock may show no time at all
             while count < SAMPLE and seconds < LONG_SECONDS and self._feed.peek():
                 (item,), began = self._feed.take_held(1), perf_counter()
-                result = self._interpreter.of_one(item)
+                try:
+                    result = self._interpreter.of_one(item)
+                except Exception as error:
+                    yield raising(error)
+                    result = ()
                 seconds, count = seconds + perf_counter() - began, count + 1
                 yield result
             rate = record.note_sample(seconds / count, seconds_of(item) + sum(map(seconds_of, result)))
@@ -112,7 +119,7 @@ class _Run:
             pace.note_interpreted(rate * ahead, max(saving, 0.0))
             self._stretch = min(2 * self._stretch, LONGEST_STRETCH)
 
-    def _first_alone(self) -> Pieces:
+    def _first_alone(self) -> Generator[Iterable[Any], None, bool]:
         """Finds out whether the source refills one object, in which case it must not be read ahead."""
         (item,) = first = self._feed.take_held(1)
         if self._is_free:
@@ -120,9 +127,7 @@ class _Run:
         else:
             yield from self._pieces_of(self._launch_of(self._steps, first), first)
         witness = Witness(item)
-        if self._feed.peek() and (witness.is_blind or witness.has_changed()):
-            self._warn("the code that makes its items may change them afterwards")
-            yield self._interpreter.of_each(self._feed.lazily())
+        return bool(self._feed.peek()) and (witness.is_blind or witness.has_changed())
 
     def _next_chunk(self) -> Pieces:
         from spar.runtime import loops
@@ -162,9 +167,8 @@ class _Run:
             head = self._fused._replace(steps=steps[:cut])
             tail = Fused(steps[cut:], self._options, self._limits._replace(has_live_source=True))
             yield tail(0, head(0, self._feed.lazily()))
-        else:
-            self._launch_of(steps, first).run()  # which only says why, in a warning or an error
-            yield self._interpreter.of_each(self._feed.lazily())
+        else:  # the launch says why, in a warning or an error
+            yield from self._pieces_of(self._launch_of(steps, first), self._feed.take_held(1))
 
     def _launch_of(self, steps: Sequence[Step], chunk: Sequence[Any]) -> ChunkLaunch:
         from spar.patterns.spark.fusing import ChunkLaunch

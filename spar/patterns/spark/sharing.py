@@ -19,19 +19,21 @@ from spar.patterns.effects import has_side_effects
 from spar.patterns.looping import reached, within_reach
 
 # A task cannot read an accumulator, and must not change a broadcast value.
-_UNCHANGING = (type, ModuleType, FunctionType, partial, Accumulator, Broadcast, tuple, str, bytes, range)
+_UNCHANGING = (type, ModuleType, FunctionType, partial, Accumulator, Broadcast, tuple)
 
 
 class Footprint:
+    """The objects that a function reaches, and the variables that it reads and assigns."""
+
     def __init__(self, function: Any) -> None:
-        self._function = function
-        self._objects = {id(each) for each in within_reach(function, ()) if _may_change(each)}
+        self._function, values = function, [*within_reach(function, ())]
+        self._objects = {id(each) for each in values if _may_change(each)}
+        self._spaces = [each for each in values if issubclass(type(each), type | ModuleType)]
         self._read, self._assigned = set[Hashable](), set[Hashable]()
         for each in filter(None, reached(function, ())):
-            for is_assigned, variable in (
-                _variables(each) if is_project_file(each.__code__.co_filename) else ()
-            ):
-                (self._assigned if is_assigned else self._read).add(variable)
+            if is_project_file(each.__code__.co_filename):
+                for action, variable in self._uses(each):
+                    (self._read if action == "LOAD" else self._assigned).add(variable)
 
     def meets(self, other: Footprint) -> bool:
         return self._may_tell(other) or other._may_tell(self)
@@ -43,23 +45,23 @@ class Footprint:
     def acts(self) -> bool:
         return has_side_effects(self._function, 1, ())
 
+    def _uses(self, function: FunctionType) -> Iterator[tuple[str, Hashable]]:
+        """Of globals, cells, and the attributes of classes and modules."""
+        cells = sources.cells_of(function)
+        for code in sources.nested_code(function.__code__):
+            for each in dis.get_instructions(code):
+                (action, _, scope), name = each.opname.partition("_"), each.argval
+                if scope == "GLOBAL":
+                    yield action, name
+                elif scope == "DEREF" and name in cells:
+                    yield action, id(cells[name])
+                elif scope == "ATTR" and any(name in vars(space) for space in self._spaces):
+                    if code.co_name not in ("__init__", "__post_init__"):
+                        yield action, name
+
 
 def _may_change(value: Any) -> bool:
     kind = type(value)
-    is_users = hasattr(value, "__dict__") or hasattr(kind, "__slots__")
+    has_fields = bool(kind.__dictoffset__) or hasattr(kind, "__slots__")
     is_library = str(kind.__module__).startswith(("numpy", "builtins", "pyspark", "spar."))
-    return not issubclass(kind, _UNCHANGING) and (kind.__hash__ is None or (is_users and not is_library))
-
-
-def _variables(function: FunctionType) -> Iterator[tuple[bool, Hashable]]:
-    """Its globals, cells and attributes, and whether it assigns them. An attribute is known by name alone."""
-    cells = sources.cells_of(function)
-    for code in sources.nested_code(function.__code__):
-        for each in dis.get_instructions(code):
-            action, _, scope = each.opname.partition("_")
-            if scope == "GLOBAL":
-                yield action != "LOAD", each.argval
-            elif scope == "DEREF" and each.argval in cells:
-                yield action != "LOAD", id(cells[each.argval])
-            elif scope in ("ATTR", "METHOD") and code.co_name not in ("__init__", "__post_init__"):
-                yield action != "LOAD", each.argval
+    return not issubclass(kind, _UNCHANGING) and (kind.__hash__ is None or (has_fields and not is_library))

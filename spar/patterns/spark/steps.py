@@ -48,7 +48,7 @@ class Interpreter:
     """Takes each item through all the steps before it asks for the next, as the plain RDD does."""
 
     def __init__(self, steps: Sequence[Step]) -> None:
-        self._calls = [(step.kind, fail_on_stopiteration(step.function)) for step in steps]
+        self._calls = [(step.kind, _guarded(step.function)) for step in steps]
 
     def of_each(self, items: Iterable[Any]) -> Iterable[Any]:
         for kind, call in self._calls:
@@ -64,6 +64,27 @@ class Interpreter:
             elif kind == "foreach" or not result:
                 return ()
         return (item,)
+
+
+def raising(error: Exception) -> Iterator[Any]:
+    yield from ()
+    raise error
+
+
+def _guarded(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """Spark's own guard gives the error, but is slow to call for each item."""
+
+    def call(item: Any) -> Any:
+        try:
+            return function(item)
+        except StopIteration as stop:
+
+            def again(stop: StopIteration = stop) -> None:
+                raise stop
+
+            return fail_on_stopiteration(again)()
+
+    return call
 
 
 def _visit(call: Callable[[Any], object], items: Iterable[Any]) -> Iterator[Any]:
