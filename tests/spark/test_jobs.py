@@ -181,13 +181,14 @@ def test_frames(spark):
     made = map_in_arrow(
         frame,
         function,
-        "square long, halves array<double>, compiled boolean",
+        "square long, halves array<double>, compiled boolean not null",
         columns=["n", "items"],
         where=lambda n, items: len(items) != 2,
         keep="the.name",
         device="cpu",
     )
     assert made.columns == ["the.name", "square", "halves", "compiled"]
+    assert not made.schema["compiled"].nullable
     assert rows(made) == [(row[2], *function(row[0], row[3])[:2], True) for row in data if len(row[3]) != 2]
     chosen = filter_in_arrow(frame, lambda x: x % 1 == 0 and is_compiled(), columns="x", device="cpu")
     assert (chosen.schema, rows(chosen)) == (frame.schema, data[::4])
