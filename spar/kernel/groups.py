@@ -274,7 +274,7 @@ class Group:
             items = tuple(part.read(cx, path, index) for part in parts)
             return (
                 HostTuple(items, kind, (Member(self, (), index, kind),))
-                if cx.is_exact
+                if cx.is_exact or not marshal.is_bare(kind)
                 else Tuple(items, kind)
             )
         if sort == "sequence":

@@ -351,7 +351,8 @@ class HostReads:
         ):
             count = self.fix(f"len({path})", "==")
             items = tuple(self.read(self.path(f"{path}[{n}]"), name) for n in range(count))
-            return HostTuple(items, kind, (Host(path),)) if self.is_exact else Tuple(items, kind)
+            is_kept = self.is_exact or not marshal.is_bare(kind)
+            return HostTuple(items, kind, (Host(path),)) if is_kept else Tuple(items, kind)
         if kind in (list, tuple, bytes, bytearray):
             return self._table(path, name)
         if kind is MethodType:

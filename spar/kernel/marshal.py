@@ -61,6 +61,11 @@ def kind_of(value: Any) -> Kind:
     return Kind("number" if is_number_kind(kind) else "sequence" if kind in SEQUENCES else "object", kind)
 
 
+def is_bare(kind: type) -> bool:
+    """Whether a tuple of the class holds only its items. A Spark `Row` has attributes too."""
+    return kind is tuple or (hasattr(kind, "_fields") and not kind.__dictoffset__)
+
+
 _kinds_by_type: dict[type, frozenset[Kind]] = {}  # where the type says it all
 
 

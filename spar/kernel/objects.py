@@ -191,6 +191,8 @@ def set_attribute(cx: Context, receiver: Known, name: str, value: Known, plainly
 
 def construct(cx: Context, cls: Any, args: list[Known], keywords: dict[str, Known]) -> Known:
     if issubclass(cls, tuple) and "_fields" in vars(next(c for c in cls.__mro__ if "__new__" in vars(c))):
+        if isinstance(cls.__init__, FunctionType):
+            raise Unsupported(f"the named tuple `{cls.__name__}` defines `__init__`")
         try:
             items = cls(*args, **keywords)
         except TypeError as error:

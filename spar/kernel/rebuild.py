@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from spar.excerpts import one_of
 from spar.kernel import ir, lists
 from spar.kernel.arena import Contents, Located
 from spar.kernel.context import Context
@@ -95,7 +94,6 @@ class Makers:
             case HostTuple(origin=(origin,)):
                 return self._make(origin, at.origin[0])
             case Tuple(items, kind):
-                require_bare(kind)
                 parts = [*map(self._make, items, at.items)]
                 return lambda row, scene: tuple.__new__(kind, [part(row, scene) for part in parts])
             case Instance():
@@ -217,12 +215,6 @@ class Makers:
             return whole if is_all else whole[key[like.axes[0]]]
 
         return make
-
-
-def require_bare(kind: type) -> None:
-    """A tuple is made from its items alone, which would lose the names of a Spark `Row`, say."""
-    if kind is not tuple and not hasattr(kind, "_fields"):
-        raise Unsupported(f"{one_of(kind)} may hold more than its items, so the loop cannot give one back")
 
 
 def _span(start: int, step: int, count: int) -> slice:

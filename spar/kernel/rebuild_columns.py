@@ -16,7 +16,7 @@ from spar.kernel.layout import Layout, tag_of
 from spar.kernel.lists import List
 from spar.kernel.marshal import Array
 from spar.kernel.outcomes import ColumnMaker, Scene
-from spar.kernel.rebuild import Makers, from_words, numbers_of, only_number, require_bare
+from spar.kernel.rebuild import Makers, from_words, numbers_of, only_number
 from spar.kernel.values import (
     IDENTITY,
     UNBOUND,
@@ -126,7 +126,6 @@ class ColumnMakers(Makers):
 
     def _tuples(self, like: Tuple, at: Any) -> ColumnMaker:
         parts, kind = [*map(self._make_all, like.items, at.items)], like.kind
-        require_bare(kind)
 
         def make(columns: Sequence[Array], count: int, scene: Scene) -> list[Any]:
             rows = zip(*[part(columns, count, scene) for part in parts], strict=True)

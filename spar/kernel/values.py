@@ -67,7 +67,7 @@ class Tuple(Composite):
 
 @dataclass(eq=False)
 class HostTuple(Tuple):
-    """In an exact kernel, which gives back the very tuple that it has read."""
+    """Is given back as the very tuple that was read: by an exact kernel, or if it may have attributes."""
 
     origin: tuple[Known, ...] = ()  # one value, that the host rebuilds as the tuple
 

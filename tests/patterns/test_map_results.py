@@ -260,10 +260,27 @@ def test_many_strings_that_are_looked_at_go_to_the_interpreter(cpu_twins, functi
     assert cpu_twins.oracle.interpreted
 
 
-def test_a_tuple_with_attributes_keeps_them(cpu_twins):
-    class Labelled(tuple):
+@pytest.mark.parametrize("base", [tuple, namedtuple("Pair", "a b")])
+def test_a_tuple_with_attributes_keeps_them(twins, base):
+    class Labelled(base):
         pass
 
-    (item := Labelled((1, 2))).label = "first"
-    with pytest.warns(spar.PerformanceWarning, match="may hold more than its items"):
-        assert spar.map(lambda each: (each, 1), [item])[0][0].label == "first"
+    spare, *items = every = [tuple.__new__(Labelled, (n, 2)) for n in range(9)]
+    for n, each in enumerate(every):
+        each.label = n
+
+    def choose(each):
+        return (each if each[0] % 2 else spare), [each]
+
+    twins.compiled("map", choose, items)
+    got = [(first.label, second.label) for first, (second,) in spar.map(choose, items)]
+    assert got == [(n % 2 * n, n) for n in range(1, 9)]
+
+
+def test_a_named_tuple_that_sets_attributes_is_made_by_the_interpreter(cpu_twins):
+    class Labelled(namedtuple("Pair", "a b")):
+        def __init__(self, a, b):
+            self.label = a
+
+    with pytest.warns(spar.PerformanceWarning, match="`Labelled` defines `__init__`"):
+        assert [each.label for each in spar.map(lambda n: Labelled(n, 2), range(3))] == [0, 1, 2]
