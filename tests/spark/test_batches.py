@@ -1,6 +1,7 @@
 """Functions of Arrow's rows, in this process, held against the same calls in a plain loop."""
 
 import random
+from datetime import date
 
 import pyarrow as pa
 import pytest
@@ -12,6 +13,7 @@ from spar.patterns.spark.steps import step_of
 from tests.spark.support import is_compiled
 
 LONGS = pa.list_(pa.int64())
+RECORD = pa.struct([pa.field("a", pa.int64(), nullable=False)])
 
 
 def through(batch, function, made, where=None, kept=(), **options):
@@ -94,6 +96,17 @@ def test_other_types_go_through_the_interpreter():
     assert got == [("abab", 2), (None, 1)]
 
 
+def test_nested_values():
+    def function(x):
+        return {"a": x}, {x: [x, None]}, [(x,), None], date(2000, 1, x)
+
+    made = [RECORD, pa.map_(pa.int8(), LONGS), pa.list_(RECORD), pa.date32()]
+    want = {"a": 2}, [(2, [2, None])], [{"a": 2}, None], date(2000, 1, 2)
+    assert through(batch_of([2]), function, made, device="python") == [want]
+    with pytest.raises(TypeError, match="cannot hold {'a': 2, 'b': 2}"):
+        through(batch_of([2]), lambda x: {"a": x, "b": x}, [RECORD], device="python")
+
+
 def test_ints_past_64_bits_on_the_way():
     batch, function = batch_of([2**n for n in range(63)]), lambda x: (x * x % 1001, [x * x % 7])
     with pytest.warns(spar.PerformanceWarning, match="went on in the interpreter"):
@@ -112,6 +125,12 @@ def test_ints_past_64_bits_on_the_way():
         (lambda x: x, [LONGS], TypeError, "cannot hold 1"),
         (lambda x: [x / 2], [LONGS], TypeError, "cannot hold 0.5"),
         (lambda x: x, [pa.string()], TypeError, "string cannot hold what this function returned"),
+        (lambda x: [[x / 2]], [pa.list_(LONGS)], TypeError, "cannot hold 0.5"),
+        (lambda x: (x / 2,), [RECORD], TypeError, "cannot hold 0.5"),
+        (lambda x: (None,), [RECORD], TypeError, "cannot hold None"),
+        (lambda x: [(x, x / 2)], [pa.map_(pa.int8(), pa.int8())], TypeError, "cannot hold 0.5"),
+        (lambda x: x / 2, [pa.date32()], TypeError, "cannot hold 0.5"),
+        (lambda x: "ab", [pa.list_(pa.string())], TypeError, "cannot hold 'ab'"),
         (lambda x: (x, x, x), [pa.int8(), pa.int8()], TypeError, r"2 fields, but .* \(1, 1, 1\)"),
         (lambda x: None, [pa.field("a", pa.int8(), nullable=False)], ValueError, "`a` .* cannot hold None"),
     ],

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from spar.patterns.spark.nested import misfits
+
 Array = np.ndarray[Any, Any]
 _NUMBERS: dict[pa.DataType, tuple[type, type]] = {  # their types in NumPy and in Python
     pa.bool_(): (np.bool_, bool),
@@ -127,9 +129,12 @@ class Output:
 
     def _array(self, chosen: Array | None) -> pa.Array:
         try:
-            return pa.array(self.given, self.field.type)
+            array = pa.array(self.given, self.field.type)
         except (TypeError, ValueError, OverflowError) as error:
             raise TypeError(f"{self.title} cannot hold what this function returned: {error}") from None
+        for value in misfits(self.given, self.field.with_nullable(True)):
+            _refuse(value, self.title)
+        return array
 
     def _checks(self, kind: pa.DataType, values: Values) -> str:
         """The last arguments of `_store` and `_as_cells`."""
