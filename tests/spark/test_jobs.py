@@ -65,6 +65,14 @@ def test_rdds_made_by_other_methods_stay_accelerated(sc):
     (part,) = rdd.randomSplit([1])
     assert isinstance(part, RDD)
     assert part.map(lambda x: is_compiled()).collect() == [True] * 80
+    assert rdd.barrier().mapPartitions(iter).map(lambda x: is_compiled()).collect() == [True] * 80
+
+
+def test_an_action_ties_no_later_job(sc):
+    weights = [1]
+    rdd = accelerate(sc.range(40), device="cpu").map(lambda x: weights[0] * is_compiled())
+    assert rdd.fold(0, lambda total, x: weights.append(x) or total + x) == 0
+    assert rdd.sum() == 40
 
 
 def test_a_cached_step_is_not_done_again(sc):

@@ -278,6 +278,48 @@ def test_a_source_that_refills_several_is_an_error():
         [*run(refilling(3)(accelerate(Partition(), device="cpu")), range(300))]
 
 
+def running_lists(n):
+    so_far = []
+    for k in range(4 if n == 100 else 1):
+        so_far.append(k)
+        yield n, so_far
+
+
+def test_a_source_that_changes_only_a_few_items_is_an_error():
+    rdd = accelerate(Partition(), device="cpu").flatMap(running_lists)
+    rdd = rdd.map(lambda pair: (len(pair[1]), is_compiled()))
+    assert [*run(rdd, range(100))] == [(1, True)] * 100
+    with pytest.raises(spar.SparError, match="give copies"):
+        [*run(rdd, range(300))]
+
+
+class Box:
+    def __init__(self):
+        self.cells = [0]
+
+
+def bump_second(pair):
+    pair[1].cells[0] += len(str(pair[0])) % 2 + 1
+    return pair[0]
+
+
+@pytest.mark.parametrize("reader", ["map", "keyBy"])
+def test_a_later_function_that_changes_what_items_share(reader, monkeypatch):
+    monkeypatch.setenv("SPAR_DEVICE", "cpu")
+
+    def build(rdd):
+        rdd = getattr(rdd.map(lambda pair: (pair[1].cells[0], pair[1])), reader)(bump_second)
+        return rdd if reader == "map" else rdd.keys()
+
+    error, warned = agree(build, lambda: [*enumerate([Box()] * 300)])
+    assert not error and any("share an object" in each for each in warned)
+
+
+def test_a_later_function_may_change_what_is_each_items_own():
+    rdd = accelerate(Partition(), device="cpu").map(lambda box: (is_compiled(), box))
+    assert [*run(rdd.keyBy(bump_second).keys(), [Box() for _ in range(300)])] == [True] * 300
+
+
 def test_one_list_twice_is_changed_in_turn():
     def bump(values):
         values[0] += 1

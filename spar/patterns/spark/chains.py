@@ -38,6 +38,9 @@ class Chain:
             is_tied=any(a.meets(b) for a in own for b in before + after),
             may_split=not any(a.meets(b) for n, a in enumerate(own) for b in own[:n]),
             has_live_source=self._upstream is not None,
+            has_suspect_source=any(each.yields or each.acts for each in before),
             has_effects=any(each.acts for each in before + own),
+            changes_items=any(each.changes_arguments for each in own),
+            has_changing_reader=any(each.changes_arguments for each in after),
         )
         return Fused(self.steps, self._options, limits)

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import io
-import pickle
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
-from types import FunctionType
+from time import perf_counter
 from typing import Any
 
+from spar.patterns.spark.mutation import Witness, is_frozen
 from spar.patterns.spark.steps import raising
 
 LANES = 64  # items, from which a launch uses vectors
@@ -22,12 +21,16 @@ class Changed(Exception):
 
 
 class Feed:
-    def __init__(self, items: Iterable[Any], is_live: bool) -> None:
-        """`is_live` says that Python code makes the items, and so may change one that it has given."""
+    def __init__(self, items: Iterable[Any], is_live: bool, is_suspect: bool) -> None:
+        """`is_live` says that Python code makes the items, and so may change one that it has given.
+
+        The first of each chunk is then watched, or all of them if that code `is_suspect`.
+        """
         self._is_dry = type(items) is range  # as `SparkContext.range` gives, and a kernel needs no list for
         self._held: Any = items if self._is_dry else []
         self._items: Iterator[Any] = iter(() if self._is_dry else items)
-        self.is_live = is_live and not self._is_dry
+        self.is_live, self._is_suspect = is_live and not self._is_dry, is_suspect and not self._is_dry
+        self.watch_seconds = 0.0  # for the last chunk
 
     def peek(self) -> Sequence[Any]:
         """The next item. There is none at the end, nor after an error, which only `lazily` raises."""
@@ -53,27 +56,37 @@ class Feed:
         count = max(min(count, room // each), 1)
         spare = LANES if count >= LANES else 0  # a short last chunk joins the one before it
         room += (spare - len(self._held)) * each
-        witness = Witness(self._held[0]) if self.is_live else None
+        watched = self._held if self._is_suspect else self._held[: self.is_live]
+        witnesses = [Witness(item) for item in watched if not is_frozen(item)]
         while not self._is_dry and len(self._held) < count + spare and room >= each:
             more = min(count + spare - len(self._held), len(self._held), STRIDE, room // each)
-            self._read(more)
+            self._read(more, witnesses if self._is_suspect else None)
             each = bytes_of(self._held[-1]) + result_bytes
             room -= more * each
-        if witness and witness.has_changed():
+        began = perf_counter()
+        if any(map(Witness.has_changed, witnesses)):
             raise Changed
+        self.watch_seconds = 2 * (perf_counter() - began)  # the first look at each took as long
         if len(self._held) < count + spare and (self._is_dry or len(self._held) < 2 * LANES):
             return self.take_held(count + spare)
         count = min(count, len(self._held) - spare)
         return self.take_held(count - count % (LANES // 2) if spare else count)
 
-    def _read(self, count: int) -> None:
+    def _read(self, count: int, witnesses: list[Witness] | None = None) -> None:
         """An error waits until the items before it have been used, since `take` may never get that far."""
-        wanted = len(self._held) + count
+        wanted, items = len(self._held) + count, islice(self._items, count)
         try:
-            self._held.extend(islice(self._items, count))
+            self._held.extend(items if witnesses is None else _watched(items, witnesses))
         except Exception as error:
             self._items = chain(raising(error), self._items)
         self._is_dry = len(self._held) < wanted
+
+
+def _watched(items: Iterable[Any], witnesses: list[Witness]) -> Iterator[Any]:
+    for item in items:
+        if not is_frozen(item):
+            witnesses.append(Witness(item))
+        yield item
 
 
 def bytes_of(value: Any, depth: int = 4) -> int:
@@ -95,31 +108,3 @@ def bytes_of(value: Any, depth: int = 4) -> int:
         fields = value.values() if kind is dict else [*getattr(value, "__dict__", {}).values(), *slots]
         count, parts = len(fields), [*islice(fields, 4 * PARTS)]
     return own + (count * sum([bytes_of(each, depth - 1) for each in parts]) // len(parts) if count else 0)
-
-
-class Witness:
-    """Remembers all that an item holds."""
-
-    def __init__(self, item: Any) -> None:
-        self._item, self._state = item, _state_of(item)
-
-    def has_changed(self) -> bool:
-        return self._state != _state_of(self._item)
-
-    @property
-    def is_blind(self) -> bool:
-        return self._state is None
-
-
-class _StatePickler(pickle.Pickler):
-    def reducer_override(self, value: Any) -> Any:
-        """A script's classes cannot be imported here."""
-        return (id, (id(value),)) if isinstance(value, type | FunctionType) else NotImplemented
-
-
-def _state_of(item: Any) -> bytes | None:
-    try:
-        _StatePickler(file := io.BytesIO()).dump(item)
-    except Exception:
-        return None
-    return file.getvalue()

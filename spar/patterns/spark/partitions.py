@@ -19,7 +19,8 @@ from spar.errors import PerformanceWarning, SparError
 from spar.patterns.conversion import seconds_of
 from spar.patterns.functions import Options
 from spar.patterns.pacing import GROWTH, LONG_SECONDS, PATIENCE
-from spar.patterns.spark.feeds import LANES, Changed, Feed, Witness, bytes_of
+from spar.patterns.spark.feeds import LANES, Changed, Feed, bytes_of
+from spar.patterns.spark.mutation import Witness, share_parts
 from spar.patterns.spark.records import record_of
 from spar.patterns.spark.steps import Interpreter, Step, raising
 
@@ -41,7 +42,10 @@ class Limits(NamedTuple):
     is_tied: bool  # to another function of the task, by something that one of them changes
     may_split: bool  # since no two steps are tied so
     has_live_source: bool  # Python code of the same task makes the items
+    has_suspect_source: bool  # that code has side effects or a generator of the user's
     has_effects: bool  # that code, or a step
+    changes_items: bool  # a step may
+    has_changing_reader: bool  # a later function of the task may change the results
 
 
 class Fused(NamedTuple):
@@ -54,11 +58,20 @@ class Fused(NamedTuple):
     def __call__(self, split: int, items: Iterable[Any]) -> Iterable[Any]:
         return chain.from_iterable(_Run(self, items).pieces())
 
+    def split(self, cut: int) -> tuple[Fused, Fused]:
+        """The first then makes the items of the second."""
+        steps, options, limits = self
+        head, tail = limits, limits._replace(has_live_source=True)
+        if limits.changes_items:
+            head, tail = head._replace(has_changing_reader=True), tail._replace(has_suspect_source=True)
+        return Fused(steps[:cut], options, head), Fused(steps[cut:], options, tail)
+
 
 class _Run:
     def __init__(self, fused: Fused, items: Iterable[Any]) -> None:
         self._fused, (self._steps, self._options, self._limits) = fused, fused
-        self._feed, self._interpreter = Feed(items, fused.limits.has_live_source), Interpreter(fused.steps)
+        self._feed = Feed(items, self._limits.has_live_source, self._limits.has_suspect_source)
+        self._interpreter = Interpreter(fused.steps)
         self._device = settings.parse_device(self._options.get("device") or settings.default_device())[0]
         # The interpreter has no `float32=True`, so it would give other results.
         self._is_free = self._device == "auto" and not self._options.get("float32")
@@ -85,7 +98,9 @@ class _Run:
                 yield from self._without_one_kernel()
                 return
             elif not is_unchecked:
-                yield from self._next_chunk()
+                if not (yield from self._next_chunk()):
+                    self._warn("its items share an object, which a later function of the task may change")
+                    return
             elif is_unchecked := (yield from self._first_alone()):
                 self._warn("the code that makes its items may change them afterwards")
                 return
@@ -129,7 +144,8 @@ class _Run:
         witness = Witness(item)
         return bool(self._feed.peek()) and (witness.is_blind or witness.has_changed())
 
-    def _next_chunk(self) -> Pieces:
+    def _next_chunk(self) -> Generator[Iterable[Any], None, bool]:
+        """Says whether it was safe to launch."""
         from spar.runtime import loops
 
         began, compiles = perf_counter(), loops.compiles
@@ -142,7 +158,11 @@ class _Run:
                 f"{file}:{line}: the code that makes this function's items changes them after giving them, "
                 "so they cannot be taken in chunks. Have it give copies."
             ) from None
-        launched, launch = perf_counter(), self._launch_of(self._steps, chunk)
+        launched = perf_counter() - self._feed.watch_seconds
+        if self._limits.has_changing_reader and share_parts(chunk):
+            yield self._interpreter.of_each(chunk)
+            return False
+        launch = self._launch_of(self._steps, chunk)
         pieces, ended = self._pieces_of(launch, chunk), perf_counter()
         if self._is_free:
             self._record.note_launch(ended - launched, len(chunk), launch.done, loops.compiles > compiles)
@@ -150,6 +170,7 @@ class _Run:
             self._count = GROWTH * max(len(chunk), LANES)
         self._is_offloaded = launch.is_offloaded
         yield from pieces
+        return True
 
     def _pieces_of(self, launch: ChunkLaunch, chunk: Sequence[Any]) -> list[Iterable[Any]]:
         launch.run()
@@ -164,8 +185,7 @@ class _Run:
             cut = 1
             while cut + 1 < len(steps) and self._launch_of(steps[: cut + 1], first).compiles():
                 cut += 1
-            head = self._fused._replace(steps=steps[:cut])
-            tail = Fused(steps[cut:], self._options, self._limits._replace(has_live_source=True))
+            head, tail = self._fused.split(cut)
             yield tail(0, head(0, self._feed.lazily()))
         else:  # the launch says why, in a warning or an error
             yield from self._pieces_of(self._launch_of(steps, first), self._feed.take_held(1))

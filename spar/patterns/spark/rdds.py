@@ -6,10 +6,11 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import wraps
+from itertools import product
 from types import MethodType
 from typing import Any, Unpack
 
-from pyspark import RDD
+from pyspark import RDD, RDDBarrier
 
 from spar.excerpts import one_of
 from spar.patterns.functions import Options
@@ -89,14 +90,21 @@ def _forwarded(rdd: AcceleratedRDD, method: Callable[..., Any]) -> Callable[...,
             return rdd
         if isinstance(result, RDD) and not isinstance(result, AcceleratedRDD):
             return AcceleratedRDD(_Lineage(result, lineage.options, lineage.chains))
+        if isinstance(result, RDDBarrier):
+            for name in ("mapPartitions", "mapPartitionsWithIndex"):
+                setattr(result, name, _forwarded(rdd, getattr(result, name)))
         return result
 
     @wraps(method)
     def call(*args: Any, **keywords: Any) -> Any:
+        functions = [*filter(callable, (*args, *keywords.values()))]
         for chain in lineage.chains:
-            chain.after += filter(callable, (*args, *keywords.values()))
+            chain.after += functions
         with _taking(rdd.context) if method.__name__ in _TAKERS else nullcontext():
             result = method(*args, **keywords)
+        if not isinstance(result, RDD):  # an action is over, and its functions concern no later job
+            for chain, function in product(lineage.chains, functions):
+                chain.after.remove(function)
         return [*map(adopted, result)] if method.__name__ == "randomSplit" else adopted(result)
 
     return call

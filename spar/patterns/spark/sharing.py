@@ -6,6 +6,7 @@ Taking a chunk through one of them ahead of the other would change what either s
 from __future__ import annotations
 
 import dis
+import inspect
 from collections.abc import Hashable, Iterator
 from functools import cached_property, partial
 from types import FunctionType, ModuleType
@@ -29,9 +30,10 @@ class Footprint:
         self._function, values = function, [*within_reach(function, ())]
         self._objects = {id(each) for each in values if _may_change(each)}
         self._spaces = [each for each in values if issubclass(type(each), type | ModuleType)]
-        self._read, self._assigned = set[Hashable](), set[Hashable]()
+        self._read, self._assigned, self.yields = set[Hashable](), set[Hashable](), False
         for each in filter(None, reached(function, ())):
             if is_project_file(each.__code__.co_filename):
+                self.yields |= inspect.isgeneratorfunction(each)
                 for action, variable in self._uses(each):
                     (self._read if action == "LOAD" else self._assigned).add(variable)
 
@@ -44,6 +46,11 @@ class Footprint:
     @cached_property
     def acts(self) -> bool:
         return has_side_effects(self._function, 1, ())
+
+    @cached_property
+    def changes_arguments(self) -> bool:
+        """Or anything else that it has not made."""
+        return has_side_effects(self._function, 0, ())
 
     def _uses(self, function: FunctionType) -> Iterator[tuple[str, Hashable]]:
         """Of globals, cells, and the attributes of classes and modules."""
