@@ -12,7 +12,7 @@ from spar.patterns.spark.mutation import Witness, is_frozen
 from spar.patterns.spark.steps import raising
 
 LANES = 64  # items, from which a launch uses vectors
-STRIDE = 1024  # items that are read between two looks at their size
+STRIDE, STRIDE_BYTES = 1024, 2**19  # of the items that are read between two looks at their size
 PARTS = 8  # of a container, that are looked at
 
 
@@ -30,6 +30,7 @@ class Feed:
         self._held: Any = items if self._is_dry else []
         self._items: Iterator[Any] = iter(() if self._is_dry else items)
         self.is_live, self._is_suspect = is_live and not self._is_dry, is_suspect and not self._is_dry
+        self._spent: Any = []  # the last chunk, backwards
         self.watch_seconds = 0.0  # for the last chunk
 
     def peek(self) -> Sequence[Any]:
@@ -59,7 +60,9 @@ class Feed:
         watched = self._held if self._is_suspect else self._held[: self.is_live]
         witnesses = [Witness(item) for item in watched if not is_frozen(item)]
         while not self._is_dry and len(self._held) < count + spare and room >= each:
-            more = min(count + spare - len(self._held), len(self._held), STRIDE, room // each)
+            stride = min(len(self._held), STRIDE, STRIDE_BYTES // each + 1)
+            more = min(count + spare - len(self._held), stride, room // each)
+            del self._spent[-more:]  # freed all at once, its pages would have to be mapped again
             self._read(more, witnesses if self._is_suspect else None)
             each = bytes_of(self._held[-1]) + result_bytes
             room -= more * each
@@ -68,9 +71,13 @@ class Feed:
             raise Changed
         self.watch_seconds = 2 * (perf_counter() - began)  # the first look at each took as long
         if len(self._held) < count + spare and (self._is_dry or len(self._held) < 2 * LANES):
-            return self.take_held(count + spare)
-        count = min(count, len(self._held) - spare)
-        return self.take_held(count - count % (LANES // 2) if spare else count)
+            count += spare
+        elif spare:
+            count = min(count, len(self._held) - spare)
+            count -= count % (LANES // 2)
+        chunk = self.take_held(count)
+        self._spent = chunk[::-1]
+        return chunk
 
     def _read(self, count: int, witnesses: list[Witness] | None = None) -> None:
         """An error waits until the items before it have been used, since `take` may never get that far."""
