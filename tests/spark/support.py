@@ -7,7 +7,10 @@ from pyspark import RDD
 from pyspark.core.rdd import PipelinedRDD
 from pyspark.serializers import CloudPickleSerializer
 
+from spar import settings
+from spar.observing import Observer, observers
 from spar.spaces import in_kernels
+from spar.spark import accelerate
 
 
 def _yes():
@@ -45,3 +48,30 @@ def outcome(results):
         except Exception as raised:
             error = type(raised), str(raised)
     return values, error, [str(each.message) for each in caught]
+
+
+class Launches(Observer):
+    def __init__(self):
+        self.sizes, self.threads = [], set()
+
+    def __enter__(self):
+        observers.append(self)
+        return self
+
+    def __exit__(self, *error):
+        observers.remove(self)
+
+    def entered(self, launches):
+        self.sizes += [len(each.items) for each in launches]
+        self.threads.add(settings.workers())
+
+
+def agree(build, make_items, **options):
+    """Gives the accelerated side's error and warnings. With a device, it has launched or said why not."""
+    want = outcome(run(build(Partition()), make_items()))
+    with Launches() as launches:
+        got = outcome(run(build(accelerate(Partition(), **options)), make_items()))
+    assert got[:2] == want[:2]
+    if options.get("device", settings.default_device()) not in ("auto", "python") and want[0]:
+        assert launches.sizes or got[2]
+    return got[1:]

@@ -210,6 +210,8 @@ def test_bad_frames(spark):
         filter_in_arrow(frame, bool, columns="a")
     with pytest.raises(TypeError, match=r"test_jobs.py:\d+: .* cannot take the columns \(id, a, a\)"):
         map_in_arrow(frame, lambda x: x, "c long")
+    with pytest.raises(TypeError, match="needs at least one named field, .* not 'long'"):
+        map_in_arrow(frame, abs, "long", columns="id")
     with pytest.raises(TypeError, match="takes a DataFrame first"):
         map_in_arrow(frame.rdd, abs, "c long")
     with pytest.raises(TypeError, match="For a DataFrame, use spar.spark.map_in_arrow"):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -18,7 +18,8 @@ if TYPE_CHECKING:
 
 
 def transformed(rows: Rows, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    zoned = {"timezone": "UTC"} if "timezone" in (to_arrow_schema.__kwdefaults__ or ()) else {}  # not in 4.0
+    takes_zone = "timezone" in (to_arrow_schema.__kwdefaults__ or ())  # not in Spark 4.0
+    zoned: dict[str, Any] = {"timezone": "UTC"} if takes_zone else {}
     fields = [*to_arrow_schema(rows.made, **zoned)]
     for batch in batches:
         if batch.num_rows and (result := _transformed(rows, batch, fields)).num_rows:

@@ -37,9 +37,7 @@ def map_in_arrow(
     steps = [] if where is None else [step_of("filter", where, "where")]
     steps.append(step_of("map", function, "map_in_arrow"))
     _check_frame(frame, "map_in_arrow")
-    made = frame.selectExpr("0 as zero").mapInArrow(lambda batches: batches, schema).schema  # nothing runs
-    if not made.fields:
-        raise ValueError("the schema of spar.spark.map_in_arrow needs at least one field")
+    made = _parsed(schema, frame)
     return _transformed(frame, steps, columns, keep, made, checked("map_in_arrow", options))
 
 
@@ -104,6 +102,17 @@ def _transformed(
     narrow = frame.toDF(*[f"_{n}" for n in range(len(fields))]).select(*[f"_{n}" for n in sent])
     rows = Rows((*steps,), [*map(sent.index, arguments)], [*map(sent.index, kept)], made, options)
     return narrow.mapInArrow(_Shipped(rows), type(made)([*[fields[n] for n in kept], *made.fields]))
+
+
+def _parsed(schema: StructType | str, frame: DataFrame) -> StructType:
+    needs = 'the schema of spar.spark.map_in_arrow needs at least one named field, as in "size long"'
+    try:  # nothing runs
+        made = frame.selectExpr("0 as zero").mapInArrow(lambda batches: batches, schema).schema
+    except TypeError:  # whose message is about pandas
+        raise TypeError(f"{needs}, not {schema!r:.60}") from None
+    if not made.fields:
+        raise ValueError(needs)
+    return made
 
 
 def _check_frame(frame: Any, name: str) -> None:

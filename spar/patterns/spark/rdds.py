@@ -53,7 +53,7 @@ def _is_pipelined(rdd: Any) -> bool:
     return hasattr(rdd, "_is_pipelinable") and bool(rdd._is_pipelinable())
 
 
-class AcceleratedRDD(RDD[Any]):  # type: ignore[misc]
+class AcceleratedRDD(RDD[Any]):  # type: ignore[misc, unused-ignore]
     """Stands for a plain RDD, which holds all the state and runs all the other methods."""
 
     _spar: _Lineage

@@ -25,7 +25,7 @@ def _add(accumulator: Any, term: Any) -> None:
 
 def prepare(has_accumulators: bool) -> None:
     """Accumulators may compile only where every item is sure to be wanted, which `take` would not do."""
-    in_kernels(_value)(Broadcast.value.fget)
+    in_kernels(_value)(vars(Broadcast)["value"].fget)
     for each in _broadcastRegistry.values():
         each.value  # noqa: B018  (the first use reads its file)
     if has_accumulators:
