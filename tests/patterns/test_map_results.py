@@ -237,3 +237,50 @@ def test_no_items(cpu_twins, name, items):
 
 def test_float32_is_honoured_even_for_a_few_items(auto_twins):
     assert spar.map(lambda x: x / 3, [1.0], float32=True) == [float(np.float32(1) / np.float32(3))]
+
+
+@pytest.mark.parametrize("missing", ["", None])
+def test_any_number_of_strings_is_passed_on(twins, missing):
+    pairs = [(f"key {n}" if n % 9 else missing, n) for n in range(100)]
+    twins.compiled("map", lambda pair: (pair[0], 2 * pair[1], pair[0] is None), pairs)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda key: key == "key 7",
+        lambda key: key in ("key 7", "key 8"),
+        lambda key: not key,
+        lambda key: key < "key 5",
+        lambda key: len(key),
+    ],
+)
+def test_many_strings_that_are_looked_at_go_to_the_interpreter(cpu_twins, function):
+    cpu_twins.agree("map", function, ["", *(f"key {n}" for n in range(100))])
+    assert cpu_twins.oracle.interpreted
+
+
+@pytest.mark.parametrize("base", [tuple, namedtuple("Pair", "a b")])
+def test_a_tuple_with_attributes_keeps_them(twins, base):
+    class Labelled(base):
+        pass
+
+    spare, *items = every = [tuple.__new__(Labelled, (n, 2)) for n in range(9)]
+    for n, each in enumerate(every):
+        each.label = n
+
+    def choose(each):
+        return (each if each[0] % 2 else spare), [each]
+
+    twins.compiled("map", choose, items)
+    got = [(first.label, second.label) for first, (second,) in spar.map(choose, items)]
+    assert got == [(n % 2 * n, n) for n in range(1, 9)]
+
+
+def test_a_named_tuple_that_sets_attributes_is_made_by_the_interpreter(cpu_twins):
+    class Labelled(namedtuple("Pair", "a b")):
+        def __init__(self, a, b):
+            self.label = a
+
+    with pytest.warns(spar.PerformanceWarning, match="`Labelled` defines `__init__`"):
+        assert [each.label for each in spar.map(lambda n: Labelled(n, 2), range(3))] == [0, 1, 2]
