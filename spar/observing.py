@@ -90,6 +90,19 @@ class Observer:
         """The queue to use in the place of an accelerator's idle one, until it is idle again."""
         return queue
 
+    def deputy(self) -> Callable[[], Deputy] | None:
+        """What makes an observer for a thread of another process, which runs a stage. It is pickled."""
+        return None
+
+    def reported(self, report: object) -> None:
+        """What a deputy, perhaps another observer's, has seen of a batch. On the thread that sent it."""
+
+
+class Deputy(Observer):
+    def report(self) -> object:
+        """Of the time since the last one. It is pickled, unless it is None."""
+        raise NotImplementedError
+
 
 observers: list[Observer] = []
 

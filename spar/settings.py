@@ -4,13 +4,27 @@ from __future__ import annotations
 
 import os
 import re
+from contextvars import ContextVar
 from functools import cache
 
 from spar.errors import DeviceError, SparError
 
+# In a process that runs a stage for another, that one's `--device` wins over the environment.
+callers_device: ContextVar[str] = ContextVar("callers_device", default="")
+_sharers = 1
+
+
+def named_device() -> str:
+    return callers_device.get() or os.environ.get("SPAR_DEVICE", "")
+
 
 def default_device() -> str:
-    return os.environ.get("SPAR_DEVICE") or "auto"
+    return named_device() or "auto"
+
+
+def cluster() -> str:
+    """The address of a Dask scheduler, if replicated stages are to run there."""
+    return os.environ.get("SPAR_CLUSTER", "")
 
 
 @cache
@@ -27,11 +41,21 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def share_cores(sharers: int) -> None:
+    """So many threads of a cluster run stages on this machine."""
+    global _sharers
+    _sharers = sharers
+
+
 def workers() -> int:
     """Replicas of a `replicate=True` stage, and threads of a pure loop on the CPU."""
+    return named_workers() or cores() // _sharers or 1
+
+
+def named_workers() -> int | None:
     text = os.environ.get("SPAR_NUM_WORKERS")
     if not text:
-        return cores()
+        return None
     if not text.isdecimal() or int(text) < 1:
         raise SparError(f"SPAR_NUM_WORKERS must be a whole number from 1 up, not {text!r}")
     return int(text)

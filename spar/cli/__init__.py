@@ -55,17 +55,24 @@ def _profile(options: argparse.Namespace) -> int:
 def _explain(options: argparse.Namespace) -> int:
     from spar.cli.explain import explain_script
 
-    return explain_script(_prepare(options), options.run, options.code, options.device)
+    program = _prepare(options, runs=bool(options.run or options.code))
+    return explain_script(program, options.run, options.code, options.device)
 
 
-def _prepare(options: argparse.Namespace) -> list[str]:
+def _prepare(options: argparse.Namespace, runs: bool = True) -> list[str]:
     """Turns the options into settings, and gives the script with its arguments."""
     if options.device is not None:
         os.environ["SPAR_DEVICE"] = options.device
     if options.workers is not None:
         os.environ["SPAR_NUM_WORKERS"] = str(options.workers)
+    if options.cluster is not None:
+        os.environ["SPAR_CLUSTER"] = options.cluster
     settings.parse_device(settings.default_device())  # a bad setting fails now, not at the first loop
     settings.workers()
+    if runs and settings.cluster():
+        from spar.runtime.cluster.connection import check_cluster
+
+        check_cluster(settings.cluster())
     return list(options.program[options.program[0] == "--" :])
 
 
@@ -121,6 +128,7 @@ def _parser() -> argparse.ArgumentParser:
             "--device", metavar="D", help="for pure loops: auto, cpu, cuda[:N], opencl[:N] or python"
         )
         run.add_argument("--workers", metavar="N", type=_workers, help="replicas and CPU threads (all cores)")
+        run.add_argument("--cluster", metavar="ADDRESS", help="a Dask scheduler, for the replicated stages")
         run.add_argument(
             "program", metavar="script", nargs=argparse.PARSER, help="the file, then its arguments"
         )

@@ -17,10 +17,10 @@ from spar.cli.report import report
 from spar.cli.run import load_script
 from spar.cli.screen import Screen
 from spar.errors import SparError
-from spar.explaining.modules import Modules
 from spar.explaining.outline import Outline, outline_of
 from spar.explaining.recorder import Recorder
 from spar.explaining.records import Records
+from spar.imports import Modules
 from spar.observing import observers
 from spar.patterns import functions
 

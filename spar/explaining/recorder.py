@@ -210,7 +210,11 @@ def _prefix(launch: Launch) -> str:
 def _stage_record(worker: Worker) -> StageRecord:
     step = worker.step
     record = StageRecord(step.name, step.replicas, step.is_remote, step.main_thread)
-    if step.replicated and not step.launches:
+    record.is_on_cluster, record.tie = (
+        step.is_on_cluster,
+        "" if step.is_remote else step.tie * step.seeks_cluster,
+    )
+    if step.replicated and not (step.launches or step.is_on_cluster):
         from spar.explaining.plain_stages import obstacle
 
         record.plan = getattr(worker, "plan", None)

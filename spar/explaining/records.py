@@ -64,6 +64,8 @@ class StageRecord:
     is_on_calling_thread: bool = False
     plan: Plan | None = None  # for compiling its plain loops
     obstacle: str = ""  # to having one
+    is_on_cluster: bool = False
+    tie: str = ""  # that has kept it from `--cluster`
 
 
 @dataclass

@@ -109,9 +109,12 @@ class FileReport:
         if record.is_on_calling_thread:
             yield "ran on", "the calling thread"
         elif record.is_remote:
-            yield "ran on", f"its executor, as {counted(record.replicas, 'replica')}"
+            where = "the cluster" if record.is_on_cluster else "its executor"
+            yield "ran on", f"{where}, as {counted(record.replicas, 'replica')}"
         elif stage.role == "replicated":
             yield "ran on", counted(record.replicas, "thread")
+        if record.tie:
+            yield "cluster", f"no: {self.words(Reason(record.tie))}"
         if record.plan:
             from spar.explaining.plain_stages import verdicts
 

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TypeVar
 
+from spar.excerpts import counted
 from spar.profiling.figures import Advice, Loop, Stage, Stream
 from spar.profiling.units import duration, number, share, times
 
@@ -35,10 +36,12 @@ def for_stream(stream: Stream) -> tuple[str, Advice]:
     neck = _bottleneck(stream)
     if not stream.items:
         return neck.name, Advice("No item has finished, so there is nothing to go by.")
-    rules = _keeps_up, _target_holds_it_back, _items_are_too_light, _source_is_slow, _loops_take_the_time
-    return neck.name, next(filter(None, (rule(stream, neck) for rule in rules)), None) or _spread(
-        stream, neck
+    rules = (
+        *(_keeps_up, _target_holds_it_back, _items_are_too_light),
+        *(_cluster_sets_the_pace, _source_is_slow, _loops_take_the_time),
     )
+    found = next(filter(None, (rule(stream, neck) for rule in rules)), None)
+    return neck.name, found or _spread(stream, neck)
 
 
 def _for_finished_items(stream: Stream) -> Stream:
@@ -73,7 +76,7 @@ def _bottleneck(stream: Stream) -> Stage:
 
 
 def _is_remote(stage: Stage) -> bool:
-    return stage.executor in ("process", "executor")
+    return stage.executor in ("process", "cluster", "executor")
 
 
 def _floor(stream: Stream, changed: Sequence[Stage]) -> float:
@@ -136,6 +139,19 @@ def _items_are_too_light(stream: Stream, neck: Stage) -> Advice | None:
     )
 
 
+def _cluster_sets_the_pace(stream: Stream, neck: Stage) -> Advice | None:
+    if neck.executor != "cluster" or neck.items <= neck.replicas or any(each.warning for each in neck.loops):
+        return None
+    if neck.busy > SATURATED * stream.seconds:
+        text = f"`{neck.name}` keeps {counted(neck.replicas, 'replica')} busy. Add workers to the cluster"
+        caller = stream.cpu  # which has to pack and unpack every item
+        return _at_most(stream, neck, text, max(caller, neck.busy * neck.replicas / neck.items))
+    gain = stream.seconds / max(neck.busy, 1e-9)
+    text = f"The workers of `{neck.name}` wait for their items, so more would not help"
+    text += f". Give each item more work and less data: up to {times(gain)} as fast."
+    return Advice(text, gain, is_upper_bound=True)
+
+
 def _source_is_slow(stream: Stream, neck: Stage) -> Advice | None:
     if neck.kind != "source":
         return None
@@ -156,7 +172,10 @@ def _loops_take_the_time(stream: Stream, neck: Stage) -> Advice | None:
     if sum([loop.seconds for loop in neck.loops]) < neck.busy * neck.replicas / 2:
         return None
     loop = max(neck.loops, key=lambda each: each.seconds)
-    if loop.device not in ("cpu", "python"):  # its callers' times overlap, while they wait in line
+    if neck.in_loops and loop.device not in (
+        "cpu",
+        "python",
+    ):  # its callers' times overlap, while they wait in line
         loop = _scaled(
             loop, neck.in_loops / sum([each.seconds for each in neck.loops]), "seconds interpreted"
         )

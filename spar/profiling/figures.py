@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections import Counter
+from dataclasses import dataclass, field, replace
+
+_SUMS = "runs launches iterations seconds upload kernel download uploaded_bytes downloaded_bytes interpreted"
 
 
 @dataclass
@@ -59,6 +62,19 @@ class Loop:
     interpreted: float = 0.0  # the part of `seconds` that ran in the interpreter
     advice: Advice | None = None  # in a stream, the stream has it
 
+    def plus(self, other: Loop, sign: int = 1) -> Loop:
+        """With another's counts and times added, or taken away. Its latency and throughput stay its own."""
+        names = *_SUMS.split(), "warmup", "compile"
+        devices = Counter(self.devices)
+        devices.update({name: sign * runs for name, runs in other.devices.items()})
+        return replace(
+            self,
+            **{name: getattr(self, name) + sign * getattr(other, name) for name in names},
+            devices=dict((+devices).most_common()),
+            is_sampled=self.is_sampled or other.is_sampled,
+            warning=self.warning or other.warning,
+        )
+
     @property
     def device(self) -> str:
         return next(iter(self.devices), "python")
@@ -77,7 +93,7 @@ class Stage:
     name: str
     line: int
     kind: str  # "source", "serial", "farm" or "last"
-    executor: str  # "thread", "caller", "process" or "executor"
+    executor: str  # "thread", "caller", "process", "cluster" or "executor"
     replicas: int
     items: int
     busy: float  # these three are for the average replica

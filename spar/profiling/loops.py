@@ -5,12 +5,15 @@ from __future__ import annotations
 import os
 from collections import Counter, defaultdict
 from collections.abc import Hashable
+from dataclasses import replace
 from types import CodeType
+
+import numpy as np
 
 from spar.profiling import figures
 from spar.profiling.queues import Work
 from spar.profiling.spans import Spans
-from spar.profiling.tallies import Histogram, Pauses, drained
+from spar.profiling.tallies import Array, Histogram, Pauses, drained
 
 
 class LoopTotals:
@@ -27,15 +30,25 @@ class LoopTotals:
         self.work: dict[tuple[str, Hashable], Work] = {}  # by its kind and what it is like
         self.warning = ""
         self._latency = Histogram()
+        self._remote: figures.Loop | None = None
 
-    def sum_up(self) -> None:
-        """Needs the recorder's lock."""
+    def add_remote(self, loop: figures.Loop, seconds: list[float], now: float) -> None:
+        """Processes warm up side by side, so those times count once where they overlap."""
+        self.warmup.add(now - loop.warmup, now)
+        self.compiling.add(now - loop.compile, now)
+        loop = replace(loop, warmup=0.0, compile=0.0)
+        self._remote = self._remote.plus(loop) if self._remote else loop
+        self._latency.add(np.array(seconds))
+
+    def sum_up(self) -> Array:
+        """Gives the seconds of each launch since the last time. Needs the recorder's lock."""
         track, began, ended, paused, items = drained(self.log, 5)
-        seconds = (ended - began - paused).clip(0)
+        seconds: Array = (ended - began - paused).clip(0)
         self.runs, self.launches = self.runs + int(items.sum()), self.launches + items.size
         self.seconds += float(seconds.sum())
         self._latency.add(seconds)
         self._spans.add(track, self._label, began, ended, items)
+        return seconds
 
     def figures(self) -> figures.Loop:
         self.sum_up()
@@ -43,7 +56,7 @@ class LoopTotals:
         for (kind, _), each in work.items():
             seconds[kind] += each.total  # type: ignore[assignment]
             nbytes[kind] += each.nbytes
-        return figures.Loop(
+        loop = figures.Loop(
             *self.place,
             origin=self._origin,
             devices=dict(Counter(self.devices.copy()).most_common()),
@@ -51,7 +64,7 @@ class LoopTotals:
             launches=self.launches,
             iterations=self.iterations,
             seconds=self.seconds,
-            throughput=self.runs / max(self.seconds, 1e-9),
+            throughput=0.0,
             latency=self._latency.latency(),
             warmup=self.warmup.seconds,
             compile=self.compiling.seconds,
@@ -64,3 +77,6 @@ class LoopTotals:
             warning=self.warning,
             interpreted=min(self.interpreted, self.seconds),
         )
+        loop = loop.plus(self._remote) if self._remote else loop
+        loop.throughput = loop.runs / max(loop.seconds, 1e-9)
+        return loop

@@ -9,7 +9,7 @@ import copy
 import math
 import threading
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from time import perf_counter, thread_time
 from types import CodeType
@@ -39,6 +39,8 @@ MOST_STREAMS, MOST_LOOPS = 128, 512
 QUICK_TICKS, QUICK_TICK, SLOW_TICK = 16, 0.02, 0.1
 MOST_ENDED = 16
 LONG_LOOP_LOG = 1 << 13  # numbers, from which they are summed up and dropped
+
+_NO_CODE = compile("", "other loops", "exec")
 
 
 class Recorder(observing.Observer):
@@ -176,19 +178,34 @@ class Recorder(observing.Observer):
             label = self.spans.label("compile" if loop else "start up", "")
             self.spans.add_one(thread.track, label, began, ended, 0)
 
-    def _totals(self, launch: Launch, stage: StageTotals | None) -> LoopTotals:
-        code = launch.loop.__code__
+    def deputy(self) -> Callable[[], observing.Deputy]:
+        from spar.profiling.deputy import Deputy
+
+        return Deputy
+
+    def reported(self, report: object) -> None:
+        from spar.profiling.deputy import RemoteWork
+
+        if isinstance(report, RemoteWork) and (stage := self.threads.own.stage):
+            now, is_compiling = perf_counter(), any([each.figures.compile for each in report.loops])
+            with self.lock:
+                for loop, seconds in report.loops:
+                    code = _NO_CODE.replace(co_filename=loop.file, co_firstlineno=loop.line)
+                    self._totals(code, loop.origin, stage.totals).add_remote(loop, seconds, now)
+                if report.warmup:
+                    stage.remote_warmup += report.warmup
+                    stage.stream.paused(now - report.warmup, now, stage, is_compiling, 0.0)
+
+    def _totals(self, code: CodeType, origin: str, stage: StageTotals | None) -> LoopTotals:
         if not (loop := self._loops.get(key := (stage, code.co_filename, code.co_firstlineno))):
             from spar.profiling.loops import LoopTotals
 
             with self.lock:
                 if len(self._loops) >= MOST_LOOPS:
                     self._is_incomplete = True
-                    self._others = self._others or LoopTotals(
-                        compile("", "other loops", "exec"), None, "pure", self.spans
-                    )
+                    self._others = self._others or LoopTotals(_NO_CODE, None, "pure", self.spans)
                     return self._others
-                loop = self._loops.setdefault(key, LoopTotals(code, stage, launch.origin, self.spans))
+                loop = self._loops.setdefault(key, LoopTotals(code, stage, origin, self.spans))
                 self._by_code[key[1:]] = loop
         return loop
 
@@ -222,7 +239,8 @@ class Recorder(observing.Observer):
     def _own(self, launch: Launch) -> LoopTotals:
         """The items of a batch may have reached different loops."""
         thread = self.threads.own
-        thread.loop = self._totals(launch, thread.stage.totals if thread.stage else None)
+        stage = thread.stage.totals if thread.stage else None
+        thread.loop = self._totals(launch.loop.__code__, launch.origin, stage)
         return thread.loop
 
     def launching(

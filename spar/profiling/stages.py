@@ -88,6 +88,7 @@ class Standing(NamedTuple):
     threads: int
     remote_working: float
     remote_copying: float
+    cluster_replicas: int  # which are known only once it has started, and grow as workers join
     core_wait: float = 0.0
 
 
@@ -116,7 +117,7 @@ class StageMeter:
         self._note: Callable[[tuple[float, ...]], None] = self.log.extend
         self._lanes: dict[Thread, Lane] = {}
         self.taken = self.given = self.switches = 0
-        self.cpu = self.latest = self.in_loops = 0.0
+        self.cpu = self.latest = self.in_loops = self.remote_warmup = 0.0
         self.pauses = Pauses()
         self.in_loop: set[Thread] = set()
         self.in_loop_since = 0.0
@@ -219,8 +220,10 @@ class StageMeter:
         for lane in self._lanes.copy().values():
             if (began := lane.began) or (is_running and not (worker and worker.exhausted)):
                 rows += lane.track, lane.rested, lane.is_blocked, min(began or now, now), now, 0, 0
-        threads, remote = (worker.threads, worker.remote_seconds) if worker else (1, (0.0, 0.0))
-        return Standing(rows, now if rows else min(self.latest, now), threads, *remote)
+        threads, (working, copying) = (worker.threads, worker.remote_seconds) if worker else (1, (0.0, 0.0))
+        replicas = worker.step.replicas if worker and worker.step.is_on_cluster else 0
+        until = now if rows else min(self.latest, now)
+        return Standing(rows, until, threads, max(working - self.remote_warmup, 0), copying, replicas)
 
     def jobs(self, keep: bool) -> Jobs:
         return Jobs(*drained(self.log, len(Jobs._fields), keep))
@@ -277,6 +280,8 @@ class StageTotals:
     def add_run(self, meter: StageMeter, now: float) -> None:
         """All but its finished jobs."""
         stream, standing = meter.stream, meter.standing(now)
+        if standing.cluster_replicas:
+            self.shape = self.shape._replace(executor="cluster", replicas=standing.cluster_replicas)
         if standing.open_jobs:
             self.add_jobs(Jobs(*drained(standing.open_jobs, len(Jobs._fields), keep=True)), meter)
         self.alive += float(stream.pauses.net(np.array(stream.began), np.array(standing.until)))

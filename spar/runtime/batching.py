@@ -84,7 +84,12 @@ class Window:
     def __init__(self, fewest: int) -> None:
         """`fewest` items keep every thread busy, so they are let in whatever they weigh."""
         self.items = self._fewest = fewest
-        self._weight, self._most_bytes = 0.0, self.MOST_BYTES
+        self._weight, self._most_items, self._most_bytes = 0.0, self.MOST_ITEMS, self.MOST_BYTES
+
+    def extend(self, fewest: int, most: int) -> None:
+        """For a cluster: so many more items keep it busy, and light ones need up to `most` in all."""
+        self._fewest += fewest
+        self.items, self._most_items = max(self.items, self._fewest), max(self._most_items, most)
 
     def widen(self) -> None:
         self._most_bytes = min(self.MOST_BYTES_OFFLOADED, max(settings.host_memory() // 16, self.MOST_BYTES))
@@ -94,7 +99,7 @@ class Window:
         own = {*map(id, values)}  # a view of another of its values weighs nothing more
         heavy = [value for value in values if not (_is_array(value) and id(value.base) in own)]
         self._weight = max(sum(map(weight, heavy)), 0.9 * self._weight, 1)
-        self.items = max(self._fewest, min(self.MOST_ITEMS, int(self._most_bytes / self._weight)))
+        self.items = max(self._fewest, min(self._most_items, int(self._most_bytes / self._weight)))
 
 
 def _is_array(value: Any) -> bool:

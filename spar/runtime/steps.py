@@ -10,9 +10,9 @@ from types import CodeType, FunctionType
 from typing import Any, cast
 from weakref import WeakSet
 
+from spar import settings
 from spar.arguments import check_arguments
 from spar.errors import PerformanceWarning
-from spar.settings import workers
 
 _CO_GENERATOR = 0x20
 
@@ -48,12 +48,17 @@ class Step:
         self.takes = self.code.co_varnames[: self.code.co_argcount]
         self.gives, self.state, self.guards = gives.split(), state.split(), guards.split()
         self.replicated = bool(replicate)
-        self.replicas = workers() if replicate is True else operator.index(replicate or 1)
+        self.most_replicas = settings.named_workers() if replicate is True else operator.index(replicate or 1)
+        self.replicas = self.most_replicas or settings.workers()
         self.batch = None if batch is None else operator.index(batch)
         self.name = name or function.__name__.lstrip("_")
         self.main_thread, self.executor = main_thread, executor
         self.may_compile = executor == "auto"
         self.is_remote = executor not in ("auto", "thread")
+        self.seeks_cluster = bool(replicate and executor in ("auto", "process") and settings.cluster())
+        self.tie = ""  # why it must stay in this process nevertheless
+        self.is_on_cluster = False
+        self.sets_up = False  # something shared, on first use
         self.launches = bool(self.code.co_flags & _CO_GENERATOR)  # it yields at each pure loop
         self.waits_for_last = False  # it takes an item only once the last stage is done with the one before
         self.shown: list[tuple[Any, str]] = []  # attributes whose values go with each item to its executor

@@ -35,18 +35,18 @@ def join(
         waited = time.monotonic() - began
         if (left := (again or (INTERRUPTED_SECONDS if presses() else STAGE_SECONDS)) - waited) <= 0:
             for thread in alive:
-                _break_into(thread)
+                break_into(thread)
             again = 2 * waited + AGAIN_SECONDS  # a `finally` needs time, and an `except` may swallow it
         else:
             alive[0].join(min(left, AGAIN_SECONDS))
     if source and source.is_alive() and presses() < 2:
         source.join(min(INTERRUPTED_SECONDS, SOURCE_SECONDS) if presses() else SOURCE_SECONDS)
         if source.is_alive():
-            _break_into(source)
+            break_into(source)
             source.join(max(began + SOURCE_SECONDS - time.monotonic(), AGAIN_SECONDS))
 
 
-def _break_into(thread: threading.Thread) -> None:
+def break_into(thread: threading.Thread) -> None:
     """The exception is raised once the thread next runs Python."""
     import ctypes
 

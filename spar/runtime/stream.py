@@ -17,14 +17,14 @@ from spar.arguments import check_arguments
 from spar.excerpts import refusal
 from spar.observing import Meter, observers
 from spar.runtime import collector, ctrl_c, stopping
-from spar.runtime.batch_worker import BatchWorker
 from spar.runtime.batching import BatchSize, Window
 from spar.runtime.channel import Bell, Channel
 from spar.runtime.items import End, Failure, Item, Return, Scope, bound
+from spar.runtime.local_workers import local_worker
 from spar.runtime.pace import Pace
 from spar.runtime.source_worker import SourceWorker
 from spar.runtime.steps import Last, Step
-from spar.runtime.workers import StageWorker, Worker
+from spar.runtime.workers import Worker
 
 LISTEN_SECONDS = 0.2  # for Ctrl-C, which does not end a wait for a lock on every system
 
@@ -77,7 +77,8 @@ class Stream:
         source.main_thread = main_thread
         self._scope, self.ordered, self.latency = Scope(keeps), ordered, latency
         check_reread(reread.split(), source, sys._getframe(1))
-        self._invariant = check_hazards(self.steps, self._scope, sys._getframe(1), shared) or {}
+        self._shared = [*shared]
+        self._invariant = check_hazards(self.steps, self._scope, sys._getframe(1), self._shared) or {}
         self._fewest = sum(step.replicas * (1 + step.is_remote) for step in self.steps) + 1
         self._pace = Pace(latency, self._fewest, source.warn) if latency else None
         self.exhausted = self.returned = False
@@ -126,18 +127,16 @@ class Stream:
 
     def _stage_worker(self, step: Step, output: Channel, window: Window) -> Worker:
         common = step, self._workers[:], output, window, self._scope
+        if step.seeks_cluster or step.is_remote and "distributed" in sys.modules:
+            from spar.runtime.cluster.placing import placed
+
+            if on_cluster := placed(step, self.last.applies, self._shared):
+                return on_cluster(*common, self._start)
         if step.is_remote:
             from spar.runtime.remote.worker import RemoteWorker
 
             return RemoteWorker(*common)
-        if step.launches:
-            return BatchWorker(*common, self._invariant)
-        if step.replicated and step.may_compile:
-            from spar.runtime.numeric.worker import NumericWorker, plan_for
-
-            if plan := plan_for(step, self.last.applies):
-                return NumericWorker(*common, plan, self.last.applies)
-        return StageWorker(*common)
+        return local_worker(*common, self._invariant, self.last.applies)
 
     @property
     def _is_forked(self) -> bool:
@@ -202,7 +201,7 @@ class Stream:
             with self._lock:
                 for worker in self._workers:
                     worker.forget()
-            self._workers, self._threads, self.steps, self._invariant = [], [], [], {}
+            self._workers, self._threads, self.steps, self._shared, self._invariant = [], [], [], [], {}
 
     def _join(self, presses: Callable[[], int]) -> None:
         stages = [thread for thread, worker in self._threads if not isinstance(worker, SourceWorker)]

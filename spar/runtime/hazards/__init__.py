@@ -46,7 +46,9 @@ def check_hazards(
     found = [definition(step.function) for step in steps]
     nodes = [each.node for each in found if each and isinstance(each.node, ast.FunctionDef)]
     if not found[0] or len(nodes) < len(steps) or not (last_loop := _last_loop(steps[0].function, nodes[0])):
-        return {}  # the source has gone, or this is not generated code
+        for step in steps:  # the source has gone, or this is not generated code
+            step.tie = "its source cannot be read"
+        return {}
     shared = list(shared)
     owner, unsettled = found[0].owner, set[Hashable]()
 
@@ -63,7 +65,7 @@ def check_hazards(
         rehearse(memory := Memory(shared))
     remedies.carry_entries(memory)
     stale = []
-    if any(step.is_remote for step in steps):
+    if any(step.is_remote or step.seeks_cluster for step in steps):
         from spar.runtime.hazards.remote import check_remote
 
         stale = check_remote(steps, nodes, owner, rehearse)

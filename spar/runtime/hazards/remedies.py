@@ -139,6 +139,7 @@ def _is_bound(handle: Any) -> bool:
 def let_one_item_go_first(step: Step) -> None:
     """So that replicas do not set the same thing up together, or use it half made."""
     function, lock, is_first = step.function, threading.Lock(), True
+    step.sets_up = True
 
     def gated(*values: Any) -> Any:
         nonlocal is_first
@@ -160,4 +161,4 @@ def let_one_item_go_first(step: Step) -> None:
 
 def _run_here(step: Step) -> None:
     step.main_thread, step.replicas, step.replicated = True, 1, False
-    step.executor, step.is_remote = "thread", False
+    step.executor, step.is_remote, step.seeks_cluster = "thread", False, False

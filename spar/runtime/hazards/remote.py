@@ -38,21 +38,34 @@ def check_remote(
     owner: str | None,
     rehearse: Callable[[Memory], None],
 ) -> list[tuple[Step, Place, AnnotationError]]:
-    """Gives the refusals that stand unless the place is state that goes with each item."""
+    """Gives the refusals that stand unless the place is state that goes with each item.
+
+    A stage that only `--cluster` would move is not refused, but tied to this process.
+    """
     stale = []
     rehearse(whole := _Unguarded([stage for stage, step in enumerate(steps) if step.is_remote]))
     for stage, (step, node) in enumerate(zip(steps, nodes, strict=True)):
-        if not step.is_remote:
+        if not (step.is_remote or step.seeks_cluster):
             continue
         alone = _rehearse_alone(steps, node, owner, stage, whole)
         for place, accesses in alone.accesses.items():
             own = [each for each in accesses if each.stage == stage]  # a reduction's turn comes later
             if own and _is_from_before(place[0]):
                 for write, error in _stale_reads(own, whole.accesses.get(place, []), step):
-                    if write.stage >= stage or place[1] == CONTENTS:
+                    if not step.is_remote:
+                        step.tie = step.tie or _tie(write, stage)
+                    elif write.stage >= stage or place[1] == CONTENTS:
                         raise error
-                    stale.append((step, place, error))
+                    else:
+                        stale.append((step, place, error))
     return stale
+
+
+def _tie(write: Access, stage: int) -> str:
+    subject, place = f"`{ast.unparse(write.node)}`", f"{write.file}:{write.node.lineno}"
+    if write.stage == stage:
+        return f"it changes {subject}, which is shared, at {place}"
+    return f"it reads {subject}, which another stage changes at {place}"
 
 
 def _is_from_before(identity: object) -> bool:
@@ -65,7 +78,7 @@ def _rehearse_alone(
 ) -> Memory:
     """With nothing known of the item, all that is known is shared."""
     step = steps[stage]
-    memory, frame = _Unguarded([stage]), Frame(step.function, owner)
+    memory, frame = _Unguarded([stage] * step.is_remote), Frame(step.function, owner)
     memory.stage, frame.variables = (
         stage,
         {name: Value().derived(frozenset({(name,)})) for name in step.takes},
@@ -80,7 +93,7 @@ def _stale_reads(
 ) -> Iterator[tuple[Access, AnnotationError]]:
     start = *step.place, "the stage starts here"
     for write in (each for each in own if each.writes):
-        raise refusal(
+        error = refusal(
             write.file,
             write.node.lineno,
             f"`{ast.unparse(write.node)}` is shared, and a stage with an `executor` would change only a copy",
@@ -88,6 +101,7 @@ def _stale_reads(
             " or `functools.cache`, make one for each item, or leave out `executor` to use threads.",
             start,
         )
+        yield write, error
     stage = own[0].stage
     next_items = [each for each in everyones if each.stage == stage and each.item]
     for write, read in itertools.product([each for each in everyones if each.writes], own):

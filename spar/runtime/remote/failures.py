@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import itertools
 from collections.abc import Iterator
+from contextvars import ContextVar
 from types import FunctionType, TracebackType
 from typing import Any, NoReturn
 
@@ -16,9 +17,17 @@ from spar.excerpts import excerpt
 Place = tuple[str, int]  # a stage's file and line
 Entry = tuple[str, str, tuple[Any, ...]]  # of a traceback: file, function, lines and columns
 
+# What has gone wrong in a batch only because it ran in another process, even if the stage has caught that.
+obstacles: ContextVar[list[str]] = ContextVar("obstacles")
+
 
 def stage_error(place: Place, problem: str, fix: str) -> SparError:
     return SparError(f"{excerpt(*place, problem)}\n{fix}")
+
+
+def problem_in(message: str, place: Place) -> str:
+    """That of a `stage_error`."""
+    return message.partition("\n")[0].removeprefix(excerpt(*place, "", ""))
 
 
 def cannot_travel(place: Place, subject: str, direction: str, error: BaseException) -> SparError:
@@ -43,6 +52,7 @@ class LeftBehind:
         return LeftBehind, (self._message,)
 
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+        obstacles.get([]).append(self._message)
         raise SparError(self._message)
 
     def __getattr__(self, name: str) -> Any:

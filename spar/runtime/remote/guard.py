@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import itertools
 import sys
+import threading
 import zlib
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterator
@@ -33,20 +34,27 @@ class Guard:
         self._checks = [(name, check) for name, value in shared for check in _checks(value)]
         self._tables = [(name, value, len(value)) for name, value in shared if type(value) is defaultdict]
         self._place, self._next = place, 0.0
+        self.lock = threading.Lock()  # for its user, in a process that runs several batches at once
+        self.has_seen_all = True  # no batch has gone without a look since the last that found nothing
 
     def growth(self) -> Iterator[Event]:
         """The keys that reading has added to each `defaultdict`, for the caller to read too."""
         for n, (name, table, size) in enumerate(self._tables):
-            if len(table) > size:
-                self._tables[n] = name, table, len(table)
-                entries = [*itertools.islice(reversed(table.items()), len(table) - size)][::-1]
+            while len(table) > size:
+                try:
+                    entries = [*itertools.islice(reversed(table.items()), (count := len(table)) - size)][::-1]
+                except RuntimeError:  # another batch is adding to it
+                    continue
+                self._tables[n] = name, table, (size := count)
                 yield _read_too, table, entries, _only_a_copy(self._place, name)
 
     def objection(self) -> SparError | None:
         """If an object has changed, and it is time to look."""
         if (began := perf_counter()) < self._next:
+            self.has_seen_all = False
             return None
         name = next((name for name, check in self._checks if check()), None)
+        self.has_seen_all |= not name
         seconds = perf_counter() - began
         self._next = began + seconds * RARITY * (seconds > CHEAP_SECONDS and not name)
         return _only_a_copy(self._place, name) if name else None

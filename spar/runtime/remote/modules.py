@@ -10,7 +10,7 @@ import enum
 import inspect
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -91,8 +91,8 @@ class Reach:
                 if callable(part := contents(cell)):
                     self.meet(part)
 
-    def assignments(self, can_travel: Callable[[Any], bool]) -> list[Assignment]:
-        """Those not given yet. What cannot travel, a lock say, stays as the import has made it."""
+    def assignments(self) -> list[Assignment]:
+        """Those not given yet."""
         # Those imported inside a function.
         for name in [*filter(is_project_module, self._names & sys.modules.keys())]:
             self.meet(sys.modules[name])
@@ -104,7 +104,7 @@ class Reach:
                 if not (name.startswith("__") or is_code or (id(holder), name) in self._given):
                     self._given.add((id(holder), name))
                     found.append((holder, name, value))
-        return [each for each in found if can_travel(each[2])]
+        return found
 
 
 def _is_found_by_name(value: Any) -> bool:

@@ -13,7 +13,7 @@ import sys
 import threading
 import uuid
 from collections.abc import Iterator
-from types import FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
@@ -21,11 +21,14 @@ import cloudpickle
 
 from spar import sources
 from spar.loader import is_project_module
+from spar.runtime.history import History
 from spar.runtime.inspection import contents
 from spar.runtime.remote import changes, failures, modules
+from spar.runtime.remote.deputies import Deputies
 from spar.runtime.remote.packing import Contents, Frames, Key, Known, Packer, pack
 from spar.runtime.remote.reducers import is_importable
 from spar.runtime.remote.surroundings import Surroundings
+from spar.runtime.residency.copies import Copies
 
 if TYPE_CHECKING:
     from spar.runtime.remote.stage import Stage
@@ -42,9 +45,11 @@ class Program:
         self.stage, self.token, self.context = stage, uuid.uuid4().hex, contextvars.copy_context()
         self.known, self.parcels = Known(), list[Frames]()
         self.importable: dict[str, bool] = {}
+        self.files: set[str] = set()  # of the code that has been packed
+        self.stayed: list[str] = []  # globals and class attributes of modules, which could not be pickled
         self._lock = threading.Lock()
         try:
-            self._add((stage, Surroundings()))
+            self._add((stage, Surroundings(), Deputies.of_observers()))
         except Exception as error:
             raise failures.cannot_travel(stage.place, self._culprit(), "to", error) from None
         running[os.getpid(), self.token] = self
@@ -58,7 +63,7 @@ class Program:
     def _add(self, value: Any) -> None:
         if _obstacle(packer := _ParcelPacker(self), value):
             (packer := _LenientPacker(self)).dump(value)
-        while assignments := packer.reach.assignments(self._can_travel_whole):
+        while assignments := [*filter(self._can_travel_whole, packer.reach.assignments())]:
             packer.dump(assignments)
         packer.dump(None)
         packer.dump([(each, self.context[each]) for each in packer.variables if each in self.context])
@@ -66,8 +71,12 @@ class Program:
         self.parcels.append(frames)
         self.known.add(len(self.parcels) - 1, held)
 
-    def _can_travel_whole(self, value: Any) -> bool:
-        return not _obstacle(_Outbound(self), value)
+    def _can_travel_whole(self, assignment: modules.Assignment) -> bool:
+        """What cannot, a lock say, stays as the import has made it."""
+        holder, name, value = assignment
+        if obstacle := _obstacle(_Outbound(self), value):
+            self.stayed.append(f"{holder.__name__}.{name}")
+        return not obstacle
 
     def _culprit(self) -> str:
         """The variable to blame, through the functions that the stage calls."""
@@ -107,6 +116,10 @@ class _Outbound(Packer):
         return iter(())
 
     def reducer_override(self, value: Any) -> Any:
+        if type(value) is History:  # a stage that uses what it holds is never sent
+            return History, ()
+        if issubclass(type(value), Copies):  # each process has its own devices
+            return _copies, (type(value), self.program.stage.function.__code__, value.adopts)
         if isinstance(value, FunctionType | type | ModuleType):
             name = value.__name__ if isinstance(value, ModuleType) else value.__module__
             if name not in self.program.importable:
@@ -119,6 +132,11 @@ class _Outbound(Packer):
         return super().reducer_override(value)
 
 
+def _copies(kind: type[Copies], site: CodeType, adopts: bool) -> Copies:
+    Copies.__init__(copies := object.__new__(kind), site, adopts)
+    return copies
+
+
 class _ParcelPacker(_Outbound):
     def __init__(self, program: Program) -> None:
         super().__init__(program)
@@ -128,6 +146,8 @@ class _ParcelPacker(_Outbound):
         self.reach.meet(value)
         if type(value) is contextvars.ContextVar:
             self.variables.append(value)
+        elif type(value) is CodeType:
+            self.program.files.add(value.co_filename)
         return super().reducer_override(value)
 
 

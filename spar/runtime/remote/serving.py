@@ -21,11 +21,11 @@ from spar.loader import ProjectFinder
 from spar.runtime.items import Failure
 from spar.runtime.remote import failures, program, surroundings
 from spar.runtime.remote.changes import Irreproducible, Watch
+from spar.runtime.remote.deputies import Deputies
 from spar.runtime.remote.guard import Guard
 from spar.runtime.remote.packing import BATCH, Frames, Known, Packer, Unpacker, pack
 from spar.runtime.remote.stage import Outcome, Stage, portable
 
-LONGEST_SECONDS = 0.1  # then a batch is handed back unfinished, for its other items to be shared out
 _MOST_PROGRAMS = 8  # that an executor's process keeps
 
 
@@ -51,6 +51,7 @@ class Server:
     def __init__(self, origin: Origin, has_callers_files: bool = False) -> None:
         self._origin, self._has_callers_files, self._lock = origin, has_callers_files, threading.Lock()
         self._guard: Guard | None = None
+        self._deputies = Deputies()
         self._left: dict[tuple[int, type], failures.LeftBehind] = {}  # by variable, and its value's class
         self._own = program.running.get((os.getpid(), origin.token))  # under an executor of threads
         self._known, self._context, self._loaded = Known(), contextvars.Context(), 0
@@ -76,7 +77,7 @@ class Server:
             for holder, name, assigned in assignments:
                 setattr(holder, name, assigned)
         if not self._loaded:
-            self.stage, self._surroundings = value
+            self.stage, self._surroundings, self._deputies = value
         context = self._context.copy()
         context.run(self._surroundings.adopt, parcel.load())
         self._guard = self._guard or Guard(self.stage.function, self.stage.place)
@@ -96,28 +97,28 @@ class Server:
         fix = "That process must be able to import the same modules, and to rebuild each object."
         refusal = failures.stage_error(self._origin.place, problem, fix)
         refusal.__cause__ = error
-        return pack(([_failed(refusal)], ([], []), [], (0.0, 0.0)), Packer(Known()))[0]
+        reply: Any = [_failed(refusal)], ([], []), [], (0.0, 0.0), failures.obstacles.get([])
+        return pack(reply, Packer(Known()))[0]
 
     def _serve(self, frames: Frames) -> Frames:
         began, known = perf_counter(), Known(self._known)
         program.known_here.set(known)
+        failures.obstacles.set(obstacles := list[str]())
         try:
             items = (batch := Unpacker(frames, known)).load()
         except Exception as error:
             return self._refusal("an item", error)
         known.add(BATCH, contents := batch.contents())
-        watch, outcomes, events = Watch(contents, known), list[Outcome](), list[surroundings.Event]()
+        watch, events = Watch(contents, known), list[surroundings.Event]()
         with ExitStack() as stack:
             if not self._own:
                 files = self._surroundings.files if self._has_callers_files else {}
                 stack.enter_context(surroundings.recording(events, files))
                 stack.enter_context(self._surroundings.filtering())
+                stack.enter_context(self._deputies.observing(events))
             start = perf_counter()
-            for item in items:
-                outcomes.append(outcome := self.stage.run(item))
-                if type(outcome) is list and outcome[1].final or perf_counter() - start > LONGEST_SECONDS:
-                    break
-        working = perf_counter() - start
+            outcomes = self.stage.run(items)
+            working = perf_counter() - start
         if "spar.kernel.outcomes" in sys.modules:
             for values in (*items, *(each[0] if type(each) is list else each for each in outcomes)):
                 for updates in (each for each in values if type(each) is Deferred):
@@ -129,12 +130,15 @@ class Server:
             fix = "Change a copy and assign that, or leave out `executor` to use threads."
             outcomes, changes = [_failed(failures.stage_error(self.stage.place, problem, fix))], ([], [])
         if self._guard:
-            events += self._guard.growth()
-            if objection := self._guard.objection():
-                outcomes = [_failed(objection)]
+            with self._guard.lock:
+                events += self._guard.growth()
+                if objection := self._guard.objection():
+                    outcomes = [_failed(objection)]
+                    if not self._guard.has_seen_all:  # it is too late to run the stage anywhere else
+                        obstacles.clear()
         if self._left:
             outcomes = [*map(self._without_left, outcomes)]
-        reply = [outcomes, changes, events, (working, perf_counter() - began - working)]
+        reply = [outcomes, changes, events, (working, perf_counter() - began - working), obstacles]
         try:
             return pack(reply, Packer(known))[0]
         except Exception:
@@ -156,10 +160,10 @@ class Server:
                 return failures.cannot_travel(self.stage.place, subject, "back from", error)
             return None
 
-        outcomes, changes, events, seconds = reply
+        outcomes, changes, events, *rest = reply
         events = [each for each in events if not obstacle("", each)]
         if error := obstacle("what the stage has put into an item", changes):
-            return [[_failed(error)], ([], []), events, seconds]
+            return [[_failed(error)], ([], []), events, *rest]
         kept: list[Outcome] = []
         for outcome in outcomes:
             outcome = self._without_left(outcome)
@@ -175,9 +179,9 @@ class Server:
                     if is_deferred or name in self.stage.needed and not ending:
                         error = error or found
             if error:
-                return [[*kept, _failed(error)], changes, events, seconds]
+                return [[*kept, _failed(error)], changes, events, *rest]
             kept.append([tuple(values), *ending] if ending else tuple(values))
-        return [kept, changes, events, seconds]
+        return [kept, changes, events, *rest]
 
 
 def _never_pickles(value: Any) -> bool:
@@ -186,6 +190,7 @@ def _never_pickles(value: Any) -> bool:
 
 
 def _failed(error: SparError) -> Outcome:
+    failures.obstacles.get([]).append(str(error))
     return [(), Failure, error]
 
 

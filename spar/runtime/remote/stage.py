@@ -7,6 +7,7 @@ import itertools
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from operator import itemgetter
+from time import perf_counter
 from typing import Any
 
 from spar import sources
@@ -21,6 +22,8 @@ Outcome = tuple[Any, ...] | list[Any]
 
 
 class Stage:
+    LONGEST_SECONDS = 0.1  # then a batch is handed back unfinished, for its other items to be shared out
+
     def __init__(self, step: Step) -> None:
         self.function, self.place, self.launches = step.function, step.place, step.launches
         used = assigned = later = {*step.takes, *step.gives}
@@ -42,13 +45,25 @@ class Stage:
         self.needed = {*step.gives} if _SEE_EVERY_NAME & later else {*step.state, *later}
         self._places = [step.gives.index(name) for name in self.returns]
 
-    def run(self, item: tuple[Any, ...]) -> Outcome:
+    def run(self, items: list[tuple[Any, ...]]) -> list[Outcome]:
+        """The first few, up to one that ends the stream."""
+        outcomes, deadline = list[Outcome](), perf_counter() + self.LONGEST_SECONDS
+        for item in items:
+            outcomes.append(outcome := self._run_one(item))
+            if type(outcome) is list and outcome[1].final or perf_counter() > deadline:
+                break
+        return outcomes
+
+    def _run_one(self, item: tuple[Any, ...]) -> Outcome:
         try:
             result = self._viewing(item) if self.shown else self.function(*item)
             if self.launches:
                 result = _drive(result)
         except BaseException as error:
             result = Failure(_without_driver(error))
+        return self._outcome(result)
+
+    def _outcome(self, result: Any) -> Outcome:
         if type(result) is tuple:
             return tuple([result[n] for n in self._places])
         if isinstance(result, Exit):

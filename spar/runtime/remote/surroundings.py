@@ -5,18 +5,21 @@ from __future__ import annotations
 import contextvars
 import logging
 import sys
+import threading
 import warnings
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cache
 from typing import Any
 
+from spar import settings
 from spar.errors import PerformanceWarning
 
 Event = tuple[Any, ...]  # a function for the caller to call, and its arguments
 
 _events: contextvars.ContextVar[list[Event] | None] = contextvars.ContextVar("events", default=None)
 _files: contextvars.ContextVar[dict[str, bool]] = contextvars.ContextVar("files")
+_hooking = threading.Lock()
 
 
 class Surroundings:
@@ -29,6 +32,7 @@ class Surroundings:
         is_usual = not numpy or printing == contextvars.Context().run(numpy.get_printoptions)
         self._numpy_printing = None if is_usual else printing
         self._decimal = decimal.getcontext().copy() if decimal else None
+        self._device = settings.named_device()
         self._recursion, self._digits = sys.getrecursionlimit(), sys.get_int_max_str_digits()
         # By name, since a filter for a library's own warning is no reason to import that library.
         self._filters = [(a, b, (c.__module__, c.__qualname__), d, e) for a, b, c, d, e in _filters()]
@@ -45,6 +49,7 @@ class Surroundings:
         """In the context in which the stage will run."""
         for variable, value in variables:
             variable.set(value)
+        settings.callers_device.set(self._device)
         if self._numpy_errors or self._numpy_printing:
             import numpy
 
@@ -61,12 +66,39 @@ class Surroundings:
 
     @contextmanager
     def filtering(self) -> Iterator[None]:
-        with warnings.catch_warnings():
-            warnings.resetwarnings()
-            for action, message, (module, name), where, line in self._filters:
-                if category := getattr(sys.modules.get(module), "__dict__", {}).get(name):
-                    _filters().append((action, message, category, where, line))
+        filters = [
+            (action, message, category, where, line)
+            for action, message, (module, name), where, line in self._filters
+            if (category := getattr(sys.modules.get(module), "__dict__", {}).get(name))
+        ]
+        is_own = getattr(sys.flags, "context_aware_warnings", False)
+        with warnings.catch_warnings() if is_own else _process_filters.kept():
+            _filters()[:] = filters
             yield
+
+
+class Shared:
+    """A state of the process, which lasts from the first batch that needs it until the last has ended."""
+
+    def __init__(self, state: Callable[[], AbstractContextManager[object]]) -> None:
+        self._state, self._lock, self._stack, self._users = state, threading.Lock(), ExitStack(), 0
+
+    @contextmanager
+    def kept(self) -> Iterator[None]:
+        with self._lock:
+            if not self._users:
+                self._stack.enter_context(self._state())
+            self._users += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._users -= 1
+                if not self._users:
+                    self._stack.close()
+
+
+_process_filters = Shared(warnings.catch_warnings)
 
 
 def _filters() -> Any:
@@ -80,10 +112,11 @@ def recording(events: list[Event], files: dict[str, bool]) -> Iterator[None]:
 
     What is flushed to one of `files` is written at once, and the rest goes back with the batch.
     """
-    _install_hooks()
-    for name in ("stdout", "stderr"):
-        if not isinstance(getattr(sys, name), _Relay):
-            setattr(sys, name, _Relay(name, getattr(sys, name)))
+    with _hooking:
+        _install_hooks()
+        for name in ("stdout", "stderr"):
+            if not isinstance(getattr(sys, name), _Relay):
+                setattr(sys, name, _Relay(name, getattr(sys, name)))
     token = _events.set(events)
     _files.set(files)
     try:

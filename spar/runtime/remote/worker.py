@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
@@ -19,6 +20,7 @@ from spar.runtime.remote.packing import BATCH, Known, Unpacker
 from spar.runtime.remote.program import Program, pack_items
 from spar.runtime.remote.stage import Outcome, Stage
 from spar.runtime.remote.surroundings import Replay
+from spar.runtime.residency.copies import expose
 from spar.runtime.steps import Step
 from spar.runtime.workers import Job, StageWorker, Worker
 
@@ -28,7 +30,7 @@ Trip = tuple[list[Values], Callable[[], list[Item]]]  # some items, and what wai
 _NO_STATE = History()  # of the stage's own: entering it only shows that of earlier stages
 
 
-class _Sizes(BatchSize):
+class RemoteSizes(BatchSize):
     """Goes by the time that a batch takes in its process, without its wait for one."""
 
     PLAIN_SECONDS = 0.02
@@ -43,15 +45,28 @@ class _Sizes(BatchSize):
         super().record(count, working + max(copying - 2 * self._least_copying, 0))
 
 
+class Obstructed(Exception):
+    """The items of a batch could have run in this process, and nothing of their trip has been kept."""
+
+
 class RemoteWorker(StageWorker):
+    _may_run_here = False
+
     def __init__(
         self, step: Step, before: list[Worker], output: Channel, window: Window, scope: Scope
     ) -> None:
         super().__init__(step, before, output, window, scope)
-        self.sizes = self._sizes = _Sizes(step.code, step.batch, step.replicas, False)
         self._steps_state = bool(step.state) and step.replicas == 1  # even with pure loops
-        self._stage, self._replay = Stage(step), Replay()
-        self._program = Program(self._stage)
+        self._connect()
+        self._stage, self._replay = self._program.stage, Replay()
+        merged = {name: n for n, name in enumerate((*step.takes, *self._stage.returns))}
+        self._picks = [merged[name] for name in step.gives]
+        self._batches, self._has_started = 0, False
+
+    def _connect(self) -> None:
+        step = self.step
+        self.sizes = self._sizes = RemoteSizes(step.code, step.batch, step.replicas, False)
+        self._program = Program(Stage(step))
         self._link: Link
         if isinstance(step.executor, Executor):
             self._link, self._most_trips = ExecutorLink(step.executor, self._program), 1
@@ -61,9 +76,6 @@ class RemoteWorker(StageWorker):
             self._link, self._most_trips = Pool(self._program, step.replicas), step.replicas
             if step.replicated and not self._steps_state:
                 self.threads *= 2  # each process finds its next batch waiting
-        merged = {name: n for n, name in enumerate((*step.takes, *self._stage.returns))}
-        self._picks = [merged[name] for name in step.gives]
-        self._batches, self._has_started = 0, False
 
     def claim(self) -> Job | None:
         if not self._has_started:
@@ -115,7 +127,8 @@ class RemoteWorker(StageWorker):
         trips, unsent = deque([self._send(items)]), deque[Values]()
         while trips:
             sent, receive = trips.popleft()
-            results = receive()
+            if not (results := receive()):  # it has been cancelled
+                yield Break().settle(())
             yield from results
             size, undone = len(results), sent[len(results) :]
             if undone and trips:  # they come before those under way
@@ -127,6 +140,8 @@ class RemoteWorker(StageWorker):
 
     def _send(self, items: list[Values]) -> Trip:
         arguments = [*map(self._arguments, items)]
+        if self.step.seeks_cluster:  # the stream was written for threads, and may keep arrays on a device
+            expose(*itertools.chain.from_iterable(arguments))
         try:
             frames, contents = pack_items(self._program, arguments)
         except Exception as error:
@@ -141,6 +156,8 @@ class RemoteWorker(StageWorker):
             known.add(BATCH, contents, is_referred_to=False)
             try:
                 outcomes = self._read(receive(), known)
+            except Obstructed as error:
+                return self._obstructed(items, error)[1]()
             except Exception as error:
                 return self._failed(items, error)[1]()
             return [*map(self._result, items, arguments, outcomes)]
@@ -170,23 +187,35 @@ class RemoteWorker(StageWorker):
                 except Exception as found:
                     if place:
                         return items, self._send(items[:place])[1]
-                    return self._failed(
+                    return self._obstructed(
                         items, failures.cannot_travel(self.step.place, f"`{name}`", "to", found)
                     )
-        return self._failed(items, failures.cannot_travel(self.step.place, "an item", "to", error))
+        return self._obstructed(items, failures.cannot_travel(self.step.place, "an item", "to", error))
 
     def _read(self, reply: Any, known: Known) -> list[Outcome]:
+        changed = None
         try:
-            outcomes, changed, events, seconds = Unpacker(reply, known).load()
-            changes.apply(changed, known)
+            outcomes, changed, events, seconds, obstacles = Unpacker(reply, known).load()
+            if not (is_obstructed := obstacles and self._may_run_here):
+                changes.apply(changed, known)
         except Exception as error:
             problem = f"this stage's results could not be unpickled ({failures.describe(error)})"
             fix = "Give their class a `__reduce__` that works, or leave out `executor` to use threads."
-            raise failures.stage_error(self.step.place, problem, fix) from error
+            failure = failures.stage_error(self.step.place, problem, fix)
+            raise (Obstructed(failure) if self._may_run_here and not changed else failure) from error
+        if is_obstructed:
+            raise Obstructed(obstacles[0])
         self._replay(events)
-        self._sizes.record_remote(len(outcomes), *seconds)
-        self.remote_seconds = self.remote_seconds[0] + seconds[0], self.remote_seconds[1] + seconds[1]
+        self._record(len(outcomes), *seconds)
         return [*outcomes]
+
+    def _record(self, count: int, working: float, copying: float) -> None:
+        self._sizes.record_remote(count, working, copying)
+        self.remote_seconds = self.remote_seconds[0] + working, self.remote_seconds[1] + copying
+
+    def _obstructed(self, items: list[Values], error: Exception) -> Trip:
+        """Only their travelling keeps the items from running."""
+        return self._failed(items, error)
 
     def _failed(self, items: list[Values], error: Exception) -> Trip:
         return items, lambda: [self._result(items[0], items[0], [(), Failure, error.with_traceback(None)])]

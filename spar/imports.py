@@ -8,6 +8,7 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import resolve_name
 from pathlib import Path
@@ -23,17 +24,21 @@ class Modules:
 
     def reached_from(self, script: str) -> list[str]:
         """The script and the files that `spar run` may transform for it, nearest first."""
-        packages, seen = {script: ""}, {os.path.realpath(script)}
-        for file in (pending := [script]):
+        return [script, *(file for _, file in self.imported_by({script: ""}))]
+
+    def imported_by(self, files: dict[str, str]) -> Iterator[tuple[str, str]]:
+        """The names and files of those that these reach. `files` gives each one's package."""
+        packages, seen = dict(files), {*map(os.path.realpath, files)}
+        for file in (pending := [*files]):
             for name in _imports(file, packages[file]):
                 spec = self._find(name)
-                if spec and type(spec.loader) is SourceFileLoader and (origin := spec.origin):
+                if spec and isinstance(spec.loader, SourceFileLoader) and (origin := spec.origin):
                     if is_project_file(origin) and os.path.realpath(origin) not in seen:
                         seen.add(os.path.realpath(origin))
                         is_package = spec.submodule_search_locations is not None
                         packages[origin] = name if is_package else name.rpartition(".")[0]
                         pending.append(origin)
-        return pending
+                        yield name, origin
 
     def _find(self, name: str) -> ModuleSpec | None:
         if name not in self._specs:
@@ -43,8 +48,9 @@ class Modules:
 
     def _find_at_top(self, name: str) -> ModuleSpec | None:
         for finder in sys.meta_path:  # which has those of editable installs too
-            if spec := finder.find_spec(name, self._search_path if finder is PathFinder else None):
-                return spec
+            if hasattr(finder, "find_spec"):
+                if spec := finder.find_spec(name, self._search_path if finder is PathFinder else None):
+                    return spec
         return None
 
     def _find_inside(self, package: str, name: str) -> ModuleSpec | None:
@@ -54,13 +60,21 @@ class Modules:
         return PathFinder.find_spec(name, [*folders]) if folders else None
 
 
-def _imports(file: str, package: str) -> Iterator[str]:
+def _imports(file: str, package: str) -> list[str]:
     """Each module that an import anywhere in the file may load, after the packages around it."""
     try:
-        with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(Path(file).read_bytes(), file)
+        return _imports_in(Path(file).read_bytes(), package)
     except (SyntaxError, OSError, ValueError, RecursionError, MemoryError):
-        return  # outlining the file reports it
+        return []  # whatever goes on to use the file reports it
+
+
+@lru_cache(maxsize=1024)
+def _imports_in(source: bytes, package: str) -> list[str]:
+    with warnings.catch_warnings(action="ignore"):
+        return [*_imported(ast.parse(source), package)]
+
+
+def _imported(tree: ast.Module, package: str) -> Iterator[str]:
     for node in sorted(ast.walk(tree), key=lambda node: getattr(node, "lineno", 0)):
         names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
         if isinstance(node, ast.ImportFrom):
