@@ -78,7 +78,7 @@ class DaskLink:
 
     def send(self, frames: Frames) -> Callable[[], Frames]:
         try:
-            future = self._begin(self._deliver([*map(bytes, frames)], self._pack()))
+            future = self._begin(self._deliver(visits.for_dask(frames), self._pack()))
         except Trouble as trouble:
             raise self._placed(trouble) from None
 
@@ -140,7 +140,7 @@ class DaskLink:
         return reply
 
     def _submit(self, frames: Frames, count: int) -> Any:
-        """The task holds only Python's own types, so the scheduler need not have spar."""
+        """The task holds only Python's and NumPy's types, so the scheduler need not have spar."""
         cluster, sharers = self._cluster, Counter[str]()
         for member in cluster.members.values():
             sharers[member.host] += member.threads

@@ -39,6 +39,14 @@ class Shipment(NamedTuple):
     parcel: Frames
 
 
+def for_dask(frames: Frames) -> Frames:
+    """Dask passes arrays on uncopied. Being read-only, each is copied where it is used, which aligns it."""
+    arrays = [each.view() for each in frames[2:]]
+    for each in arrays:
+        each.flags.writeable = False
+    return [*map(bytes, frames[:2]), *arrays]
+
+
 class _Visit:
     """One run of one stage."""
 
@@ -74,7 +82,7 @@ class _Visit:
             reply = self._server.serve(frames, count, self._parcels.__getitem__)
         for number in range(min(count, self._server.loaded)):
             self._parcels.pop(number, None)
-        return [*map(bytes, reply)]
+        return for_dask(reply)
 
     def _open(self, pieces: dict[int, bytes]) -> None:
         caller, origin, bundle, parcel = pickle.loads(b"".join(map(pieces.pop, range(len(pieces)))))
