@@ -22,6 +22,7 @@ from distributed import Client, LocalCluster
 import spar
 from benchmarks.harness import Contender, Table, byte_compile, identical, options, peer, positive
 from benchmarks.processes import CLIP, FRAME_SHAPE, Work, commonest_word, digest, plain_loop
+from spar.excerpts import counted
 
 APPS = Path(__file__).parents[1] / "apps"
 PEERS = {
@@ -107,9 +108,9 @@ def lasting(seconds: float) -> Work:
 
 def compare(table: Table, title: str, seconds: float, client: Client, args: argparse.Namespace) -> None:
     work, items = lasting(seconds), numbers(args.seconds * args.workers / seconds)
-    share = items[: max(len(items) // args.workers // 2, PERIOD)]
+    share = items[: max(len(items) // args.workers // 2 // PERIOD, 1) * PERIOD]
     contenders = [contender("plain loop", plain_loop, work, share, client)]
-    contenders.append(contender(f"spar, {args.workers} workers", with_spar, work, items, client))
+    contenders.append(contender(f"spar, {counted(args.workers, 'worker')}", with_spar, work, items, client))
     contenders += [of_dask(name, work, items, client) for name in PEERS if not args.alone]
     table.compare(f"{len(items):,} items of {title}", contenders)
 

@@ -85,6 +85,12 @@ def test_spar_heat(app_device):
     assert all(agrees(row, app_device) for row in rows[2:])
 
 
+def test_spar_cluster():
+    rows = rows_of("cluster", "--work", "light", "limits", "--workers", "1", "--seconds", "0.003")
+    assert len(rows) == 12 and "spar, 1 worker" in rows[1]
+    assert all("identical" in row or "reference" in row for row in rows)
+
+
 def test_spar_stream_overhead():
     rows = rows_of("streams", "--tables", "farm", "--items", "40", "--peer-items", "20", "--workers", "2")
     assert len(rows) == 9

@@ -141,6 +141,8 @@ def advice_for(*stages, source=None, last=0.1, target=None, gil=0.0):
         (advice_for(stage("a", 10, replicas=8, cpu=80)), "More replicas would not help"),
         (advice_for(stage("a", 10, replicas=8, cpu=30, core_wait=50)), "Stop what else is running"),
         (advice_for(stage("a", 10, executor="process", copying=8)), "copying its items"),
+        (advice_for(stage("a", 10, executor="cluster", replicas=4)), "4 replicas busy. Add workers"),
+        (advice_for(stage("a", 4, executor="cluster", replicas=4)), "more would not help. Give each item"),
         (advice_for(stage("a", 2), source=stage("source", 10, "source")), "mostly waits"),
         (advice_for(stage("a", 2), source=stage("source", 10, "source", cpu=10)), "Move the source's work"),
         (advice_for(stage("a", 2), last=10), "`last` runs on the calling thread"),

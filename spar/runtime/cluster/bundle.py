@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+import uuid
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import lru_cache
@@ -14,6 +15,24 @@ from typing import NamedTuple
 from spar.imports import Modules
 from spar.loader import is_project_file, is_project_module
 from spar.runtime.remote.reducers import is_importable
+
+_NATIVE = tuple(EXTENSION_SUFFIXES)
+_RUN = uuid.uuid4().hex
+
+
+class Caller(NamedTuple):
+    """The streams of equal ones share their modules on a worker."""
+
+    process: tuple[str, int]
+    folder: str
+    transforms: bool  # its modules, as `spar run` does
+
+    @classmethod
+    def of_this_process(cls, transforms: bool) -> Caller:
+        try:
+            return cls((_RUN, os.getpid()), os.getcwd(), transforms)
+        except OSError:  # it has been deleted
+            return cls((_RUN, os.getpid()), "", transforms)
 
 
 class Bundle(NamedTuple):
@@ -62,9 +81,6 @@ def own_modules(files: dict[str, str]) -> dict[str, str]:
         for name, file in files.items()
         if name.partition(".")[0] not in native and not _is_installed(name, file)
     }
-
-
-_NATIVE = tuple(EXTENSION_SUFFIXES)
 
 
 def _is_installed(name: str, file: str) -> bool:

@@ -8,7 +8,7 @@ import os
 import pkgutil
 import threading
 from collections.abc import Coroutine, Iterable
-from concurrent.futures import CancelledError, Executor, Future
+from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
@@ -70,11 +70,20 @@ def check_cluster(address: str) -> None:
 
 def _connect(address: str) -> Any:
     try:
-        from distributed import Client
+        from distributed import Client, Security, comm
     except ImportError as error:
         fix = "Install it with `pip install 'spar-stream[dask]'`."
         raise Trouble(f"a cluster needs Dask ({describe(error)})", fix) from None
+
+    async def knock() -> None:
+        """A client would wait for ever on a port that accepts and says nothing."""
+        async with asyncio.timeout(CONNECT_SECONDS + LOOK_SECONDS):
+            arguments = Security().get_connection_args("client")
+            await (await comm.connect(address, timeout=CONNECT_SECONDS, **arguments)).close()
+
     try:
+        with ThreadPoolExecutor(1) as thread:  # a notebook's has an event loop already
+            thread.submit(asyncio.run, knock()).result()
         return Client(address, timeout=CONNECT_SECONDS, set_as_default=False, name="spar")
     except Exception as error:
         fix = "Start `dask scheduler` there, or correct the address, which looks like tcp://host:8786."
@@ -89,6 +98,7 @@ class Cluster:
         self._executor, self.client = executor, executor._client
         self.options = {name: value for name, value in executor._kwargs.items() if name != "pure"}
         self.members: dict[str, Member] = {}
+        self.takers: set[str] = set()  # of a batch, which the scheduler knows by names that are not seen here
         if self.client.asynchronous:
             problem = "the stream would block the event loop of this stage's Dask client"
             raise Trouble(problem, "Use a client without `asynchronous=True`.")
@@ -144,7 +154,9 @@ class Cluster:
     async def look(self) -> None:
         workers = (await self.client.scheduler.identity(n_workers=-1))["workers"]
         self.members = {
-            address: Member(each["host"], each["nthreads"], self._allows(address, each))
+            address: Member(
+                each["host"], each["nthreads"], address in self.takers or self._allows(address, each)
+            )
             for address, each in workers.items()
         }
 

@@ -5,12 +5,10 @@ from __future__ import annotations
 import asyncio
 import itertools
 import operator
-import os
 import pickle
 import pkgutil
 import threading
 import time
-import uuid
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -24,7 +22,7 @@ from distributed import KilledWorker
 
 from spar.errors import SparError
 from spar.runtime.cluster import visits
-from spar.runtime.cluster.bundle import Bundler
+from spar.runtime.cluster.bundle import Bundler, Caller
 from spar.runtime.cluster.connection import Cluster, Trouble
 from spar.runtime.remote import failures
 from spar.runtime.remote.packing import Frames
@@ -37,8 +35,26 @@ QUIET_SECONDS, EMPTY_SECONDS = 5.0, 60.0  # without any worker, until a warning 
 PIECE_BYTES = 32 << 20  # of a shipment, of which the scheduler holds a copy for each worker
 LARGE_BYTES = 1 << 20  # of a batch that Dask may take for a large graph
 
-_PROCESS = uuid.uuid4().hex
 _configuring = threading.Lock()
+
+
+async def _result(future: Any) -> Any:
+    """Cancelling Dask's own wait would break every later `gather` of its client, the user's too."""
+
+    async def gather() -> Any:
+        return await future
+
+    def release(task: asyncio.Task[Any]) -> None:
+        future.release()
+        if not task.cancelled():
+            task.exception()  # which then counts as read
+
+    (gathering := asyncio.create_task(gather())).add_done_callback(release)
+    try:
+        return await asyncio.shield(gathering)
+    finally:
+        if not future.done():
+            future.release()
 
 
 class DaskLink:
@@ -62,7 +78,7 @@ class DaskLink:
         self._offered, self._offer_ends = 0, 0.0  # the shipments that have gone to all, and until when
         self._supplies: dict[str, asyncio.Task[float]] = {}  # the latest to each worker
         self._offer: asyncio.Task[float] | None = None
-        self._is_closed = False
+        self._caller, self._is_closed = Caller.of_this_process(self._origin.transforms), False
         self._pack()  # the modules too are as the stream starts
 
     def start(self) -> None:
@@ -97,8 +113,9 @@ class DaskLink:
     def _pack(self) -> int:
         with self._packing:
             for parcel in self._program.parcels[len(self._shipments) :]:
-                caller, bundle = f"{_PROCESS} {os.getpid()}", self._bundler.news(self._program.files.copy())
-                shipment = visits.Shipment(caller, self._origin, bundle, [*map(pickle.PickleBuffer, parcel)])
+                bundle = self._bundler.news(self._program.files.copy())
+                frames = [*map(pickle.PickleBuffer, parcel)]
+                shipment = visits.Shipment(self._caller, self._origin, bundle, frames)
                 self._shipments.append(pickle.dumps(shipment, protocol=5))
             return len(self._shipments)
 
@@ -112,7 +129,8 @@ class DaskLink:
             sent, reply = time.monotonic(), await self._run(frames, count)
             if not isinstance(reply, tuple):
                 return reply
-            address, held = reply  # of a worker that has joined since
+            address, held = reply  # of a worker that has dropped the stage, or not been found yet
+            self._cluster.takers.add(address)
             supply = self._supplies.get(address)
             if not supply or supply.done() and supply.result() < sent:
                 supply = self._supply([address], held)
@@ -120,11 +138,7 @@ class DaskLink:
 
     async def _run(self, frames: Frames, count: int) -> Frames | visits.Lack:
         try:
-            future = self._submit(frames, count)
-            try:
-                reply: Frames | visits.Lack = await future
-            finally:
-                future.release()
+            reply: Frames | visits.Lack = await _result(self._submit(frames, count))
         except KilledWorker as error:
             problem = f"{error.allowed_failures + 1} Dask workers have died with one batch of this stage"
             fix = "Look for a crash in native code, a call of `os._exit`, or too little memory on a worker."
@@ -166,14 +180,10 @@ class DaskLink:
             for number, shipment in [*enumerate(self._shipments)][first:]:
                 starts = range(0, len(shipment), PIECE_BYTES)
                 for place, start in enumerate(starts):
-                    call = (
-                        self._program.token,
-                        number,
-                        place,
-                        len(starts),
-                        shipment[start : start + PIECE_BYTES],
-                    )
-                    addresses = [*await self._each(addresses, visits.keep, *call)]
+                    if self._error:
+                        break
+                    piece = shipment[start : start + PIECE_BYTES]
+                    addresses = await self._hand_out(addresses, number, place, len(starts), piece)
         except Trouble as trouble:
             self._fail(trouble)
         except Exception as error:
@@ -181,12 +191,13 @@ class DaskLink:
             self._fail(Trouble(problem, "The scheduler must be running, and allow `Client.run`."))
         return time.monotonic()
 
-    async def _each(self, addresses: list[str], *call: Any) -> dict[str, Any]:
-        replies = await self._cluster.call(addresses, *call)
+    async def _hand_out(self, addresses: list[str], *piece: Any) -> list[str]:
+        """Gives the workers that are still there."""
+        replies = await self._cluster.call(addresses, visits.keep, self._program.token, *piece)
         for reply in replies.values():
             if isinstance(reply, Exception):
                 raise reply
-        return replies
+        return [*replies]
 
     async def _watch(self) -> None:
         cluster, manned = self._cluster, time.monotonic()
@@ -218,14 +229,15 @@ class DaskLink:
 
     def close(self) -> None:
         self.cancel()
+        self._on_change = lambda: None  # or a cycle would keep the parcels for the collector
         with self._closing, suppress(Trouble):
             if self._offered and not self._is_closed:
                 self._is_closed = True
                 self._cluster.finishes(self._cluster.begin(self._take_back()), visits.STOP_SECONDS + 1)
 
     async def _take_back(self) -> None:
-        for supply in self._supplies.values():
-            supply.cancel()
+        if under_way := {each for each in self._supplies.values() if not each.done()}:
+            await asyncio.wait(under_way, timeout=SUPPLY_SECONDS)
         await self._cluster.look()
         present = [each for each in self._supplies if each in self._cluster.members]
         await self._cluster.call(self._cluster.vetted(present), visits.forget, self._program.token)

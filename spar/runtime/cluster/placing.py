@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -55,6 +56,10 @@ def _movable(step: Step, defer: str, shared: Sequence[object]) -> Program | str:
         return failures.problem_in(str(error), step.place)
     if program.stayed:
         return f"`{program.stayed[0]}` cannot be pickled"
+    if program.names & {"environ", "getenv"} and (variables := program.names & os.environ.keys()):
+        return f"it reads `{min(variables)}` from this process's environment"
+    if "argv" in program.names:
+        return "it reads this process's `sys.argv`"
     return "it uses an object in `shared=`" if any(map(program.known.key, shared)) else program
 
 

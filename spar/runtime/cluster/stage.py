@@ -75,6 +75,8 @@ class ClusterStage(Stage):
         return self._run(items)
 
     def _run(self, items: list[tuple[Any, ...]]) -> list[Outcome]:
+        if self.is_cancelled:
+            return []
         if not self._is_stateless:
             return super().run(items)
         with self._replica() as replica:

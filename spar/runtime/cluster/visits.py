@@ -7,6 +7,7 @@ import os
 import pickle
 import threading
 import time
+from collections import deque
 from contextlib import ExitStack
 from typing import Any, NamedTuple, cast
 from weakref import WeakValueDictionary
@@ -16,7 +17,7 @@ from distributed.comm import get_address_host
 
 from spar import cancellation, settings
 from spar.runtime import stopping
-from spar.runtime.cluster.bundle import Bundle
+from spar.runtime.cluster.bundle import Bundle, Caller
 from spar.runtime.cluster.stage import ClusterStage
 from spar.runtime.cluster.workspace import Workspace
 from spar.runtime.remote import program
@@ -25,6 +26,7 @@ from spar.runtime.remote.serving import Origin, Server
 
 IDLE_SECONDS = 300.0  # then its caller has probably been killed. If not, that sends the parcels again.
 LINGER_SECONDS = 60.0  # that a caller's modules are kept for its next stream
+SILENT_SECONDS = 10.0  # that a batch waits for the next piece of its parcels
 STOP_SECONDS = 2.0  # for running batches to unwind
 
 Lack = tuple[str, int]  # a worker's address, and how many parcels it has
@@ -33,7 +35,7 @@ Lack = tuple[str, int]  # a worker's address, and how many parcels it has
 class Shipment(NamedTuple):
     """A parcel, with the modules that have turned up since the one before."""
 
-    caller: str
+    caller: Caller
     origin: Origin
     bundle: Bundle
     parcel: Frames
@@ -89,7 +91,7 @@ class _Visit:
         if not self._server:
             self._server = Server(origin._replace(transforms=False))  # the workspace sees to that
             if (os.getpid(), origin.token) not in program.running:  # or the worker is a thread of the caller
-                self.workspace = _workspace_of(caller, origin, bundle)
+                self.workspace = _workspace_of(caller, bundle)
         self._bundles.append(bundle)
         self._parcels[self._opened] = parcel
         self._opened += 1
@@ -100,22 +102,23 @@ class _Visit:
 
 
 _visits: dict[tuple[str, str], _Visit] = {}  # by token and worker, of which a process may have several
-_workspaces: WeakValueDictionary[tuple[str, bool], Workspace] = WeakValueDictionary()
+_dropped: deque[tuple[str, str]] = deque(maxlen=1024)
+_workspaces: WeakValueDictionary[Caller, Workspace] = WeakValueDictionary()
 _workspaces_lock = threading.Lock()
 
 
-def _workspace_of(caller: str, origin: Origin, bundle: Bundle) -> Workspace:
+def _workspace_of(caller: Caller, bundle: Bundle) -> Workspace:
     with _workspaces_lock:
-        workspace = _workspaces.get(key := (caller, origin.transforms))
+        workspace = _workspaces.get(caller)
         if not (workspace and workspace.agrees_with(bundle)):
-            workspace = _workspaces[key] = Workspace(origin.transforms)
+            workspace = _workspaces[caller] = Workspace(caller)
         return workspace
 
 
 def serve(token: str, frames: Frames, count: int, sharers: dict[str, int]) -> Frames | Lack:
     """The task. `sharers` has the cluster's threads on each machine that has several."""
     worker, thread = get_worker(), threading.current_thread()
-    visit = _visits.get((token, worker.address))
+    visit = _awaited((token, worker.address), count)
     if not visit or visit.held < count:
         return worker.address, visit.held if visit else 0
     visit.threads.add(thread)
@@ -126,6 +129,17 @@ def serve(token: str, frames: Frames, count: int, sharers: dict[str, int]) -> Fr
     finally:
         visit.used = time.monotonic()
         visit.threads.remove(thread)
+
+
+def _awaited(key: tuple[str, str], count: int) -> _Visit | None:
+    """A new worker is soon supplied. Were the batch handed back, Dask would forget how many it has killed."""
+    began = time.monotonic()
+    while not ((visit := _visits.get(key)) and visit.held >= count):
+        is_dropped = not visit and key in _dropped.copy()
+        if is_dropped or time.monotonic() - max(began, visit.used if visit else 0) > SILENT_SECONDS:
+            break
+        time.sleep(0.005)
+    return visit
 
 
 # These run on the worker's event loop.
@@ -144,17 +158,21 @@ def _expire(key: tuple[str, str]) -> None:
         if visit.threads or time.monotonic() - visit.used < IDLE_SECONDS:
             asyncio.get_running_loop().call_later(IDLE_SECONDS, _expire, key)
         else:
-            _end(_visits.pop(key))
+            _drop(key)
 
 
 async def forget(token: str, dask_worker: Any) -> None:
     """Stops the stage's batches, whose items may be endless ones that lie beyond a `break`."""
-    if not (visit := _visits.pop((token, dask_worker.address), None)):
-        return
-    deadline = time.monotonic() + STOP_SECONDS
-    _end(visit)
-    while visit.threads and time.monotonic() < deadline:
+    visit, deadline = _drop((token, dask_worker.address)), time.monotonic() + STOP_SECONDS
+    while visit and visit.threads and time.monotonic() < deadline:
         await asyncio.sleep(0.005)
+
+
+def _drop(key: tuple[str, str]) -> _Visit | None:
+    _dropped.append(key)
+    if visit := _visits.pop(key, None):
+        _end(visit)
+    return visit
 
 
 def _end(visit: _Visit, pause: float = stopping.AGAIN_SECONDS) -> None:
@@ -165,9 +183,8 @@ def _end(visit: _Visit, pause: float = stopping.AGAIN_SECONDS) -> None:
         cancellation.stop_cancelled()
         for thread in visit.threads.copy():
             stopping.break_into(thread)
-        loop.call_later(
-            pause, _end, visit, 2 * pause
-        )  # a `finally` needs time, and an `except` may swallow it
+        # Again and again, since an `except` may swallow it, but ever later, since a `finally` needs time.
+        loop.call_later(pause, _end, visit, 2 * pause)
         return
     if stage:
         stage.close()

@@ -26,9 +26,9 @@ LIGHT_ITEMS = 1024  # in the window for each replica
 
 
 class _Sizes(RemoteSizes):
-    PLAIN_SECONDS = 0.1  # a task costs Dask a few milliseconds
-    LAUNCH_SECONDS = 0.2
+    PLAIN_SECONDS = LAUNCH_SECONDS = 0.2  # a task costs its worker a few milliseconds
     LARGEST = RemoteSizes.LARGEST_PLAIN
+    GROWTH = 32  # each step takes a round trip, and a batch that turns out too large is handed back
 
     def __init__(self, step: Step) -> None:
         super().__init__(step.code, None, 1, step.launches)
@@ -101,12 +101,12 @@ class ClusterWorker(RemoteWorker):
     def claim(self) -> Job | None:
         sizes, window = self._cut, min([worker.window.items for worker in (*self._before, self)])
         sizes.fitting = max(window // (ROOM * sizes.replicas), 1)
-        sizes.least = -(-sizes.full // 2) if self.busy >= sizes.replicas else 1
+        sizes.least = min(-(-sizes.size // 4), sizes.full) if self.busy >= sizes.replicas else 1
         return super().claim()
 
     def _holds_out(self, waiting: int) -> bool:
         """While every replica has a batch, a few more items are not worth a task."""
-        return self.busy >= self._most_busy or waiting < min(self._cut.least, self.sizes.size)
+        return self.busy >= self._most_busy or waiting < self._cut.least
 
     def cancel(self) -> None:
         super().cancel()

@@ -1,7 +1,7 @@
-"""One caller's modules on a worker, which outlives it and may serve others at the same time.
+"""One caller's modules and folder on a worker, which outlives it and may serve others at the same time.
 
-They are imported from the caller's text, and stand in `sys.modules` only while its stages run. So neither
-an earlier version of a module nor another caller's settings in it can be met.
+The modules are imported from the caller's text, and stand in `sys.modules` only while its streams run. So
+neither an earlier version of a module nor another caller's settings in it can be met.
 """
 
 from __future__ import annotations
@@ -11,16 +11,17 @@ import os
 import sys
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, chdir, contextmanager, suppress
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import decode_source, spec_from_file_location
 from types import CodeType, ModuleType
 from typing import Any
 
 from spar.loader import compile_parallel, compile_plain, is_project_module
-from spar.runtime.cluster.bundle import Bundle, own_modules, packages_of
+from spar.runtime.cluster.bundle import Bundle, Caller, own_modules, packages_of
 
 _turns = threading.Condition()
+_in_folder = ExitStack()  # of the callers whose batches are running
 _installed: list[Workspace] = []
 _waiting: list[tuple[Workspace, int]] = []  # with the thread, in the order of arrival
 
@@ -38,8 +39,9 @@ class _Loader(SourceFileLoader):
 
 
 class Workspace:
-    def __init__(self, transforms: bool) -> None:
-        self._transforms, self._bundle = transforms, Bundle({}, {})
+    def __init__(self, caller: Caller) -> None:
+        self._transforms, self._bundle = caller.transforms, Bundle({}, {})
+        self._folder = caller.folder if os.access(caller.folder, os.X_OK) else ""  # for relative paths
         self._modules: dict[str, ModuleType] = {}  # its own while it is away, and else those in their place
         self._others: set[str] = set()  # that its stages have imported from the worker's own files
         self._threads: set[int] = set()
@@ -50,7 +52,7 @@ class Workspace:
 
     @contextmanager
     def entered(self, additions: Sequence[Bundle]) -> Iterator[None]:
-        """Waits for the batches of any caller that has modules of the same names."""
+        """Waits for the batches of any caller that has another folder, or modules of the same names."""
         own, names = (self, threading.get_ident()), {name for each in additions for name in each.files}
         with _turns:
             _waiting.append(own)
@@ -59,6 +61,9 @@ class Workspace:
                 for other in self._rivals(_installed, names):
                     other.withdraw()
                 self._install(additions)
+                if self._folder and not any(each._threads for each in _installed):
+                    with suppress(OSError):
+                        _in_folder.enter_context(chdir(self._folder))
                 self._threads.add(own[1])
             finally:
                 _waiting.remove(own)
@@ -68,12 +73,15 @@ class Workspace:
         finally:
             with _turns:
                 self._threads.remove(own[1])
+                if not any(each._threads for each in _installed):
+                    with suppress(OSError):
+                        _in_folder.close()
                 _turns.notify_all()
 
     def _rivals(self, others: Sequence[Workspace], names: set[str]) -> list[Workspace]:
         others = [each for each in others if each is not self]
         names = names.union(self._bundle.files) if others else names
-        return [each for each in others if not names.isdisjoint(each._bundle.files)]
+        return [each for each in others if each._folder != self._folder or names & each._bundle.files.keys()]
 
     def _may_enter(self, names: set[str], place: int) -> bool:
         earlier = self._rivals([each for each, _ in _waiting[:place]], names)
@@ -112,17 +120,14 @@ class Workspace:
         """Leaves the worker as it was found, unless a batch is running."""
         with _turns:
             if self in _installed and not self._threads:
-                others = {
-                    name: str(sys.modules[name].__file__) for name in filter(is_project_module, self._others)
-                }
+                imported = filter(is_project_module, self._others)
+                others = {name: str(sys.modules[name].__file__) for name in imported}
                 own = {name: sys.modules.pop(name) for name in {*self._present(), *own_modules(others)}}
                 sys.modules.update(self._modules)
                 self._modules = own
                 sys.meta_path.remove(self)
                 _installed.remove(self)
-                for file in self._bundle.texts.keys() - {
-                    each for one in _installed for each in one._bundle.texts
-                }:
+                for file in {*self._bundle.texts}.difference(*(each._bundle.texts for each in _installed)):
                     linecache.cache.pop(file, None)
 
     def find_spec(

@@ -45,7 +45,7 @@ class Reach:
     """The names that some code mentions, and the user's importable modules and classes that it meets."""
 
     def __init__(self) -> None:
-        self._names: set[str] = set()
+        self.names: set[str] = set()
         self._holders: dict[int, Any] = {}
         self._walked: dict[int, Any] = {}
         self._given: set[tuple[int, str]] = set()
@@ -57,7 +57,7 @@ class Reach:
             return
         if kind is CodeType:
             for code in sources.nested_code(value):  # a string may be for `getattr`
-                self._names.update(code.co_names, (each for each in code.co_consts if type(each) is str))
+                self.names.update(code.co_names, (each for each in code.co_consts if type(each) is str))
         elif kind is ModuleType:
             if is_project_module(value.__name__) and is_importable(value.__name__):
                 self._holders[id(value)] = value
@@ -94,11 +94,11 @@ class Reach:
     def assignments(self) -> list[Assignment]:
         """Those not given yet."""
         # Those imported inside a function.
-        for name in [*filter(is_project_module, self._names & sys.modules.keys())]:
+        for name in [*filter(is_project_module, self.names & sys.modules.keys())]:
             self.meet(sys.modules[name])
         found, self._defaults = self._defaults, []
         for holder in [*self._holders.values()]:
-            for name in sorted(self._names & vars(holder).keys()):
+            for name in sorted(self.names & vars(holder).keys()):
                 value = vars(holder)[name]
                 is_code = isinstance(holder, type) and hasattr(type(value), "__get__")
                 if not (name.startswith("__") or is_code or (id(holder), name) in self._given):
