@@ -26,9 +26,9 @@ from spar.excerpts import counted
 
 APPS = Path(__file__).parents[1] / "apps"
 PEERS = {
-    "`client.map`": "task_each",
-    "`client.map`, chunked by hand": "task_each_chunk",
-    "`dask.bag`": "with_bag",
+    "map": ("`client.map`", "task_each"),
+    "chunks": ("`client.map`, chunked by hand", "task_each_chunk"),
+    "bag": ("`dask.bag`", "with_bag"),
 }
 PERIOD = 100  # of the numbers, so that a contender with fewer of them checks all of another's results
 MOST_TASKS = 5_000  # that `client.map` is given
@@ -90,9 +90,9 @@ def numbers(count: float) -> list[int]:
 
 def of_dask(name: str, work: Work, items: Sequence[Any], client: Client) -> Contender:
     def farm(*arguments: Any) -> Any:
-        return peer(f"with_dask.{PEERS[name]}", *arguments)()
+        return peer(f"with_dask.{PEERS[name][1]}", *arguments)()
 
-    return contender(name, farm, work, items[:MOST_TASKS] if name == "`client.map`" else items, client)
+    return contender(PEERS[name][0], farm, work, items[:MOST_TASKS] if name == "map" else items, client)
 
 
 def lasting(seconds: float) -> Work:
@@ -111,7 +111,7 @@ def compare(table: Table, title: str, seconds: float, client: Client, args: argp
     share = items[: max(len(items) // args.workers // 2 // PERIOD, 1) * PERIOD]
     contenders = [contender("plain loop", plain_loop, work, share, client)]
     contenders.append(contender(f"spar, {counted(args.workers, 'worker')}", with_spar, work, items, client))
-    contenders += [of_dask(name, work, items, client) for name in PEERS if not args.alone]
+    contenders += [of_dask(name, work, items, client) for name in args.peers]
     table.compare(f"{len(items):,} items of {title}", contenders)
 
 
@@ -125,9 +125,9 @@ def light(table: Table, client: Client, args: argparse.Namespace) -> None:
 
 def limits(table: Table, client: Client, args: argparse.Namespace) -> None:
     """Items with no work show what the caller and the scheduler can pass."""
-    many = numbers(args.seconds * 50_000)
+    many, maps = numbers(args.seconds * 50_000), {"map"}.intersection(args.peers)
     for title, items in ("a stream of one number", many[:1]), (f"{len(many):,} numbers", many):
-        rivals = [] if args.alone else [of_dask("`client.map`", abs, items[: MOST_TASKS // 4], client)]
+        rivals = [of_dask(name, abs, items[: MOST_TASKS // 5], client) for name in maps]
         table.compare(title, [contender("spar", with_spar, abs, items, client), *rivals])
     clip = [np.random.default_rng(n).integers(0, 256, FRAME_SHAPE, np.uint8) for n in range(CLIP)]
     frames = [clip[n % CLIP].copy() for n in range(max(int(args.seconds * 16), 1))]
@@ -135,7 +135,7 @@ def limits(table: Table, client: Client, args: argparse.Namespace) -> None:
         contenders = [
             contender("spar", with_spar, np.invert, frames, client),
             contender("spar, `direct_to_workers`", with_spar, np.invert, frames, direct),
-            *([] if args.alone else [of_dask("`client.map`", np.invert, frames, client)]),
+            *(of_dask(name, np.invert, frames, client) for name in maps),
         ]
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
@@ -174,7 +174,7 @@ def main() -> None:
     add("--frames", type=positive, default=120, help="for each app")
     add("--devices", nargs="+", default=["cpu"], help="for the apps")
     add("--together", action="store_true", help="put the scheduler in this process, as `Client()` does")
-    add("--alone", action="store_true", help="leave out the peers")
+    add("--peers", nargs="*", choices=PEERS, default=list(PEERS), help="Dask's own ways")
     args = parser.parse_args()
     byte_compile()
     with ExitStack() as stack:

@@ -1,8 +1,10 @@
 """Dask's own ways to map a function over items, in order."""
 
+from collections import deque
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import chain
+from operator import call
 from typing import Any
 
 import dask.bag
@@ -20,8 +22,9 @@ def task_each(work: Work, items: Sequence[Any], client: Client) -> list[Any]:
 def task_each_chunk(work: Work, items: Sequence[Any], client: Client) -> list[Any]:
     """As Dask's best practices advise for small tasks. It needs all items first, and keeps all results."""
     size = -(-len(items) // _chunks(client))
-    chunks = [items[start : start + size] for start in range(0, len(items), size)]
-    return [*chain.from_iterable(client.gather(client.map(partial(_each, work), chunks, pure=False)))]
+    # Inside a `partial`, or Dask would search every item for futures.
+    calls = [partial(_each, work, items[start : start + size]) for start in range(0, len(items), size)]
+    return [*chain.from_iterable(client.gather(client.map(call, calls, pure=False)))]
 
 
 def with_bag(work: Work, items: Sequence[Any], client: Client) -> list[Any]:
@@ -30,8 +33,9 @@ def with_bag(work: Work, items: Sequence[Any], client: Client) -> list[Any]:
     )
 
 
-def _each(work: Work, chunk: Sequence[Any]) -> list[Any]:
-    return [*map(work, chunk)]
+def _each(work: Work, chunk: Sequence[Any]) -> deque[Any]:
+    """Dask would serialise a list one element at a time."""
+    return deque(map(work, chunk))
 
 
 def _chunks(client: Client) -> int:
