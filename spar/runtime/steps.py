@@ -57,6 +57,9 @@ class Step:
         self.is_remote = executor not in ("auto", "thread")
         self.seeks_cluster = bool(replicate and executor in ("auto", "process") and settings.cluster())
         self.tie = ""  # why it must stay in this process nevertheless
+        self.settled: list[
+            tuple[str, Any, str]
+        ] = []  # what it reads and no stage changes: text, holder, field
         self.is_on_cluster = False
         self.sets_up = False  # something shared, on first use
         self.launches = bool(self.code.co_flags & _CO_GENERATOR)  # it yields at each pure loop

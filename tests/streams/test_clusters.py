@@ -495,6 +495,27 @@ def test_a_stage_that_needs_this_process_stays_with_a_warning(words, program, op
     assert len(caught) == 1 and "not on the cluster" in str(caught[0].message)
 
 
+@pytest.mark.parametrize("change", ["table[:] = 2", "view.gain = 2", "LEVEL = 2"])
+def test_a_change_by_a_generators_consumer_arrives_late_as_with_threads(change, option, monkeypatch):
+    monkeypatch.setattr("spar.runtime.steps._warned", set())  # a stage warns once, and these are equal
+    program = f"""
+    class View:
+        gain = 1
+    def values(view, table):
+        with to_stream():
+            for i in range(10_000):
+                with stage(replicate=True):
+                    value = table[i % 2] * view.gain * LEVEL
+                yield value
+    view, table, LEVEL = View(), np.ones(2), 1
+    for value in values(view, table):
+        {change}
+    print(value)
+    """
+    with pytest.warns(spar.PerformanceWarning, match="from now on.* has changed since the stream started"):
+        assert_same(program)
+
+
 def test_a_stage_stays_for_a_modules_queue(option, project):
     write(project, own="import queue\nfound = queue.Queue()\ndef note(n):\n    found.put(n)")
     importlib.invalidate_caches()

@@ -9,10 +9,13 @@ from functools import partial
 
 from spar import settings
 from spar.errors import SparError
+from spar.runtime import fields
 from spar.runtime.cluster.connection import Cluster, Trouble, executor_at
 from spar.runtime.cluster.stage import ClusterStage
+from spar.runtime.hazards.memory import CONTENTS
 from spar.runtime.history import History
 from spar.runtime.remote import failures
+from spar.runtime.remote.guard import Lookout, checks_of
 from spar.runtime.remote.program import Program, known_here, variables_of
 from spar.runtime.steps import Step
 from spar.runtime.workers import Worker
@@ -61,6 +64,21 @@ def _movable(step: Step, defer: str, shared: Sequence[object]) -> Program | str:
     if "argv" in program.names:
         return "it reads this process's `sys.argv`"
     return "it uses an object in `shared=`" if any(map(program.known.key, shared)) else program
+
+
+def lookout_for(step: Step) -> Lookout:
+    """Code that no check sees, such as a generator's consumer, may change what the workers have copies of."""
+    checks: list[tuple[str, Callable[[], object]]] = []
+    for text, holder, name in step.settled:
+        if name == CONTENTS:
+            checks += [(text, check) for check in checks_of(holder)]
+        elif entry := fields.field(holder, name):
+            checks.append((text, partial(_is_replaced, entry, entry.read())))
+    return Lookout(checks)
+
+
+def _is_replaced(entry: fields.Entry, before: object) -> bool:
+    return entry.read() is not before
 
 
 def stays(step: Step, reason: str, when: str = "") -> None:

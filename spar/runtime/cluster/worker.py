@@ -11,7 +11,7 @@ from spar.runtime.batching import Window
 from spar.runtime.channel import Channel
 from spar.runtime.cluster.connection import Cluster
 from spar.runtime.cluster.link import DaskLink
-from spar.runtime.cluster.placing import stays
+from spar.runtime.cluster.placing import lookout_for, stays
 from spar.runtime.cluster.stage import ClusterStage
 from spar.runtime.items import Item, Scope
 from spar.runtime.remote import failures
@@ -60,6 +60,7 @@ class ClusterWorker(RemoteWorker):
         """`hire` starts another thread for it."""
         self._cluster, self._program, self._hire = cluster, program, hire
         self._may_run_here, self._local_replicas, self._is_here = not step.is_remote, step.replicas, False
+        self._lookout = lookout_for(step)
         step.is_remote = step.is_on_cluster = True
         step.executor = cluster.client
         super().__init__(step, before, output, window, scope)
@@ -118,17 +119,26 @@ class ClusterWorker(RemoteWorker):
         self._hire = lambda worker: None
 
     def _send(self, items: list[Values]) -> Trip:
-        return self._run_here(items) if self._is_here else super()._send(items)
+        if self._is_here:
+            return self._run_here(items)
+        with self._lookout.lock:
+            changed = self._lookout.changed()
+        if changed:
+            return self._come_back(items, f"`{changed}` has changed since the stream started")
+        return super()._send(items)
 
     def _obstructed(self, items: list[Values], error: Exception) -> Trip:
         """The program has not asked for copies, so what they cannot do is no error."""
         if not self._may_run_here:
             return super()._obstructed(items, error)
+        return self._come_back(items, failures.problem_in(str(error), self.step.place))
+
+    def _come_back(self, items: list[Values], reason: str) -> Trip:
         with self.wakeup.lock:
             self._is_here, self._most_trips = True, 1
             self._most_busy = self._cut.replicas = min(self._local_replicas, self.threads)
         try:
-            stays(self.step, failures.problem_in(str(error), self.step.place), " from now on")
+            stays(self.step, reason, " from now on")
         except Warning as warning:
             return self._failed(items, warning)
         return self._run_here(items)

@@ -51,6 +51,8 @@ def check_remote(
         for place, accesses in alone.accesses.items():
             own = [each for each in accesses if each.stage == stage]  # a reduction's turn comes later
             if own and _is_from_before(place[0]):
+                if not (step.is_remote or any(each.writes for each in whole.accesses.get(place, ()))):
+                    step.settled.append((ast.unparse(own[0].node), alone.live(place[0]), place[1]))
                 for write, error in _stale_reads(own, whole.accesses.get(place, []), step):
                     if not step.is_remote:
                         step.tie = step.tie or _tie(write, stage)

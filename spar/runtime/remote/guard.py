@@ -28,14 +28,31 @@ RARITY = 100  # any other waits for so many times its own length
 _KINDS = (list, dict, set, deque, bytearray, Counter, OrderedDict)
 
 
-class Guard:
+class Lookout:
+    def __init__(self, checks: list[tuple[str, Callable[[], object]]]) -> None:
+        """Each check says whether what it is named after has changed."""
+        self._checks, self._next = checks, 0.0
+        self.lock = threading.Lock()  # for its users, of which there may be several at once
+        self.has_seen_all = True  # it has put off no look since the last that found nothing
+
+    def changed(self) -> str | None:
+        """The name of something that has, if it is time to look."""
+        if (began := perf_counter()) < self._next:
+            self.has_seen_all = False
+            return None
+        name = next((name for name, check in self._checks if check()), None)
+        self.has_seen_all |= not name
+        seconds = perf_counter() - began
+        self._next = began + seconds * RARITY * (seconds > CHEAP_SECONDS and not name)
+        return name
+
+
+class Guard(Lookout):
     def __init__(self, function: FunctionType, place: failures.Place) -> None:
         shared = [*_shared(function, set())]
-        self._checks = [(name, check) for name, value in shared for check in _checks(value)]
+        super().__init__([(name, check) for name, value in shared for check in checks_of(value)])
         self._tables = [(name, value, len(value)) for name, value in shared if type(value) is defaultdict]
-        self._place, self._next = place, 0.0
-        self.lock = threading.Lock()  # for its user, in a process that runs several batches at once
-        self.has_seen_all = True  # no batch has gone without a look since the last that found nothing
+        self._place = place
 
     def growth(self) -> Iterator[Event]:
         """The keys that reading has added to each `defaultdict`, for the caller to read too."""
@@ -49,15 +66,7 @@ class Guard:
                 yield _read_too, table, entries, _only_a_copy(self._place, name)
 
     def objection(self) -> SparError | None:
-        """If an object has changed, and it is time to look."""
-        if (began := perf_counter()) < self._next:
-            self.has_seen_all = False
-            return None
-        name = next((name for name, check in self._checks if check()), None)
-        self.has_seen_all |= not name
-        seconds = perf_counter() - began
-        self._next = began + seconds * RARITY * (seconds > CHEAP_SECONDS and not name)
-        return _only_a_copy(self._place, name) if name else None
+        return _only_a_copy(self._place, name) if (name := self.changed()) else None
 
 
 def _only_a_copy(place: failures.Place, name: str) -> SparError:
@@ -82,7 +91,7 @@ def _shared(function: FunctionType, seen: set[int]) -> Iterator[tuple[str, Any]]
                 yield name, value
 
 
-def _checks(value: Any) -> list[Callable[[], object]]:
+def checks_of(value: Any) -> list[Callable[[], object]]:
     numpy = sys.modules.get("numpy")
     if numpy and isinstance(value, numpy.ndarray) and not value.dtype.hasobject:
 
