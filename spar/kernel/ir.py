@@ -97,6 +97,7 @@ class Buffer:
     # A population's column: its indices are valid, its iterations independent, and its owner undoes a
     # failure. A sieve may read past its last index, up to a multiple of 512.
     is_managed: bool = False
+    table: object = None  # equal for such columns that have the same indices
 
 
 ARENA = Buffer("the arena", I64, (None, 8))  # by word and lane; a device gives one to each team of lanes

@@ -26,7 +26,7 @@ def tidy(kernel: Kernel) -> Kernel:
     for guard in (s for s in ir.walk(kernel.body) if isinstance(s, ir.Guard)):
         guard.protects = None  # those that are left are needed
     if any(buffer.is_managed for buffer in kernel.buffers):
-        kernel = run(kernel, reuse_loads, drop_unused)
+        kernel = run(kernel, reuse_loads, load_together, reuse_loads, drop_unused)
     statements = list(ir.walk(kernel.body))
     used = {arg for s in statements for arg in ir.uses(s)}
     accessed = {s.buffer for s in statements if isinstance(s, ir.Load | ir.Store)}
@@ -178,6 +178,20 @@ def reuse_loads(kernel: Kernel) -> Kernel:
             )
             return known is not s.results[0]
         return False
+
+    return Rewriter(change).run(kernel)
+
+
+def load_together(kernel: Kernel) -> Kernel:
+    """Asks for all the fields that are used of an object along with the first, so that the waits overlap."""
+    fields: dict[tuple[object, Value], dict[ir.Buffer, None]] = {}
+    for s in ir.walk(kernel.body):
+        if isinstance(s, ir.Load) and s.buffer.table:
+            fields.setdefault((s.buffer.table, s.args[0]), {})[s.buffer] = None
+
+    def change(rewriter: Rewriter, s: Statement) -> None:
+        for buffer in fields.get((s.buffer.table, s.args[0]), ()) if isinstance(s, ir.Load) else ():
+            rewriter.ir.emit(ir.Load(s.args, [Value(buffer.type)], buffer))
 
     return Rewriter(change).run(kernel)
 

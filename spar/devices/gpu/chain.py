@@ -34,6 +34,7 @@ class Chain:
             self._landed[ROW:].view(np.uint64),
         )
         self._last: Layout | None = None
+        self._is_backwards = False
         self.reset()
 
     @staticmethod
@@ -71,7 +72,10 @@ class Chain:
         )
         arena = device.memory.take(blocks * room.arena_words * THREADS * 8) if layout.has_arena else None
         parts = device.memory.take(blocks * layout.state.size) if layout.states else None
-        head = layout.head.pack(0, blocks, 0, arena.address if arena else 0, *room, count)[8:]
+        heads = [
+            layout.head.pack(0, blocks, back, arena.address if arena else 0, *room, count)[8:]
+            for back in (0, 1)
+        ]
         held, size, pack = (self, arrays, arena, parts), layout.row.size - 8, layout.scalars.pack
         rest = blocks, 1, start + ROW, start + STATE, parts.address if parts else 0, room
 
@@ -79,7 +83,8 @@ class Chain:
             conveyor, self._last = device.conveyor(), layout
             conveyor.held.append(held)
             staging = conveyor.staging(size)
-            staging.data[:] = head + pack(*bound[0]) + tail
+            self._is_backwards = not self._is_backwards  # to start with what is left in the cache
+            staging.data[:] = heads[self._is_backwards] + pack(*bound[0]) + tail
             conveyor.upload(start + ROW + 8, address(staging), size)
             binary.launch(conveyor.queue, conveyor.signal, *rest)
 

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from spar.devices.base import Schedule
+from spar.devices.base import Layout, Schedule
 from spar.devices.c_printer import Printer
 from spar.kernel import ir, work
 from spar.kernel.warps import WARP
@@ -23,6 +23,7 @@ NARROWEST_TO_ALIGN = 512
 SECTOR_BYTES = 32
 UNROLLED_TURNS = 2
 SIFTED = 8  # indices that a thread tests together
+BACKWARDS = Layout.OWN + 1  # the slot of a row that has a sieve go from the last index to the first
 FEWEST_TO_SIFT = 2**19  # indices. Fewer leave threads idle anyway.
 PREFETCH_LEVEL = 2  # of the cache into which a thread first asks for the cells of all its turns; 0 for none
 
@@ -142,7 +143,11 @@ class Walk(NamedTuple):
         p.line(f"const u32 total = {count}, lane = thread % {WARP};")
         p.line(f"const u32 each = total < {FEWEST_TO_SIFT} ? 1 : {SIFTED};")
         first = "((u32)BLOCK_ID(0) * THREADS + thread - lane) * each"
-        with p.braces(f"for (u32 first = {first}; first < total; first += blocks * THREADS * each)"):
+        with p.braces(f"for (u32 ahead = {first}; ahead < total; ahead += blocks * THREADS * each)"):
+            last = f"(total - 1) / ({WARP} * each) * ({WARP} * each)"
+            p.line(
+                f"const u32 first = {p.dialect.read_only_load.format(f'row + {BACKWARDS}')} ? {last} - ahead : ahead;"
+            )
             p.line("u32 passed = 0;")
             with p.braces("if (each == 1)"):
                 test("0")

@@ -91,6 +91,8 @@ class Scope:
             name = str(Leaf(*what[:2])) if isinstance(what, Column) and what.path else "the population"
             buffer = self._buffers[what] = host.column(name, type, 0, host.constant(what))
             buffer.is_managed, buffer.on_device = True, host.sample("items").is_on_gpu
+            if isinstance(what, Column) and what.role != "fills":
+                buffer.table = what.cls, what.width, what.is_old
         return self._buffers[what]
 
     def load(self, column: Column | RosterOf, index: Value) -> Value:
