@@ -145,9 +145,8 @@ class Walk(NamedTuple):
         first = "((u32)BLOCK_ID(0) * THREADS + thread - lane) * each"
         with p.braces(f"for (u32 ahead = {first}; ahead < total; ahead += blocks * THREADS * each)"):
             last = f"(total - 1) / ({WARP} * each) * ({WARP} * each)"
-            p.line(
-                f"const u32 first = {p.dialect.read_only_load.format(f'row + {BACKWARDS}')} ? {last} - ahead : ahead;"
-            )
+            is_backwards = p.dialect.read_only_load.format(f"row + {BACKWARDS}")
+            p.line(f"const u32 first = {is_backwards} ? {last} - ahead : ahead;")
             p.line("u32 passed = 0;")
             with p.braces("if (each == 1)"):
                 test("0")
