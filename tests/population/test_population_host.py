@@ -1,6 +1,9 @@
 """The host's use of single objects, streams of snapshots, and `spar check`."""
 
+import abc
 import copy
+import dataclasses
+import functools
 import gc
 import pickle
 import runpy
@@ -91,6 +94,70 @@ def test_a_copy_of_an_object_is_a_plain_one(cpu_worlds):
         return [(type(each) is Car, each in world, each.place, each.ahead.route) for each in copies]
 
     assert cpu_worlds.same(scenario) == [(True, False, 2, [1, 0])] * 2
+
+
+def test_a_list_that_the_host_puts_into_a_second_field_is_shared(cpu_worlds):
+    def scenario(world):
+        world.create(Car, 2)
+        first, second = world[Car]
+        second.route = first.route
+        world.sum(Car, "place")
+        first.route[0] = 7
+        return second.route
+
+    assert cpu_worlds.same(scenario) == [7, 0]
+
+
+class Vehicle(abc.ABC):
+    kinds, serviced = {}, 0
+
+    def __init_subclass__(cls, /, plate):
+        cls.kinds[plate] = cls
+
+    @abc.abstractmethod
+    def drive(self): ...
+
+
+class Van(Vehicle, plate="V"):
+    def __init__(self, index):
+        self.place = index
+
+    def drive(self):
+        self.place += 1
+
+    def service(self):
+        type(self).serviced += 1
+        return type(self)(self.place)
+
+    @functools.cached_property
+    def start(self):
+        return self.place
+
+    def __getstate__(self):
+        return {"place": -self.place}
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Sign:
+    place: int
+
+
+def test_the_hooks_of_a_class_see_no_stand_in(cpu_worlds):
+    def scenario(world):
+        world.create(Van, 3)
+        sign, van, before = world.new(Sign, 4), world[Van][1], Van.serviced
+        spare, start = van.service(), van.start
+        world.each(Van).drive()
+        world.destroy(world[Van][0])
+        assert Vehicle.kinds == {"V": Van} and type(spare) is Van and Van.serviced == before + 1
+        assert copy.copy(sign) == sign == Sign(4) and hash(sign) == hash(Sign(4))
+        return spare.place, start, van.start, van.place, copy.copy(van).place
+
+    assert cpu_worlds.same(scenario) == (1, 1, 1, 2, -2)
+    with pytest.raises(TypeError, match="cannot change its class"):
+        cpu_worlds.world[Van][0].__class__ = Car
+    with pytest.raises(TypeError, match="snapshot"):
+        copy.copy(cpu_worlds.world)
 
 
 def test_a_list_of_objects_on_the_host_is_not_taken_for_other_objects(cpu_worlds):

@@ -232,7 +232,9 @@ def test_a_float_sum_would_depend_on_slots(cpu_worlds, into_field):
 
 class Sample:
     def __init__(self, index, spread):
-        self.value = (spar.random(1, index) - 0.5) * 2.0 ** (index % spread)
+        self.value = spar.random(1, index) - 0.5
+        for _ in range(index % spread):  # a GPU's `**` may differ in the last bit
+            self.value *= 2.0
 
 
 @pytest.mark.parametrize("spread", [1, 60, 900])

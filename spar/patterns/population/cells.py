@@ -15,6 +15,7 @@ from spar.patterns.population.instances import UNSET, fields_of, put_field
 from spar.patterns.population.schema import (
     FIRST_KEPT,
     INT,
+    MANY,
     MOST_CLASSES,
     NOT_SET,
     NOTHING,
@@ -25,9 +26,12 @@ from spar.patterns.population.schema import (
     is_plain_number,
     record_kind,
 )
+from spar.runtime.ctrl_c import Held
 
 if TYPE_CHECKING:
     from spar.patterns.population.engine import Engine
+
+FEWEST_TO_DROP = 64  # objects of the host that fields have held
 
 _NARROW, _WIDE = ir.limits(ir.I32), ir.limits(ir.I64)
 
@@ -98,12 +102,8 @@ class Writer:
         class_of: Callable[[Any], type | None],
         slots_of: Callable[[list[Any]], list[int]],
     ) -> None:
-        self._schema, self._space, self._class_of, self._slots_of = (
-            engine.schema,
-            engine.space,
-            class_of,
-            slots_of,
-        )
+        self._schema, self._space = engine.schema, engine.space
+        self._class_of, self._slots_of = class_of, slots_of
 
     def write(self, leaf: Leaf, indices: Array, values: list[Any]) -> None:
         """Each of the values has one holder besides this list, or else is shared."""
@@ -149,13 +149,9 @@ class Writer:
 
     def _kind(self, value: Any, is_shared: bool) -> Kind:
         if (cls := type(value)) is int:
-            return (
-                INT
-                if _WIDE[0] <= value <= _WIDE[1]
-                else Kind("number", int, True)
-                if 0 <= value < 2**64
-                else _KEPT
-            )
+            if _WIDE[0] <= value <= _WIDE[1]:
+                return INT
+            return Kind("number", int, True) if 0 <= value < 2**64 else _KEPT
         if cls is list:
             return _KEPT if is_shared else Kind("list", list, len(value))
         if member := self._class_of(value):
@@ -167,3 +163,39 @@ class Writer:
 
 
 _KEPT = Kind("kept")
+
+
+def drop_unused_kept(engine: Engine) -> None:
+    """Lets go of the host's objects that no field holds any more. The last ones take their numbers."""
+    schema = engine.schema
+    if len(schema.kept) <= max(FEWEST_TO_DROP, 2 * engine.kept_in_use):
+        return
+    leaves = [leaf for cls in schema.classes for leaf in schema.leaves(cls)]
+    fixed = {kind.detail for leaf in leaves for kind in schema.kinds(leaf) if kind.sort == "kept"}
+    held = {leaf: _kept_cells(engine, leaf) for leaf in leaves if MANY in schema.kinds(leaf)}
+    used = fixed.union(*[numbers.tolist() for _, numbers in held.values()])
+    last = [number for number in used - fixed if number >= len(used)]
+    renumbered = np.arange(len(schema.kept))
+    renumbered[last] = [number for number in range(len(used)) if number not in used][: len(last)]
+    for leaf, (cells, numbers) in held.items():
+        if (moves := renumbered[numbers] != numbers).any():
+            codes = FIRST_KEPT + renumbered[numbers[moves]] << TAG_BITS
+            engine.space.scatter(leaf.codes, cells[moves], codes)
+    places = {number: int(renumbered[number]) for number in used}
+    objects = {place: schema.kept[number] for number, place in places.items()}
+    kept = [objects.get(place) for place in range(max(objects, default=-1) + 1)]
+    keys = {key: places[number] for key, number in schema.kept_numbers.items() if number in places}
+    with Held():
+        engine.journal.checkpoint()
+        schema.kept, schema.kept_numbers, engine.kept_in_use = kept, keys, len(kept)
+
+
+def _kept_cells(engine: Engine, leaf: Leaf) -> tuple[Array, Array]:
+    """Those of the living that refer to an object of the host, and its number."""
+    slots, is_alive = engine.rosters.taken(leaf.cls)
+    cells = _cells(slots[is_alive], leaf.width)
+    codes = engine.space.gather(leaf.codes, cells).astype(np.int64)
+    numbers = (codes >> TAG_BITS) - FIRST_KEPT
+    # The part of a list or tuple that the field no longer holds may have any code.
+    is_kept = (codes & MOST_CLASSES == 0) & (numbers >= 0) & (numbers < len(engine.schema.kept))
+    return cells[is_kept], numbers[is_kept]

@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, Any, TypeVar
+import warnings
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from weakref import WeakSet
 
 from spar import cancellation
 from spar.devices.driver import OutOfMemory
-from spar.errors import SparError
+from spar.errors import DeviceError, PerformanceWarning, SparError
 from spar.patterns.homes import home_named
 from spar.patterns.population import queries
 from spar.patterns.population.calls import Call
+from spar.patterns.population.cells import drop_unused_kept
 from spar.patterns.population.engine import Engine, Host, Queued
 from spar.patterns.population.handles import Handles
 from spar.patterns.population.journal import Moment
 from spar.patterns.population.launching import NotCompiled
 from spar.patterns.population.schema import Schema
+from spar.runtime.ctrl_c import Held
 from spar.runtime.placement import gpus
 from spar.runtime.tasks import uncompiled, warn
 
@@ -32,19 +35,21 @@ GPU_SHARE = 8  # under `auto`, the columns move to a GPU only if it has so many 
 _engines: WeakSet[Engine] = WeakSet()
 
 
+class _Start(NamedTuple):
+    """Where the first call of a step found the population."""
+
+    moment: Moment | None  # None for the last commit
+    calls: int
+    next_id: int
+
+
 class Compiled:
     engine: Engine
 
     def __init__(self, director: Director, device: str) -> None:
         self._director, self._home, self._schema = director, home_named(device), Schema()
-        self.handles, self.is_active = Handles(self._settled), False
-        self._step_began: tuple[Moment, int] | None = None  # and the number of its first call
-
-    @contextmanager
-    def _settled(self) -> Iterator[None]:
-        with self._director.lock:
-            self._director.columns  # noqa: B018
-            yield
+        self.handles, self.is_active = Handles(director), False
+        self._step_began: _Start | None = None
 
     def _activate(self) -> None:
         # A population is part of cycles, and Python's collector cannot tell how much memory it holds.
@@ -57,12 +62,13 @@ class Compiled:
         _engines.add(self.engine)
 
     def _deactivate(self) -> None:
-        if self.engine.home.gpu:
-            self.engine.move_to(home_named("cpu"))
-        self.handles.release(self._director.plain)
-        self.is_active, self._step_began = False, None
-        del self.engine, self.handles.engine
-        self._director.has_left_columns()
+        self.engine.move_to(home_named("cpu"))
+        finish = self.handles.release(self._director.plain)
+        with Held():
+            finish()
+            self.is_active, self._step_began = False, None
+            del self.engine, self.handles.engine
+            self._director.has_left_columns()
 
     def move_to_gpu(self) -> None:
         for gpu in gpus.candidates()[:1]:
@@ -95,7 +101,12 @@ class Compiled:
 
     def _note_step(self, call: Call) -> None:
         if self._director.steps_open and not self._step_began:
-            self._step_began = self.engine.journal.sound, call.number
+            self._step_began = self._start_of(call, self.engine.journal.sound)
+
+    def _start_of(self, call: Call | None, moment: Moment | None = None) -> _Start:
+        director = self._director
+        calls = call.number if call and not call.is_query else director.calls
+        return _Start(moment, calls, call.first_id if call and call.count else director.plain.next_id)
 
     def settle(self) -> None:
         if not self.engine.queued:
@@ -123,21 +134,47 @@ class Compiled:
         if is_refusal:
             warn(launch, f"this call runs in the interpreter: {reason}")
             self._home = home_named("cpu")  # it may be the GPU that lacks something
-        self._deactivate()
+        self._guarded(call, self._deactivate)
         answer = self._interpret(call, is_outdated)
         warn(launch, f"this call went on in the interpreter: {reason}")
         return answer
 
     def _run_compiled(self, queued: Queued, is_outdated: bool) -> Any:
-        call, plain = queued.call, self._director.plain
-        if plain.living or self.handles.has_changes:
-            self.handles.send_members(plain)
-            self.handles.send_fields(plain.is_lent)
-        if call.is_query:
-            return queries.answer(self.engine, call)
+        if (call := queued.call).is_query:
+            return self._read(self._answer, call)
+        self.engine.move_to(self._home)
+        self._send()
         self._note_step(call)
         self.engine.run(call, queued.binds, _refuse_outdated if is_outdated else lambda: None)
         return None
+
+    def _send(self) -> None:
+        plain, handles = self._director.plain, self.handles
+        if plain.living or handles.has_changes:
+            handles.send_members(plain)
+            handles.send_fields(plain.is_lent)
+            if not self._step_began:
+                drop_unused_kept(self.engine)
+
+    def _answer(self, call: Call) -> Any:
+        self._send()
+        return queries.answer(self.engine, call)
+
+    def _read(self, work: Callable[..., T], *args: Any) -> T:
+        """A full accelerator must not keep the host from looking. The next call takes the columns back."""
+        try:
+            return work(*args)
+        except OutOfMemory as error:
+            if self._step_began or not self.engine.home.gpu:
+                raise
+            shortage = str(error)
+        cancellation.abandon_own(in_haste=False)
+        if not self.engine.journal.is_at_commit:
+            self.engine.abandon(None)
+        gc.collect()  # a failed launch leaves cycles, which hold columns
+        self.engine.move_to(home_named("cpu"))
+        warnings.warn(f"{shortage}, so the population is read on the CPU", PerformanceWarning, stacklevel=2)
+        return work(*args)
 
     def _interpret(self, call: Call, is_outdated: bool) -> Any:
         if is_outdated:
@@ -152,31 +189,43 @@ class Compiled:
             raise
         except BaseException as error:
             cancellation.abandon_own(in_haste=not isinstance(error, Exception))
-            director = self._director
-            moment, number = self._step_began or (
-                None,
-                call.number if call and not call.is_query else director.calls,
-            )
-            self.engine.abandon(moment)
-            director.calls, self._step_began = number, None
+            # A method of the user's would have left the step's earlier calls done, too.
+            is_ordinary = isinstance(error, Exception) and not isinstance(error, DeviceError | MemoryError)
+            if self.is_active:
+                with Held():
+                    self._take_back(call, whole_step=not is_ordinary or bool(self.engine.queued))
             if not isinstance(error, OutOfMemory | MemoryError):
                 raise
             shortage = str(error) or "the host has no more memory"
-        # Without the traceback, whose frames hold arrays.
-        fix = "Use fewer objects or fields" + ", or the device `cpu`" * bool(self._home.gpu)
+        if self._director.kind == "auto":
+            self._home = home_named("cpu")
+        gc.collect()  # going back needs the room of the columns that the error's frames hold
+        fix = "Use fewer objects or fields" + ", or the device `cpu`" * bool(self.engine.home.gpu)
         raise OutOfMemory(f"{shortage}. The population is as its last finished step left it. {fix}.")
+
+    def _take_back(self, call: Call | None, whole_step: bool) -> None:
+        director, start = self._director, self._start_of(call)
+        if whole_step and self._step_began:
+            start, self._step_began = self._step_began, None
+            self.handles.drop_changes(director.plain)
+        self.engine.abandon(start.moment)
+        if self.engine.journal.sound.calls <= start.calls:  # or the call had just finished
+            director.calls, director.plain.next_id = start.calls, start.next_id
 
     # For the host
 
     def count(self, cls: type) -> int:
-        return self._guarded(None, self.engine.rosters.count, cls) - self.handles.doomed(cls)
+        return self._guarded(None, self._read, self._count, cls) - self.handles.doomed(cls)
+
+    def _count(self, cls: type) -> int:
+        return self.engine.rosters.count(cls)
 
     def members(self, cls: type, key: slice) -> list[Any]:
         def find() -> list[Any]:
             self.handles.send_members(self._director.plain)
             return self.handles.objects(self.engine.rosters.in_order(cls)[key])
 
-        return self._guarded(None, find)
+        return self._guarded(None, self._read, find)
 
 
 def _refuse_outdated() -> None:

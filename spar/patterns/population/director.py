@@ -22,9 +22,8 @@ COMPILE_SECONDS, VISIT_SECONDS = 0.25, 1.5e-6
 GPU_START_SECONDS, WARM_GPU_SECONDS = 1.5, 0.2
 SHORTEST_FOR_GPU = 150e-6  # of a call on the CPU
 
-watchers: list[
-    Callable[[Director], None]
-] = []  # may give a new population another device, or another `plain`
+# Each may give a new population another device, or another `plain`.
+watchers: list[Callable[[Director], None]] = []
 
 
 class Director:
@@ -37,19 +36,23 @@ class Director:
         self.steps_open = 0
         self._is_held_back = False  # in the interpreter, until the step ends
         self._interpreted, self.patience = 0.0, COMPILE_SECONDS
-        self._may_try_gpu = True
         for watcher in watchers:
             watcher(self)
         self.kind = settings.parse_device(self.device)[0]
+        self._may_try_gpu = self.kind == "auto"
         if self.kind in ("cuda", "opencl"):
             self._compiled()  # so that a missing device is an error at once
 
     @property
     def columns(self) -> Compiled | None:
         """If they hold the population. No call is under way when it returns."""
+        self.settle()
+        return self.compiled if self.compiled and self.compiled.is_active else None
+
+    def settle(self) -> None:
+        """Waits for the calls under way. One may fail, and leave the population to the interpreter."""
         if self.compiled and self.compiled.is_active:
             self.compiled.settle()
-        return self.compiled if self.compiled and self.compiled.is_active else None
 
     def holds(self, obj: object) -> bool:
         return id(obj) in self.plain.ids or bool(self.compiled and self.compiled.handles.knows(obj))
@@ -70,17 +73,15 @@ class Director:
         if not call.is_query:
             call.number, self.calls = self.calls, self.calls + 1
         if call.count:
-            self.columns  # noqa: B018  (an earlier call may yet fail)
+            self.settle()  # an earlier call may yet fail
             call.first_id, self.plain.next_id = self.plain.next_id, self.plain.next_id + call.count
         return self.carry_out(call)
 
     def carry_out(self, call: Call) -> Any:
         if not self._compiles(call):
             return self.interpret(call)
-        compiled = self._compiled()
-        if self.kind == "auto" and self._may_try_gpu and compiled.is_active and not self.steps_open:
-            self._consider_gpu(compiled)
-        return compiled.perform(call)
+        self._consider_gpu()
+        return self._compiled().perform(call)
 
     def _compiles(self, call: Call) -> bool:
         if self.compiled and self.compiled.is_active:
@@ -101,7 +102,9 @@ class Director:
         self._is_held_back, self._interpreted = bool(self.steps_open), 0.0
         self.patience *= 2
 
-    def _consider_gpu(self, compiled: Compiled) -> None:
+    def _consider_gpu(self) -> None:
+        if not self._may_try_gpu or self.steps_open or not (compiled := self.columns):
+            return
         engine = compiled.engine
         due = WARM_GPU_SECONDS if "cupy" in sys.modules else GPU_START_SECONDS
         if engine.seconds > max(due, SHORTEST_FOR_GPU * engine.calls):
@@ -113,13 +116,7 @@ class Director:
         try:
             if self.plain.call:
                 raise SparError("a call of a population cannot begin a step")
-            if (
-                self.kind == "auto"
-                and self._may_try_gpu
-                and not self.steps_open
-                and (columns := self.columns)
-            ):
-                self._consider_gpu(columns)
+            self._consider_gpu()
             self.steps_open += 1
         except BaseException:
             self.lock.release()
@@ -128,8 +125,8 @@ class Director:
     def end_step(self, has_raised: bool) -> None:
         """A step inside another is a part of that."""
         try:
-            if self.compiled and self.compiled.is_active and (has_raised or self.steps_open == 1):
-                self.compiled.settle()
+            if has_raised or self.steps_open == 1:
+                self.settle()
         finally:
             self.steps_open -= 1
             if not self.steps_open:

@@ -40,26 +40,31 @@ class Queued(NamedTuple):
     binds: list[Bind] | None
 
 
+def _key(call: Call) -> tuple[type, str | None]:
+    return call.cls, call.function if type(call.function) is str else None
+
+
 class Engine:
     def __init__(self, schema: Schema, home: Home, host: Host) -> None:
         self.schema, self._host = schema, host
-        self.rosters, self.upkeep = Rosters(self), Upkeep(self)
+        self.upkeep = Upkeep(self)
         self.queued: list[Queued] = []
         self._most_queued = FEWEST_QUEUED
         self._has_failed = False  # one of those that was waited for after all
         self.seconds, self.calls = 0.0, 0  # of launches that were waited for and needed no compile
+        self.kept_in_use = 0  # objects of the host that fields held when that was last looked into
         self._settle_in(Space(Memory(home)))
 
     def _settle_in(self, space: Space) -> None:
-        self.home = space.memory.home
-        # By class and method: how many tables there were, and the latest calls.
+        launcher = Launcher(space.memory.home.name, self._answer)
+        journal, rosters = Journal(space, launcher.forget), Rosters(self)
+        self.home, self._launcher, self.journal, self.rosters = space.memory.home, launcher, journal, rosters
+        # By `_key`: how many tables there were, and the latest calls.
         self._passed: dict[tuple[type, str | None], tuple[int, list[list[Bind]]]] = {}
-        self._launcher = Launcher(self.home.name, self._answer)
-        self.journal = Journal(space, self._launcher.forget)
 
     def move_to(self, home: Home) -> None:
-        self._settle_in(self.space.moved_to(Memory(home)))
-        self.rosters = Rosters(self)
+        if home.name != self.home.name:
+            self._settle_in(self.space.moved_to(Memory(home)))
 
     @property
     def space(self) -> Space:
@@ -104,8 +109,7 @@ class Engine:
 
     def try_to_queue(self, call: Call) -> bool:
         """Only a call like one that has passed before, and that needs nothing of the host."""
-        key, space = (call.cls, call.function if type(call.function) is str else None), self.space
-        tables, candidates = self._passed.get(key, (0, ()))
+        space, (tables, candidates) = self.space, self._passed.get(_key(call), (0, ()))
         if call.purpose != "each" or tables != len(space.tables) or len(self.queued) >= self._most_queued:
             return False
         for earlier in candidates:
@@ -131,16 +135,16 @@ class Engine:
         tables = self.space.tables
         is_complete = len(binds) == sum([issubclass(cls, call.cls) for cls in tables])
         if call.purpose == "each" and is_complete and all([each.route.may_wait for each in binds]):
-            key, plans = (
-                (call.cls, call.function if type(call.function) is str else None),
-                [b.plan for b in binds],
-            )
+            key, plans = _key(call), [b.plan for b in binds]
             count, others = self._passed.get(key, (0, []))
             others = [each for each in others if count == len(tables) and [b.plan for b in each] != plans]
             self._passed[key] = len(tables), [binds, *others[:MOST_ALIKE]]
 
     def abandon(self, moment: Moment | None) -> None:
         self.queued, self._has_failed = [], False
+        self._passed.clear()  # they may be for tables that are no longer there
+        if moment and moment.checkpoint.memory is not self.journal.memory:
+            self._settle_in(moment.checkpoint)  # the columns have moved since
         self.journal.go_back(moment)
 
     def settle(self) -> list[Queued]:
@@ -209,7 +213,7 @@ class Engine:
             space.stir(cls)
         if call.count and not (table := space.table(call.cls)).is_paged:
             space.change(call.cls, used=table.used + call.count)
-        space.clock -= bool(stirred)
+        space.clock, space.calls = space.clock - bool(stirred), call.number + 1
 
     def _mend(self, failed: Bind, guard: ir.Guard) -> None:
         plan, reason, launcher = failed.plan, guard.reason, self._launcher

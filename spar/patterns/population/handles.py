@@ -7,8 +7,8 @@ in the object itself, and goes to the columns before the next call.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager
+from collections import defaultdict
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -23,8 +23,10 @@ from spar.patterns.population.pages import LONG_AGO
 from spar.patterns.population.plain import Plain
 from spar.patterns.population.schema import Leaf
 from spar.patterns.population.stand_ins import handle_class
+from spar.runtime.ctrl_c import Held
 
 if TYPE_CHECKING:
+    from spar.patterns.population.director import Director
     from spar.patterns.population.engine import Engine
 
 FEWEST_TO_PRUNE = 1024
@@ -46,19 +48,19 @@ class _Unplaced(Exception):
 class Handles:
     engine: Engine
 
-    def __init__(self, settled: Callable[[], AbstractContextManager[object]]) -> None:
-        """While `settled`, no call is under way. One may have left the population to the interpreter."""
-        self.settled = settled
+    def __init__(self, director: Director) -> None:
+        self.director = director
         self._records: dict[int, Record] = {}  # by identity
         self._by_id: dict[int, Record] = {}
         self._touched: dict[Record, None] = {}
-        self._doomed: dict[Record, None] = {}
+        self._doomed: defaultdict[type, set[Record]] = defaultdict(set)
+        self._has_gone_back = False  # to before the births of some of the objects, perhaps
         self._classes: dict[type, type] = {}
         self._dead_ids, self._most = itertools.count(-1, -1), FEWEST_TO_PRUNE
 
     @property
     def has_changes(self) -> bool:
-        return bool(self._touched or self._doomed)
+        return bool(self._touched or self._doomed or self._has_gone_back)
 
     def _class_for(self, cls: type) -> type:
         return self._classes.get(cls) or self._classes.setdefault(cls, handle_class(cls, self))
@@ -78,10 +80,30 @@ class Handles:
         return record.id if record and self._is_alive(record) else None
 
     def doomed(self, cls: type) -> int:
-        return sum([issubclass(record.cls, cls) for record in self._doomed])
+        return sum([len(records) for kind, records in self._doomed.items() if issubclass(kind, cls)])
 
     def destroy(self, obj: object) -> None:
-        self._doomed[self._records[id(obj)]] = None
+        record = self._records[id(obj)]
+        self._doomed[record.cls].add(record)
+
+    def drop_changes(self, plain: Plain) -> None:
+        """As a step is taken back, with all that the host has done since its first call."""
+        for obj in [*plain.everyone()]:
+            plain.destroy(obj)
+        self._untouch()
+        self._doomed.clear()
+        for record in self._records.values():
+            record.epoch = None
+        self._has_gone_back = True
+
+    def _bury_unborn(self) -> None:
+        """Before other objects are given their ids."""
+        gone = [record for record in self._records.values() if self._slot(record) is None]
+        with Held():
+            for record in gone:
+                del self._records[id(record.obj)], self._by_id[record.id]
+                instances.bury(record.obj)
+            self._has_gone_back = False
 
     # Slots
 
@@ -100,7 +122,7 @@ class Handles:
         return slots
 
     def _is_alive(self, record: Record) -> bool:
-        if record in self._doomed or (slot := self._slot(record)) is None:
+        if record in self._doomed.get(record.cls, ()) or (slot := self._slot(record)) is None:
             return False
         space = self.engine.space
         return not (
@@ -119,6 +141,7 @@ class Handles:
         return found
 
     def objects(self, codes: Array) -> list[Any]:
+        self._prune()
         found: list[Any] = [None] * len(codes)
         for cls, places, slots in self.engine.rosters.split(codes):
             for place, obj in zip(places.tolist(), self.objects_at(cls, slots), strict=True):
@@ -134,63 +157,73 @@ class Handles:
     def send_members(self, plain: Plain) -> None:
         """Gives slots to the objects that the host has made, and marks those that it has destroyed."""
         engine = self.engine
-        for cls in {record.cls: None for record in self._doomed}:
+        if self._has_gone_back:
+            self._bury_unborn()
+        for cls, doomed in [*self._doomed.items()]:
             engine.schema.page(cls)
             engine.upkeep.follow_schema()
-            records, space = [record for record in self._doomed if record.cls is cls], engine.space
-            slots = [slot for slot in map(self._slot, records) if slot is not None]
-            space.scatter(pages.gone(cls), np.array(slots, np.int64), LONG_AGO)
-            space.stir(cls)
-            engine.journal.checkpoint()
-            for record in records:
-                del self._doomed[record]
-                self._touched.pop(record, None)
-                instances.clear_fields(record.obj)
+            slots = [slot for slot in map(self._slot, doomed) if slot is not None]
+            engine.space.scatter(pages.gone(cls), np.array(slots, np.int64), LONG_AGO)
+            engine.space.stir(cls)
+            with Held():
+                engine.journal.checkpoint()
+                for record in self._doomed.pop(cls):
+                    self._touched.pop(record, None)
+                    instances.clear_fields(record.obj)
         for cls, objects in [*plain.living.items()]:
             records = [Record(objects[number], cls, number, None, None) for number in sorted(objects)]
+            kind = self._class_for(cls)
             self._give_slots(cls, records, are_dead=False)
-            plain.forget(cls)
-            for record in records:
-                switch(record.obj, self._class_for(cls))
-                record.is_new, self._touched[record] = True, None
+            with Held():
+                self._adopt(records)
+                plain.forget(cls)
+                for record in records:
+                    switch(record.obj, kind)
+                    record.is_new, self._touched[record] = True, None
 
-    def place(self, objects: Iterable[Any]) -> None:
+    def place(self, objects: list[Any]) -> None:
         """A dead object gets a slot again, if a kernel is to refer to it."""
         while objects:
             try:
-                self._slots_of([*objects])
+                self._slots_of(objects)
                 return
             except _Unplaced as unplaced:
                 cls = self.class_of(unplaced.args[0])
                 assert cls
                 own = {id(obj): obj for obj in unplaced.args if self.class_of(obj) is cls}
+                earlier = [self._records.get(key) for key in own]
                 records = [
-                    self._records.get(key) or Record(obj, cls, next(self._dead_ids), None, None)
-                    for key, obj in own.items()
+                    Record(obj, cls, record.id if record else next(self._dead_ids), None, None)
+                    for obj, record in zip(own.values(), earlier, strict=True)
                 ]
                 self._give_slots(cls, records, are_dead=True)
+                with Held():
+                    self._adopt(records)
 
     def _give_slots(self, cls: type, records: list[Record], are_dead: bool) -> None:
-        if not records:
-            return
-        engine, count = self.engine, len(records)
+        """Until `_adopt`, this can be taken back."""
+        engine = self.engine
         engine.schema.tag(cls)
         if are_dead or records[-1].id >= FIRST_BORN_ID:
             engine.schema.page(cls)
         engine.upkeep.follow_schema()
-        slots = engine.upkeep.slots_for(cls, count)
+        slots = engine.upkeep.slots_for(cls, len(records))
         space = engine.space
         space.scatter(pages.ids(cls), slots, [record.id for record in records])
         if are_dead:
             space.scatter(pages.gone(cls), slots, LONG_AGO)
-        engine.journal.checkpoint()
         epoch = space.table(cls).epoch
         for record, slot in zip(records, slots.tolist(), strict=True):
-            self._note(record).slot, record.epoch = slot, epoch
+            record.slot, record.epoch = slot, epoch
+
+    def _adopt(self, records: list[Record]) -> None:
+        self.engine.journal.checkpoint()
+        for record in records:
+            self._note(record)
 
     def send_fields(self, owns_lists: bool) -> None:
         """After `send_members`. An object keeps what the host has given it until all is safely there."""
-        records = [record for record in self._touched if self._take_back_unchanged(record)]
+        records = self._changed()
         if owns_lists:
             instances.own_lists([record.obj for record in records], self.engine.schema.kept_numbers)
         dead: list[Any] = []
@@ -202,18 +235,24 @@ class Handles:
             except _Unplaced as unplaced:
                 self.engine.journal.go_back()
                 self.place(dead := dead + [*unplaced.args])
-        for record in self._touched:
-            instances.clear_fields(record.obj)
-            record.is_new, record.lent = False, None
-        self._touched.clear()
+        self._untouch()
         self._prune()
 
-    def _take_back_unchanged(self, record: Record) -> bool:
-        """Says whether anything is left to send."""
-        fields, lent = fields_of(record.obj), record.lent or {}
-        return record.is_new or any(
-            not _is_same_list(value, lent.get(name)) for name, value in fields.items()
-        )
+    def _untouch(self) -> None:
+        for record in self._touched:
+            record.is_new, record.lent = False, None  # first, or after Ctrl-C its fields would be deleted
+            instances.clear_fields(record.obj)
+        self._touched.clear()
+
+    def _changed(self) -> list[Record]:
+        """A list that is as it was lent counts too, once another field shares it."""
+        changed, others = list[Record](), list[Record]()
+        for record in self._touched:
+            lent = record.lent or {}
+            is_same = all(_is_same_list(v, lent.get(name)) for name, v in fields_of(record.obj).items())
+            (others if is_same and not record.is_new else changed).append(record)
+        given = {id(v) for record in changed for v in fields_of(record.obj).values() if type(v) is list}
+        return changed + [r for r in others if not given.isdisjoint(map(id, fields_of(r.obj).values()))]
 
     def _write(self, records: list[Record]) -> None:
         schema, writer = self.engine.schema, Writer(self.engine, self.class_of, self._slots_of)
@@ -229,17 +268,17 @@ class Handles:
 
     def _prune(self) -> None:
         if len(self._records) > self._most:
-            records = [*self._records.values()]
-            self._records, self._by_id = {}, {}
-            for record in itertools.compress(records, are_held([record.obj for record in records])):
-                self._note(record)
-            self._most = max(2 * len(self._records), FEWEST_TO_PRUNE)
+            records, doomed = [*self._records.values()], set[Record]().union(*self._doomed.values())
+            held = zip(records, are_held([record.obj for record in records]), strict=True)
+            kept = [each for each, is_held in held if is_held or each in self._touched or each in doomed]
+            self._records, self._by_id = {id(r.obj): r for r in kept}, {r.id: r for r in kept}
+            self._most = max(2 * len(kept), FEWEST_TO_PRUNE)
 
     # From the columns to the host
 
-    def release(self, plain: Plain) -> None:
-        """Makes every object a plain one. The columns are of no use after that."""
-        engine, by_slot, living = self.engine, dict[type, dict[int, Any]](), []
+    def release(self, plain: Plain) -> Callable[[], None]:
+        """Gives what makes every object a plain one. Until that is called, nothing has changed."""
+        engine, by_slot, living, dead = self.engine, dict[type, dict[int, Any]](), [], []
         for cls in engine.inhabited(object):
             slots, is_alive = engine.rosters.taken(cls)
             ids = engine.space.gather(pages.ids(cls), slots)
@@ -248,21 +287,28 @@ class Handles:
             ]
             by_slot[cls] = dict(zip(slots.tolist(), objects, strict=True))
             living.append((cls, slots[is_alive], ids[is_alive], [*itertools.compress(objects, is_alive)]))
-            for obj in itertools.compress(objects, ~is_alive):
-                instances.bury(obj)
+            dead += itertools.compress(objects, ~is_alive)
         reader = Reader(engine, lambda cls, slots: [*map(by_slot[cls].__getitem__, slots.tolist())])
-        for cls, slots, ids, objects in living:
-            for name in engine.schema.fields(cls):
-                for obj, value in zip(objects, reader.read(Leaf(cls, (name,)), slots), strict=True):
-                    if value is not UNSET:
-                        put_field(obj, name, value)
-            for obj, number in zip(objects, ids.tolist(), strict=True):
-                switch(obj, cls)
-                plain.add(obj, number)
-        for record in self._records.values():
-            if id(record.obj) not in plain.ids:
-                instances.bury(record.obj)
-        self._records, self._by_id = {}, {}
+        columns = [
+            (objects, name, reader.read(Leaf(cls, (name,)), slots))
+            for cls, slots, _, objects in living
+            for name in engine.schema.fields(cls)
+        ]
+
+        def finish() -> None:
+            for objects, name, values in columns:
+                instances.put_fields(objects, name, values)
+            for cls, _, ids, objects in living:
+                for obj in objects:
+                    if type(obj) is not cls:
+                        switch(obj, cls)
+                plain.add_all(cls, objects, ids.tolist())
+            for obj in (*dead, *[each.obj for each in self._records.values()]):
+                if id(obj) not in plain.ids:
+                    instances.bury(obj)
+            self._records, self._by_id = {}, {}
+
+        return finish
 
     # For `stand_ins`
 
@@ -276,9 +322,8 @@ class Handles:
     def fetch(self, record: Record, name: str) -> Any:
         if record.is_new or name not in self.engine.schema.fields(record.cls):
             return UNSET
-        return Reader(self.engine, self.objects_at).read(Leaf(record.cls, (name,)), np.array([record.slot]))[
-            0
-        ]
+        reader = Reader(self.engine, self.objects_at)
+        return reader.read(Leaf(record.cls, (name,)), np.array([record.slot]))[0]
 
     def take_out(self, record: Record) -> None:
         """Puts all its fields into the object."""

@@ -46,17 +46,33 @@ def stand_in(cls: type, **hooks: Any) -> type:
         return read_object(cx, path)
 
     names = {"__slots__": (), "__module__": cls.__module__, "__qualname__": cls.__qualname__}
-    made: type = type(cls)(cls.__name__, (cls,), names | hooks | {"__spar_known__": staticmethod(known)})
+    names |= hooks | {"__spar_known__": staticmethod(known), "__new__": lambda _, *a, **k: cls(*a, **k)}
+    made: type = _metaclass(type(cls))(cls.__name__, (cls,), names)
     return made
+
+
+class _Quiet:
+    __slots__ = ()
+
+    def __init_subclass__(cls) -> None:
+        """The user's may need arguments, or enter the subclass in a register."""
+
+
+@cache
+def _metaclass(base: Any) -> Any:
+    def mro(kind: Any) -> list[type]:
+        return [kind, _Quiet, *kind.__base__.__mro__]  # as a base, it would change the layout
+
+    def assign(kind: Any, name: str, value: object) -> None:
+        """For `type(self).count += 1`."""
+        is_own = name in ("__abstractmethods__", "_abc_impl")
+        type.__setattr__(kind if is_own else kind.__base__, name, value)
+
+    return type(base.__name__, (base,), {"mro": mro, "__setattr__": assign})
 
 
 def switch(obj: object, kind: type) -> None:
     object.__setattr__(obj, "__class__", kind)
-
-
-def rebuilt(cls: type) -> object:
-    """For `copy` and `pickle`."""
-    return object.__new__(cls)
 
 
 def destroyed(cls: type, name: str) -> DestroyedError:
@@ -124,6 +140,16 @@ def put_field(obj: object, name: str, value: object) -> None:
         slot.__set__(obj, value)
     else:
         _dict(obj)[name] = value
+
+
+def put_fields(objects: list[Any], name: str, values: list[Any]) -> None:
+    """Into objects of one class, but for the values that are `UNSET`."""
+    slot = objects and _slots(real_class(type(objects[0]))).get(name)
+    for obj, value in zip(objects, values, strict=True):
+        if value is not UNSET and slot:
+            slot.__set__(obj, value)
+        elif value is not UNSET:
+            object.__getattribute__(obj, "__dict__")[name] = value
 
 
 def clear_fields(obj: object) -> None:

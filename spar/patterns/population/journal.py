@@ -25,6 +25,7 @@ class Moment(NamedTuple):
     length: int  # of those that lead here
     tables: Tables
     clock: int
+    calls: int
 
 
 class Journal:
@@ -48,10 +49,16 @@ class Journal:
     def is_long(self) -> bool:
         return len(self._entries) > MOST_ENTRIES or perf_counter() - self._began > MOST_SECONDS
 
+    @property
+    def is_at_commit(self) -> bool:
+        """Whether going back would change nothing."""
+        return not self._space or (len(self._entries) == self.sound.length and not self._space.is_patched)
+
     def checkpoint(self) -> None:
         """Of a space whose launches have all passed."""
-        base, self._entries, self._began = self.space, list[tuple[Tables, Action]](), perf_counter()
-        self._space, self.sound = base.fork(), Moment(base, self._entries, 0, dict(base.tables), base.clock)
+        base, entries = self.space, list[tuple[Tables, Action]]()
+        moment, fork = Moment(base, entries, 0, dict(base.tables), base.clock, base.calls), base.fork()
+        self._space, self.sound, self._entries, self._began = fork, moment, entries, perf_counter()
         self._release()
 
     def note(self, action: Action) -> None:
@@ -64,9 +71,9 @@ class Journal:
 
     def commit(self) -> None:
         """All launches so far have passed."""
-        space = self.space
+        space, entries = self.space, self._entries
         self.sound = Moment(
-            self.sound.checkpoint, self._entries, len(self._entries), dict(space.tables), space.clock
+            self.sound.checkpoint, entries, len(entries), dict(space.tables), space.clock, space.calls
         )
 
     def wait(self, classes: tuple[type, ...]) -> bool:
@@ -94,7 +101,7 @@ class Journal:
         self._release()
 
     def _rebuild(self) -> Space:
-        checkpoint, entries, length, tables, clock = self.sound
+        checkpoint, entries, length, tables, clock, calls = self.sound
         self.clear_failure()
         space = checkpoint.fork()
         for found, action in entries[:length]:
@@ -102,7 +109,7 @@ class Journal:
             action(space)
         counted = self.memory.chain.wait() if self.memory.chain else self.memory.counters.tolist()
         assert counted is not None, "a bug in spar: a launch that had passed has failed"
-        space.tables, space.clock, self._counted = {}, clock, counted
+        space.tables, space.clock, space.calls, self._counted = {}, clock, calls, counted
         for cls, table in tables.items():
             space.change(cls, **table.moved()._asdict())
         self._space, self._entries, self._began = space, entries[:length], perf_counter()

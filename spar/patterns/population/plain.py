@@ -15,7 +15,7 @@ from typing import Any
 from spar.errors import SparError
 from spar.excerpts import one_of
 from spar.patterns.population.calls import Call, child_id
-from spar.patterns.population.instances import bury, own_lists
+from spar.patterns.population.instances import bury, own_lists, real_class
 from spar.results import array_of
 
 
@@ -51,6 +51,12 @@ class Plain:
         self.living.setdefault(type(obj), {})[number] = obj
         self._rosters.clear()
 
+    def add_all(self, cls: type, objects: list[Any], numbers: list[int]) -> None:
+        if objects:
+            self.ids.update(zip(map(id, objects), numbers, strict=True))
+            self.living.setdefault(cls, {}).update(zip(numbers, objects, strict=True))
+            self._rosters.clear()
+
     def forget(self, cls: type) -> None:
         """Its objects have gone to the columns."""
         for obj in self.living.pop(cls).values():
@@ -77,9 +83,13 @@ class Plain:
             self._refuse_in_query("destroy")
             self._doomed[id(obj)] = obj
             return
-        del self.living[type(obj)][self.ids.pop(id(obj))]
+        objects = self.living.get(cls := real_class(type(obj)), {})
+        objects.pop(self.ids.get(id(obj), -1), None)
+        if not objects:
+            self.living.pop(cls, None)
         self._rosters.clear()
         bury(obj)
+        self.ids.pop(id(obj), None)
 
     def _refuse_in_query(self, verb: str) -> None:
         if self.call and self.call.is_query:
@@ -96,11 +106,21 @@ class Plain:
             with self.watching():
                 return self._create(call) if call.purpose == "create" else self._each(call)
         finally:
-            self.call, born, doomed, self._born, self._doomed = None, self._born, self._doomed, [], {}
-            for obj in born:
-                self.add(obj, self.ids[id(obj)])
-            for obj in doomed.values():
-                self.destroy(obj)
+            self.call = None
+            try:
+                self._end_call()
+            except KeyboardInterrupt:
+                self._end_call()
+                raise
+
+    def _end_call(self) -> None:
+        """It may be cut short anywhere, and begun again."""
+        for obj in self._born:
+            self.add(obj, self.ids[id(obj)])
+        self._born = []
+        for obj in self._doomed.values():
+            self.destroy(obj)
+        self._doomed = {}
 
     def watching(self) -> AbstractContextManager[object]:
         """Around the visits of a call, for `spar check`."""

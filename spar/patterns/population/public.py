@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar, cast, overload
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, cast, overload
 from weakref import WeakSet
 
 from spar import settings
@@ -43,6 +43,9 @@ class Population:
 
     def __repr__(self) -> str:
         return f"<spar.Population of {counted(self.count(object), 'object')} on {self.device}>"
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a population cannot be copied or pickled. Take a `snapshot` of its fields instead.")
 
     def _perform(self, call: Call) -> Any:
         with self._director.lock:
@@ -110,7 +113,7 @@ class Population:
     def new(self, cls: type[T], /, *args: Any, **keywords: Any) -> T:
         """Adds `cls(*args, **keywords)`. The call that it is born in does not visit it."""
         with (director := self._director).lock:
-            director.columns  # noqa: B018  (earlier calls must not see it)
+            director.settle()  # earlier calls must not see it
             obj = director.plain.new(require_plain(cls))
             try:
                 obj.__init__(*args, **keywords)

@@ -80,7 +80,9 @@ class Space:
         self.tables: dict[type, Table] = {}
         self.census: dict[type, int] = {}  # changes whenever objects may have come, gone or moved
         self.clock = LONG_AGO - 1  # of the next call
+        self.calls = 0  # the number after that of the last call
         self.version = next(_stamps)  # changes with any array's address, and any size that kernels are told
+        self.is_patched = False  # by the host, which the journal does not note
         self._arrays: dict[Column, Any] = {}
         self._shared: set[Column] = set()
         self._windows: dict[Column, dict[int | None, Array]] = {}
@@ -89,7 +91,7 @@ class Space:
         """This space must not be written any more."""
         fork = Space(self.memory)
         fork.tables, fork.census, fork.clock = dict(self.tables), dict(self.census), self.clock
-        fork._arrays, fork._shared = dict(self._arrays), set(self._arrays)
+        fork._arrays, fork._shared, fork.calls = dict(self._arrays), set(self._arrays), self.calls
         return fork
 
     def moved_to(self, memory: Memory) -> Space:
@@ -215,6 +217,7 @@ class Space:
         return np.asarray(self.whole(column)[indices])
 
     def scatter(self, column: Column, indices: Array, values: Any) -> None:
+        self.is_patched = True
         array, values = self.write(column), np.broadcast_to(np.asarray(values, column.dtype), indices.shape)
         if not self.memory.chain:
             array[indices] = values

@@ -9,13 +9,15 @@ from collections.abc import Callable
 from types import MemberDescriptorType
 from typing import TYPE_CHECKING, Any
 
-from spar.patterns.population.instances import UNSET, fields_of, put_field, rebuilt, stand_in
+from spar.patterns.population.instances import UNSET, fields_of, put_field, stand_in
 
 if TYPE_CHECKING:
     from spar.patterns.population.handles import Handles
 
 
 def handle_class(cls: Any, handles: Handles) -> type:
+    director = handles.director
+
     def get(obj: Any, name: str) -> Any:
         if name == "__class__":
             return cls
@@ -34,6 +36,8 @@ def handle_class(cls: Any, handles: Handles) -> type:
         return cls.__getattribute__(obj, name)
 
     def assign(obj: Any, name: str, value: Any) -> None:
+        if name == "__class__":
+            raise TypeError("an object of a population cannot change its class. Make a new one instead.")
         handles.touch(obj, name)
         cls.__setattr__(obj, name, value)
 
@@ -47,11 +51,15 @@ def handle_class(cls: Any, handles: Handles) -> type:
     def reduce(obj: Any, protocol: int) -> Any:
         """A copy is a plain object, outside the population."""
         handles.take_out(handles.touch(obj, "__dict__"))
-        return rebuilt, (cls,), (None, dict(fields_of(obj)))
+        twin = object.__new__(cls)
+        for name, value in fields_of(obj).items():
+            put_field(twin, name, value)
+        return cls.__reduce_ex__(twin, protocol)
 
     def hook(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
         def settled(obj: Any, *args: Any) -> Any:
-            with handles.settled():
+            with director.lock:
+                director.settle()
                 return (function if type(obj) is made else getattr(type(obj), name))(obj, *args)
 
         return settled
