@@ -170,7 +170,8 @@ def reuse_loads(kernel: Kernel) -> Kernel:
             if s.buffer.is_managed and not isinstance(s, ir.Update):
                 rewriter.ir.remembered((s.buffer, versions[s.buffer], s.args[0]), lambda: s.args[1])
         elif isinstance(s, ir.Cycle | ir.Call | ir.Span):
-            versions.update(ir.buffers_of(ir.Store, s.body if isinstance(s, ir.Loop) else kernel.body))
+            code = s.body if isinstance(s, ir.Loop) and not ir.has(ir.Call, s.body) else kernel.body
+            versions.update(ir.buffers_of(ir.Store, code))
         elif isinstance(s, ir.Compute) or (isinstance(s, ir.Load) and s.buffer.is_managed):
             what = (s.op, s.results[0].type) if isinstance(s, ir.Compute) else (s.buffer, versions[s.buffer])
             known = rewriter.replaced[s.results[0]] = rewriter.ir.remembered(
