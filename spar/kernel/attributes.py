@@ -72,6 +72,19 @@ def get(cx: Context, owner: Known, name: str) -> Known:
     return Method(Static(built_in), owner)
 
 
+def look_for(cx: Context, owner: Known, name: str) -> Known:
+    """As `get`, but `UNBOUND` where there is no such field. The owner is no union."""
+    if owner is NONE and not hasattr(None, name):
+        return UNBOUND
+    if isinstance(owner, Host) and not isinstance(getattr(cx.type_of(owner), name, None), property):
+        return cx.host.read_place(place_of(cx, owner, name), name)
+    return (
+        objects.attribute(cx, owner, name, may_lack=True)
+        if isinstance(owner, Object)
+        else get(cx, owner, name)
+    )
+
+
 def _has_own(cx: Context, owner: Known, name: str) -> bool:
     if isinstance(owner, Host):
         return cx.host.ask(f"marshal.shadows([{owner.path}], {name!r})")

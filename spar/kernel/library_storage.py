@@ -15,6 +15,7 @@ from spar.kernel.flow import Unsupported
 from spar.kernel.handlers import HANDLERS, as_kind, handles
 from spar.kernel.values import (
     NONE,
+    UNBOUND,
     Array,
     Container,
     Generator,
@@ -271,8 +272,17 @@ def _setattr(cx: Context, receiver: Known, name: Known, value: Known) -> Known:
 
 
 @handles(getattr)
-def _getattr(cx: Context, receiver: Known, name: Known) -> Known:
-    return attributes.get(cx, receiver, _attribute_name(name))
+def _getattr(cx: Context, receiver: Known, name: Known, default: Known | None = None) -> Known:
+    if default is None:
+        return attributes.get(cx, receiver, _attribute_name(name))
+    found = attributes.look_for(cx, receiver, _attribute_name(name))
+    return cx.flow.dispatch(lambda option: default if option is UNBOUND else option, found)
+
+
+@handles(hasattr)
+def _hasattr(cx: Context, receiver: Known, name: Known) -> Known:
+    found = attributes.look_for(cx, receiver, _attribute_name(name))
+    return cx.flow.dispatch(lambda option: literal(option is not UNBOUND), found)
 
 
 @handles(dataclasses.replace)

@@ -119,8 +119,10 @@ def method(cx: Context, receiver: Known, name: str) -> Known | None:
     return Method(cx.host.read(path, name), receiver) if is_own else None
 
 
-def attribute(cx: Context, receiver: Known, name: str, after: type | None = None) -> Known:
-    """Of an `Object` or a named tuple; with `after`, as `super()` sees it."""
+def attribute(
+    cx: Context, receiver: Known, name: str, after: type | None = None, may_lack: bool = False
+) -> Known:
+    """Of an `Object` or a named tuple; with `after`, as `super()` sees it. `may_lack` allows `UNBOUND`."""
     host, cls = cx.host, cx.type_of(receiver)
     if isinstance(receiver, Host) and after and cls is type:  # `super()` in a class method
         cls = host.sample(receiver.path)
@@ -138,7 +140,9 @@ def attribute(cx: Context, receiver: Known, name: str, after: type | None = None
         own = receiver.field(cx, name)
         if UNBOUND not in options_of(own):
             return own
-        return cx.flow.dispatch(lambda v: _class_data(cx, cls, path, name) if v is UNBOUND else v, own)
+        return cx.flow.dispatch(
+            lambda v: _class_data(cx, cls, path, name, may_lack) if v is UNBOUND else v, own
+        )
     if isinstance(receiver, Object) and not after and receiver.has_own(cx, name):
         raise Unsupported(f"`.{name}` is both a method of `{cls.__name__}` and a field")
     if isinstance(member, staticmethod | classmethod):
@@ -154,16 +158,16 @@ def attribute(cx: Context, receiver: Known, name: str, after: type | None = None
         return Method(Static(member), receiver)
     if hasattr(type(member), "__get__"):
         raise Unsupported(f"`.{name}` of {one_of(cls)} is not a plain field, method or property")
-    return _class_data(cx, cls, path, name)
+    return _class_data(cx, cls, path, name, may_lack)
 
 
-def _class_data(cx: Context, cls: type, path: str, name: str) -> Known:
+def _class_data(cx: Context, cls: type, path: str, name: str, may_lack: bool) -> Known:
     member = cx.host.sample(path)
     if member is not MISSING and not isinstance(member, MemberDescriptorType):
         return cx.host.read(path, name)
     if hasattr(cls, "__getattr__"):
         raise Unsupported(f"`{cls.__name__}` defines `__getattr__`")
-    cx.fail(f"there is no attribute `{name}`")
+    return UNBOUND if may_lack else cx.fail(f"there is no attribute `{name}`")
 
 
 def set_attribute(cx: Context, receiver: Known, name: str, value: Known, plainly: bool = False) -> None:

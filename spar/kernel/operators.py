@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import abc
 import enum
 import operator
 from collections.abc import Callable
@@ -194,6 +195,8 @@ def _equal(cx: Context, left: Known, right: Known) -> ir.Value | None:
     if isinstance(left, Static) and isinstance(right, Static):
         return ir.const(ir.BOOL, left.obj == right.obj)
     kinds = cx.type_of(left), cx.type_of(right)
+    if {*kinds} <= {type, abc.ABCMeta}:
+        return ir.const(ir.BOOL, cx.fixed_object(left) is cx.fixed_object(right))
     if all(isinstance(each, Object | Host) for each in (left, right)):
         by_identity = all(
             isinstance(kind.__eq__, FunctionType) or "__eq__" not in _defined(kind) for kind in kinds

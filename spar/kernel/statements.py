@@ -26,6 +26,7 @@ from spar.kernel.values import (
     Generator,
     Host,
     Known,
+    Number,
     Slice,
     Static,
     Tuple,
@@ -59,6 +60,8 @@ def _run(cx: Context, node: ast.stmt) -> None:
             evaluate(cx, value)
         case ast.If(test, body, orelse):
             flow.branch(partial(leave_unless, cx, test), lambda: run(cx, body), lambda: run(cx, orelse))
+        case ast.Match(subject, cases):
+            _match(cx, cx.named(evaluate(cx, subject)), cases)
         case ast.For():
             run_for(cx, node, evaluate_to_read(cx, node.iter))
         case ast.While():
@@ -157,6 +160,39 @@ def _update(cx: Context, target: ast.expr, operator: str, operand: ast.expr) -> 
     result = cx.flow.dispatch(partial(operators.in_place, cx, operator), current, value)
     if result is not current or not is_plain():  # an array or a list is changed in place
         write(result)
+
+
+def _match(cx: Context, subject: Known, cases: list[ast.match_case]) -> None:
+    def test(skip: Label) -> None:
+        cx.flow.leave_if(cx.ir.not_(_fits(cx, subject, cases[0].pattern)), skip)
+        if cases[0].guard:
+            leave_unless(cx, cases[0].guard, skip)
+
+    if cases:
+        cx.flow.branch(test, lambda: run(cx, cases[0].body), lambda: _match(cx, subject, cases[1:]))
+
+
+def _fits(cx: Context, subject: Known, pattern: ast.pattern) -> ir.Value:
+    """For the patterns that bind no name."""
+    match pattern:
+        case ast.MatchValue(value):
+            found = operators.binary(cx, "eq", subject, evaluate(cx, value))
+        case ast.MatchSingleton(constant):
+            found = operators.identical(cx, subject, literal(constant))
+        case ast.MatchClass(cls, [], [], []):
+            found = cx.call(Static(isinstance), subject, evaluate(cx, cls))
+        case ast.MatchAs(None, None):
+            return ir.TRUE
+        case ast.MatchOr([first, *others]):
+            rest = ast.MatchOr(others) if others[1:] else others[0]
+            found = cx.flow.when(
+                _fits(cx, subject, first),
+                lambda: literal(True),
+                lambda: Number(_fits(cx, subject, rest), bool),
+            )
+        case _:
+            raise Unsupported(f"the pattern `{ast.unparse(pattern)}` is not compiled")
+    return operators.truth(cx, found)
 
 
 def _try(cx: Context, node: ast.Try) -> None:
