@@ -176,6 +176,8 @@ class Contents:
 
     def __init__(self, cx: Context, key: Hashable) -> None:
         self.key, self.layout = key, Layout([], cx.flow.tags)
+        self.latest_count: Value | None = None  # that one of the lists was made with
+        self.given_away = ""  # if one of the lists may be, why a later use of it fails
 
     @property
     def words(self) -> int:

@@ -28,10 +28,22 @@ class List(Container, Pointer):
     def may_grow(self) -> bool:
         return self.fixed is None
 
+    def give_away(self, cx: Context, reason: str) -> None:
+        """Its items live elsewhere from now on, so any further use fails for that reason."""
+        if not self.contents.given_away:
+            self.contents.given_away, cx.is_stale = reason, True
+        self._require_own(cx)
+        arena.store(cx, cx.ir.exact_sub(self.address, 1), const(I64, 1))
+
+    def _require_own(self, cx: Context) -> None:
+        if reason := self.contents.given_away:
+            cx.guard(cx.ir.eq(arena.load(cx, cx.ir.exact_sub(self.address, 1)), 0), reason)
+
     def count(self, cx: Context) -> Value:
         return self.fixed or arena.load(cx, self.address)
 
     def _at(self, cx: Context, index: Value) -> Value:
+        self._require_own(cx)
         items = self.address if self.fixed else arena.load(cx, cx.ir.exact_add(self.address, ITEMS))
         return cx.ir.exact_add(items, cx.ir.exact_mul(index, self.contents.words))
 
@@ -47,12 +59,14 @@ class List(Container, Pointer):
         return copy_of_slice(cx, self, key)
 
     def identity(self, cx: Context) -> Value:
+        self._require_own(cx)
         return self.address
 
     def resize(self, cx: Context, count: Value) -> None:
         """New items are not set."""
         if self.fixed:
             cx.lessons.learn(("resized", self.contents.key))
+        self._require_own(cx)
         b, words = cx.ir, self.contents.words
         capacity_at, items_at = (b.exact_add(self.address, field) for field in (CAPACITY, ITEMS))
 
@@ -72,15 +86,24 @@ class List(Container, Pointer):
         arena.store(cx, self.address, count)
 
 
+def _allocate(cx: Context, contents: Contents, words: Value) -> Value:
+    """Where a list may be given away, the word before its address says whether it has been."""
+    if not contents.given_away:
+        return arena.allocate(cx, words)
+    arena.store(cx, flag := arena.allocate(cx, cx.ir.exact_add(words, 1)), const(I64, 0))
+    return cx.ir.exact_add(flag, 1)
+
+
 def blank(cx: Context, count: Value) -> List:
     """A list whose items the caller will set."""
     b, contents = cx.ir, arena.contents_at(cx, cx.site)
     cx.guard(b.within(count, arena.MAX_WORDS), "a list is too large")
+    contents.latest_count = count
     # An empty list takes a word too, so that its address is its identity.
-    items = arena.allocate(cx, b.maximum(1, b.exact_mul(count, contents.words)))
+    words = b.maximum(1, b.exact_mul(count, contents.words))
     if ("resized", contents.key) not in cx.lessons:
-        return List(contents, items, count)
-    header = arena.allocate(cx, const(I64, 3))
+        return List(contents, _allocate(cx, contents, words), count)
+    items, header = arena.allocate(cx, words), _allocate(cx, contents, const(I64, 3))
     for field, value in ((COUNT, count), (CAPACITY, count), (ITEMS, items)):
         arena.store(cx, b.exact_add(header, field), value)
     return List(contents, header, None)

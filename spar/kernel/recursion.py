@@ -27,7 +27,7 @@ class Recursion:
         self.layouts: dict[Hashable, Layout] = {}  # of the arguments that vary
         self.result = Layout([], cx.flow.tags)
         self.function = ir.Function([], [], [], [])
-        self.frames = len(cx.frames)
+        self.frames, self.began = len(cx.frames), next(ir.serials)
         self.has_changed = False
 
     def state(self, cx: Context) -> Arguments:

@@ -103,10 +103,16 @@ class Reductions:
             holder.reduce(cx, place, update, value)
 
         for operand in update.operands:
-            stores, value = cx.stores, evaluate(cx, operand)
+            stores, start, value = cx.stores, len(cx.ir.body), evaluate(cx, operand)
             if update.operator in ("and", "or") and stores != cx.stores:
                 raise Unsupported(f"the operand of `{update.operator}` may change something")
+            before = cx.ir.body[start:]
             cx.flow.dispatch(add, owner, key, value, is_long=True)
+            changed = ir.buffers_of(ir.Store, cx.ir.body[start + len(before) :])
+            if changed & ir.buffers_of(ir.Store, before) or (cx.recursions and ir.has(ir.Call, before)):
+                raise Unsupported(
+                    f"the operand may change `{ast.unparse(node)}`. Put it in a variable first."
+                )
         return True
 
     def _locate(self, node: ast.expr) -> Place | Known:

@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 
 from spar import markers
-from spar.kernel import ir, sequences
+from spar.kernel import ir, numbers, sequences
 from spar.kernel.context import Context
 from spar.kernel.flow import Unsupported
 from spar.kernel.handlers import handles
 from spar.kernel.ir import I64, Value
-from spar.kernel.values import NONE, Host, Known, Number, Range, Static, Tuple
+from spar.kernel.values import NONE, Array, Container, Host, Known, Number, Range, Static, Tuple
 from spar.patterns.generated import Loop, Place, behind, loop_maker, place_of
 from spar.patterns.population import guests, instances, lives, pages
-from spar.patterns.population.calls import Call
-from spar.patterns.population.members import FieldList, Member
+from spar.patterns.population.calls import Call, Purpose
+from spar.patterns.population.members import Member
 from spar.patterns.population.schema import Schema
 from spar.patterns.population.scope import Late, Scope, scope_of
 from spar.patterns.population.space import Table
@@ -179,16 +179,24 @@ class Query(Job):
         if cx.reductions.targets or cx.reductions.array_targets:
             raise Unsupported("a function that only reads reduces into a variable")
         tally = cx.host.read(cx.host.path("items.tally"), "tally")
-        cx.inline(
-            self.fold, tally, Number(key, int), cx.flow.dispatch(lambda each: _numbers(cx, each), value)
-        )
+        cx.inline(self.fold, tally, Number(key, int), _numbers(cx, self.call.purpose, value))
 
 
-def _numbers(cx: Context, value: Known) -> Known:
-    if isinstance(value, FieldList | Tuple):
-        items = sequences.unpack(cx, value)
-        return Tuple(tuple(cx.flow.dispatch(lambda each: _numbers(cx, each), item) for item in items))
-    return cx.fail("a number is needed") if isinstance(value, Member) or value is NONE else value
+def _numbers(cx: Context, purpose: Purpose, value: Known) -> Known:
+    """Anything else is for the interpreter to answer, or to raise for."""
+
+    def one(option: Known) -> Known:
+        if numbers.is_numeric(numbers.plain(option)):
+            return option
+        if purpose == "snapshot" and isinstance(option, Container | Array):
+            if isinstance(option, Array) or not sequences.is_short(cx, option):
+                return option
+            option = Tuple(tuple(sequences.unpack(cx, option)))
+        if purpose == "sum" or not isinstance(option, Tuple):
+            cx.fail("a number is needed")
+        return Tuple(tuple(_numbers(cx, purpose, item) for item in option.items), option.kind)
+
+    return cx.flow.dispatch(one, value)
 
 
 class Snapshot(Query):

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import partial
+from types import FunctionType
+
+import numpy as np
 
 from spar.excerpts import one_of
 from spar.kernel import arrays, ir, lessons, lists, numbers, sequences
@@ -27,7 +30,6 @@ from spar.kernel.values import (
     Tuple,
     leaf_type,
     options_of,
-    parts_of,
 )
 from spar.patterns.population import updates
 from spar.patterns.population.schema import (
@@ -38,6 +40,7 @@ from spar.patterns.population.schema import (
     MOST_ITEMS,
     MOST_KEPT,
     MOST_SHAPES,
+    MOST_SLOTS,
     NOT_SET,
     NOTHING,
     TAG_BITS,
@@ -51,6 +54,11 @@ from spar.patterns.population.scope import scope_of
 from spar.updates import Update
 
 _COPY = "Store a copy, as in `self.items = list(items)`."
+_IN_PLACE = "Assign its items, as in `self.items[:] = ...`, or hold a copy."
+_INSTEAD = {
+    np.ndarray: " Use a tuple, a list or a frozen dataclass.",
+    FunctionType: " Store a function of the class, as in `self.act = Ant.search`, and pass it `self`.",
+}
 
 
 @dataclass(eq=False)
@@ -74,7 +82,9 @@ class Member(Object, Shared):
         scope = scope_of(cx)
         leaf, is_first = scope.plan.field(self.kind, name), False
         for newborn in scope.newborns:
-            if newborn.slot is self.slot:
+            # A recursive function's code serves other objects too.
+            is_outside = any(newborn.owner.serial < each.began for each in cx.recursions.values())
+            if newborn.slot is self.slot and not is_outside:
                 is_first = (newborn.owner, name) not in cx.flow.variables
                 cx.flow.variables[newborn.owner, name] = NONE
         write(cx, leaf, scope.within(self.kind, self.slot), value, is_first)
@@ -97,18 +107,26 @@ class Member(Object, Shared):
 
 @dataclass(eq=False)
 class FieldList(Container, Shared):
-    """The list that a leaf holds at an index."""
+    """The list that a leaf holds at an index. Another that is assigned there takes over its cells."""
 
     leaf: Leaf
     index: Value
     shape: Kind
+    version: Value  # how often the visit had assigned such a list when this one was read
 
     kind, is_slice = list, False
 
+    def _items(self, cx: Context) -> Leaf:
+        items = self.leaf.part(self.shape)
+        is_current = cx.ir.eq(self.version, scope_of(cx).version(items))
+        reason = f"the list `{self.leaf}` is replaced while a variable or a loop holds it. {_IN_PLACE}"
+        if is_current is ir.FALSE:
+            raise Unsupported(reason)
+        cx.guard(is_current, reason)
+        return items
+
     def _place(self, cx: Context, item: Value) -> tuple[Leaf, Value]:
-        return self.leaf.part(self.shape), cx.ir.exact_add(
-            cx.ir.exact_mul(self.index, self.shape.detail), item
-        )
+        return self._items(cx), cx.ir.exact_add(cx.ir.exact_mul(self.index, self.shape.detail), item)
 
     def count(self, cx: Context) -> Value:
         return const(I64, self.shape.detail)
@@ -132,9 +150,10 @@ class FieldList(Container, Shared):
         raise Unsupported(f"the length of `{self.leaf}` is fixed. Fill the list with `None` to begin with.")
 
     def identity(self, cx: Context) -> Value:
-        if len(scope_of(cx).lists_read) > 1:
-            raise Unsupported("`is` between the lists of different fields is not compiled")
-        return self.index
+        """Below zero, where no other list has its address."""
+        numbered = scope_of(cx).list_numbers
+        number = numbered.setdefault(self._items(cx), len(numbered) + 1)
+        return cx.ir.sub(self.index, number * MOST_SLOTS * MOST_ITEMS)
 
 
 # Reading
@@ -146,8 +165,8 @@ def read(cx: Context, leaf: Leaf, index: Value) -> Known:
         return UNBOUND
     if MANY in kinds:
         raise Unsupported(
-            f"`{leaf}` has held more than {MOST_KEPT} different strings or other objects of the host. A list"
-            f" is one of those if it is shared, has over {MOST_ITEMS} items, or the field has had"
+            f"`{leaf}` has held more than {MOST_KEPT} different strings, arrays or other objects of the host."
+            f" A list is one of those if it is shared, has over {MOST_ITEMS} items, or the field has had"
             f" {MOST_SHAPES} other lengths."
         )
     code = scope.load(leaf.codes, index) if has_codes(kinds) else const(CODE, 0)
@@ -179,8 +198,7 @@ def _option(cx: Context, leaf: Leaf, index: Value, kind: Kind, code: Value) -> K
         case "member":
             return Member(slot_in(cx, code), kind.type)
         case "list":
-            scope.lists_read.add(leaf)
-            return FieldList(leaf, index, kind)
+            return FieldList(leaf, index, kind, scope.version(leaf.part(kind)))
         case "record":
             return _record(cx, kind, tuple(read(cx, part, index) for part in leaf.parts(kind)))
         case "kept":
@@ -204,16 +222,13 @@ def _record(cx: Context, kind: Kind, parts: tuple[Known, ...]) -> Known:
 
 def write(cx: Context, leaf: Leaf, index: Value, value: Known, is_first: bool = False) -> None:
     """With `is_first`, the leaf has held nothing that a variable could still refer to."""
-    scope = scope_of(cx)
-    scope.require_visit(f"assigns `{leaf}`")
-    if not is_first and any(kind.sort == "list" for kind in scope.plan.kinds(leaf)):
-        _require_no_view(cx, leaf)
+    scope_of(cx).require_visit(f"assigns `{leaf}`")
     if all(isinstance(option, Member | Static) for option in options_of(value)):
         code = cx.flow.dispatch(lambda option: Number(_code(cx, leaf, option), CODE.type), value)
         assert isinstance(code, Number)
         _store_code(cx, leaf, index, code.value)
     else:
-        cx.flow.dispatch(partial(_write_one, cx, leaf, index), value, is_long=True)
+        cx.flow.dispatch(partial(_write_one, cx, leaf, index, is_first), value, is_long=True)
 
 
 def _code(cx: Context, leaf: Leaf, value: Known) -> Value:
@@ -230,7 +245,10 @@ def _code(cx: Context, leaf: Leaf, value: Known) -> Value:
         fix = f"Make it with `population.new({value.kind.__name__}, ...)`, or use a frozen dataclass."
         raise Unsupported(f"`{leaf}` is given {one_of(value.kind)} that is not in the population. {fix}")
     else:
-        raise Unsupported(f"`{leaf}` cannot hold {one_of(cx.type_of(value))} that is made in a call")
+        cls = cx.type_of(value)
+        raise Unsupported(
+            f"`{leaf}` cannot hold {one_of(cls)} that is made in a call.{_INSTEAD.get(cls, '')}"
+        )
     plan.admit(leaf, kind)
     return const(CODE, plan.code(leaf, kind))
 
@@ -240,7 +258,7 @@ def _store_code(cx: Context, leaf: Leaf, index: Value, code: Value) -> None:
         scope_of(cx).store(leaf.codes, index, code)
 
 
-def _write_one(cx: Context, leaf: Leaf, index: Value, value: Known) -> None:
+def _write_one(cx: Context, leaf: Leaf, index: Value, is_first: bool, value: Known) -> None:
     plan = scope_of(cx).plan
     if isinstance(value, Number) and is_plain_number(value.kind):
         kind = Kind("number", value.kind, (value.kind is int and value.value.type == U64) or None)
@@ -249,7 +267,7 @@ def _write_one(cx: Context, leaf: Leaf, index: Value, value: Known) -> None:
             updates.require_fit(cx, leaf, value.value)
         scope_of(cx).store(plan.numbers(leaf, kind), index, value.value)
     elif cx.type_of(value) is list:
-        kind = _write_list(cx, leaf, index, value)
+        kind = _write_list(cx, leaf, index, is_first, value)
     elif record := _parts(cx, value):
         kind = _admit_shape(cx, leaf, record[0])
         for part, item in zip(leaf.parts(kind), record[1], strict=True):
@@ -262,6 +280,8 @@ def _write_one(cx: Context, leaf: Leaf, index: Value, value: Known) -> None:
 
 
 def _parts(cx: Context, value: Known) -> tuple[Kind, list[Known]] | None:
+    if isinstance(value, Member):
+        return None
     if isinstance(value, Tuple) and (kind := record_kind(value.kind, len(value.items))):
         return kind, [*value.items]
     if not (kind := record_kind(cls) if not issubclass(cls := cx.type_of(value), tuple) else None):
@@ -282,25 +302,33 @@ def _admit_shape(cx: Context, leaf: Leaf, kind: Kind) -> Kind:
     return kind
 
 
-def _write_list(cx: Context, leaf: Leaf, index: Value, value: Known) -> Kind:
+def _write_list(cx: Context, leaf: Leaf, index: Value, is_first: bool, value: Known) -> Kind:
     """The items are copied, and the variables that name the list go on to name the field's."""
-    scope, variables = scope_of(cx), cx.flow.variables
-    shared = Unsupported(f"`{leaf}` is given a list that something else holds too. {_COPY}")
-    if not isinstance(value, lists.List) or value in scope.lists_given:
-        raise shared
-    stored = [*cx.contents.values(), *(each for fields in cx.fields.values() for each in fields.values())]
-    holders = [option for each in stored for option in each.layout.options.values()]
-    names = [name for name, held in variables.items() if held is value]
-    holders += [held for held in variables.values() if held is not value]
-    if any(getattr(part, "contents", None) is value.contents for part in parts_of(tuple(holders))):
-        raise shared
-    if (length := _fixed(cx, value.fixed) if value.fixed else None) is None:
-        raise Unsupported(f"`{leaf}` is given a list whose length is not a constant")
-    scope.lists_given.add(value)
-    field = FieldList(leaf, index, _admit_shape(cx, leaf, Kind("list", list, length)))
-    sequences.for_each(cx, field.count(cx), lambda n: field.set_item(cx, n, value.item(cx, n)))
-    cx.flow.variables.update(dict.fromkeys(names, field))
-    return field.shape
+    scope = scope_of(cx)
+    if not isinstance(value, lists.List):
+        raise Unsupported(f"`{leaf}` is given a list that something else holds too. {_COPY}")
+    shape = _admit_shape(cx, leaf, Kind("list", list, _length(cx, leaf, value)))
+    if not is_first:
+        scope.outdate(leaf.part(shape))
+    field = FieldList(leaf, index, shape, scope.version(leaf.part(shape)))
+    sequences.for_each(
+        cx, field.count(cx), lambda n: write(cx, *field._place(cx, n), value.item(cx, n), is_first)
+    )
+    value.give_away(cx, f"the list that `{leaf}` was given has another holder. {_COPY}")
+    cx.flow.variables.update({name: field for name, held in cx.flow.variables.items() if held is value})
+    return shape
+
+
+def _length(cx: Context, leaf: Leaf, value: lists.List) -> int:
+    """One that is not a constant must be what such a list was made with, or that of the list it replaces."""
+    lengths: list[int] = [kind.detail for kind in scope_of(cx).plan.kinds(leaf) if kind.sort == "list"]
+    reason = f"`{leaf}` is given a list whose length varies. Pad it with `None`."
+    counts = (value.fixed, value.contents.latest_count) if value.fixed else ()
+    length = next((n for count in counts if count and (n := _fixed(cx, count)) is not None), None)
+    if length is None and (len(lengths) != 1 or not (length := lengths[0])):
+        raise Unsupported(reason)
+    cx.guard(cx.ir.eq(value.count(cx), length), reason)
+    return length
 
 
 def _fixed(cx: Context, value: Value) -> int | None:
@@ -312,12 +340,3 @@ def _fixed(cx: Context, value: Value) -> int | None:
     args = [_fixed(cx, arg) for arg in made.args]
     function = (lambda test, yes, no: yes if test else no) if made.op == "select" else OPS[made.op].python
     return None if None in args or not function else int(function(*args))
-
-
-def _require_no_view(cx: Context, leaf: Leaf) -> None:
-    """In Python, a variable or a `for` would keep the earlier list."""
-    held = parts_of(tuple(cx.flow.variables.values()))
-    is_looping = any(frame.loops for frame in cx.frames[1:]) and leaf in scope_of(cx).lists_read
-    if is_looping or any(isinstance(part, FieldList) and part.leaf == leaf for part in held):
-        fix = "Assign its items, as in `self.items[:] = ...`."
-        raise Unsupported(f"the list `{leaf}` is replaced while a variable or a loop may hold it. {fix}")

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from spar.kernel import ir
 from spar.kernel.context import Context
-from spar.kernel.flow import Unsupported
+from spar.kernel.flow import Unsupported, Variable
 from spar.kernel.ir import I32, I64, Value
-from spar.kernel.values import Known, Owner
+from spar.kernel.values import Number, Owner, literal
 from spar.patterns.population import pages
 from spar.patterns.population.schema import BYTE, CODE, Column, Draft, Leaf
 
@@ -75,14 +75,14 @@ class Scope:
         self._buffers: dict[Hashable, ir.Buffer] = {}
         self._params: dict[Hashable, Value] = {}
         self._lates: dict[Late, str] = {}
-        self.begin()
+        self._versions: dict[Leaf, Variable] = {}  # by the items of each list that is replaced
+        self.list_numbers: dict[Leaf, int] = {}
 
     def begin(self) -> None:
         """Another attempt."""
         self.visit: Visit | None = None  # unless the kernel only reads
         self.newborns: list[Newborn] = []
-        self.lists_read: set[Leaf] = set()
-        self.lists_given: set[Known] = set()
+        self.cx.flow.variables.update(dict.fromkeys(self._versions.values(), literal(0)))
 
     def buffer(self, what: Column | RosterOf | str) -> ir.Buffer:
         if what not in self._buffers:
@@ -132,6 +132,19 @@ class Scope:
             self._params[expression] = ir.Unforeseen(type, everywhere=True)
             self.cx.host.params[self._params[expression]] = expression
         return self._params[expression]
+
+    # Lists
+
+    def version(self, items: Leaf) -> Value:
+        """How often the visit has replaced a list of these items."""
+        count = self.cx.flow.variables.get(self._versions[items]) if items in self._versions else None
+        return count.value if isinstance(count, Number) else ir.const(I64, 0)
+
+    def outdate(self, items: Leaf) -> None:
+        cx, count = self.cx, self.version(items)
+        if items not in self._versions:
+            self._versions[items], cx.is_stale = (cx.root, f"version {len(self._versions)}"), True
+        cx.flow.variables[self._versions[items]] = Number(cx.ir.add(count, 1), int)
 
     # Slots
 

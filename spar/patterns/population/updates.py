@@ -24,9 +24,8 @@ def require_fit(cx: Context, leaf: Leaf, value: Value) -> None:
         plan.widen(leaf)
     if plan.numbers(leaf, INT).dtype == I32:
         known = next((reason for reason, each in plan.too_narrow.items() if each == leaf), None)
-        plan.too_narrow[reason := known or f"`{leaf}` outgrows 32 bits (column {len(plan.too_narrow)})"] = (
-            leaf
-        )
+        reason = known or f"`{leaf}` outgrows 32 bits (column {len(plan.too_narrow)})"
+        plan.too_narrow[reason] = leaf
         numbers.require_between(cx, value, low, high, reason)
 
 
@@ -34,9 +33,13 @@ def reduce(cx: Context, leaf: Leaf, index: Value, update: Update, operand: Known
     """Only where every order of the updates leaves the very same number."""
     scope, b, operator = scope_of(cx), cx.ir, update.operator
     scope.require_visit(f"updates `{leaf}`")
-    kinds = scope.plan.kinds(leaf)
+    kinds, no_number = scope.plan.kinds(leaf), f"`{leaf}` is reduced before it has been given a number"
     if not (held := [kind for kind in kinds if kind.sort == "number"]):
-        cx.fail(f"`{leaf}` is not a number")
+        if any(kind.is_shape for kind in kinds):
+            raise Unsupported(
+                f"only a real number is reduced, and `{leaf}` is none. Pack its parts into one int."
+            )
+        cx.fail(no_number)
     kind, operand = held[0], numbers.plain(operand)
     is_whole = kind == INT and operator in "+-" and cx.type_of(operand) is bool
     if (
@@ -49,10 +52,7 @@ def reduce(cx: Context, leaf: Leaf, index: Value, update: Update, operand: Known
             f"`{leaf}` is {types}, and is reduced with {one_of(cx.type_of(operand))}. Use one type."
         )
     if kinds[1:]:
-        code = scope.load(leaf.codes, index)
-        cx.guard(
-            b.eq(code, scope.plan.code(leaf, kind)), f"`{leaf}` is reduced before it has been given a number"
-        )
+        cx.guard(b.eq(scope.load(leaf.codes, index), scope.plan.code(leaf, kind)), no_number)
     value, dtype = operand.value, scope.plan.numbers(leaf, kind).dtype
     if dtype == ir.BOOL and operator in _ON_BOOLS:
         column, sticks = scope.plan.numbers(leaf, kind), ir.const(ir.BOOL, _ON_BOOLS[operator])
