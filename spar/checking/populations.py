@@ -8,16 +8,20 @@ import linecache
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import cache
-from types import CodeType
+from functools import cache, reduce
+from types import CodeType, FrameType, FunctionType
 from typing import Any, NamedTuple
 
+from spar import loader, markers
 from spar.checking.records import Breach, Place
 from spar.patterns.population.instances import UNSET
 from spar.patterns.population.plain import Plain
+from spar.runtime.fields import entries_of
 from spar.updates import read_update
 
 READS, WRITES = "reads", "writes"
+DEEPEST = 2  # objects of the host on the way to an array
+_is_project_file = cache(loader.is_project_file)
 _LIST_READERS = "contains eq ne lt le gt ge add mul rmul repr reversed".split()
 _LIST_WRITERS = "__delitem__ __iadd__ __imul__ append extend insert pop remove clear sort reverse".split()
 
@@ -35,17 +39,54 @@ class Watched(Plain):
         self._hooks: ExitStack | None = None
         self._hooked: set[type] = set()
         self._accesses: dict[tuple[int, object], dict[str, list[Access]]] = {}  # of two visits at most
-        self._lists: list[list[Any]] = []  # so that no identity is used twice
+        self._stand_ins: dict[int, Any] = {}  # they keep their lists and arrays alive, so no identity repeats
 
     @contextmanager
     def watching(self) -> Iterator[None]:
         with ExitStack() as self._hooks:
             for cls in self.living:
                 self._hook(cls)
+            self._watch_inputs(self._hooks)
             try:
                 yield
             finally:
-                self._hooks, self._hooked, self._accesses, self._lists = None, set(), {}, []
+                self._hooks, self._hooked, self._accesses, self._stand_ins = None, set(), {}, {}
+
+    def _watch_inputs(self, hooks: ExitStack) -> None:
+        """The arrays among the arguments, and among the globals of the methods."""
+        call = self.call
+        assert call
+        hooks.callback(setattr, call, "args", call.args)
+        hooks.callback(setattr, call, "keywords", call.keywords)
+        call.args = tuple(self.cells(each, f"argument {n}") for n, each in enumerate(call.args, 1))
+        call.keywords = {name: self.cells(each, name) for name, each in call.keywords.items()}
+        classes = {base for cls in (call.cls, *self.living) for base in cls.__mro__}
+        functions = [call.function, *(each for cls in classes for each in vars(cls).values())]
+        for function in functions:
+            if type(function) is FunctionType and _is_project_file(function.__code__.co_filename):
+                self._watch_names(function.__globals__, "", DEEPEST)
+
+    def _watch_names(self, names: dict[str, Any], prefix: str, depth: int) -> None:
+        if id(names) not in self._stand_ins and self._hooks:
+            self._stand_ins[id(names)] = names
+            self._hooks.callback(lambda: names.update({name: _plain(each) for name, each in names.items()}))
+            names.update({name: self.cells(each, prefix + name, depth) for name, each in [*names.items()]})
+
+    def cells(self, value: Any, name: str, depth: int = DEEPEST) -> Any:
+        """Watches an array, or those that an object of the host has, such as a model."""
+        is_array = type(value) is getattr(sys.modules.get("numpy"), "ndarray", None)
+        if is_array and self._hooks and not value.dtype.names:
+            from spar.checking.cells import Watch, watched
+
+            def note(address: int, is_written: bool) -> None:
+                self.note(None, address, name, WRITES if is_written else READS)
+
+            if id(value) not in self._stand_ins:
+                self._stand_ins[id(value)] = watched(Watch(value, note))
+            return self._stand_ins[id(value)]
+        if depth and id(value) not in self.ids and _is_users(type(value).__module__):
+            self._watch_names(entries_of(value) or {}, f"{type(value).__name__}.", depth - 1)
+        return value
 
     def new(self, cls: type, number: int | None = None) -> Any:
         self._hook(cls)
@@ -85,24 +126,24 @@ class Watched(Plain):
 
     def items(self, value: Any, name: str) -> Any:
         if type(value) is not list or self._hooks is None:
-            return value
-        self._lists.append(value)
-        return _Items(self, value, name)
+            return self.cells(value, name)
+        return self._stand_ins.setdefault(id(value), _Items(self, value, name))
 
     def note(self, holder: object, key: object, name: str, how: str) -> None:
+        """The cell of an array has no holder."""
         if self._is_broken or self._hooks is None:
             return
         frame = sys._getframe(1)
-        while frame.f_back and frame.f_code.co_filename == __file__:
+        while frame.f_back and frame.f_globals.get("__package__") == __package__:
             frame = frame.f_back
-        if operator := _reducing(frame.f_code, frame.f_lasti):
+        if operator := _reducing(frame):
             how = f"reduces, with `{operator}`,"
         known = self._accesses.setdefault((id(holder), key), {})
         access = Access(how, self.visited, (frame.f_code.co_filename, frame.f_lineno))
         for other in itertools.chain.from_iterable(known.values()):
             if other.visit != access.visit and (other.how != how or how == WRITES):
                 self._is_broken = True
-                self._report(Breach(name, other.how, other.place, how, access.place))
+                self._report(Breach(name, other.how, other.place, how, access.place, holder is None))
                 return
         alike = known.setdefault(how, [])
         if len(alike) < 2 and (not alike or alike[0].visit != access.visit):
@@ -140,14 +181,26 @@ class _Items:
 
 
 def _plain(value: Any) -> Any:
-    return value._items if type(value) is _Items else value
+    if type(value) is _Items:
+        return value._items
+    cells = sys.modules.get("spar.checking.cells")
+    return cells.plain(value) if cells else value
+
+
+@cache
+def _is_users(module: str) -> bool:
+    """Or that of `SimpleNamespace`."""
+    file = getattr(sys.modules.get(module), "__file__", None)
+    return module == "types" or bool(file and _is_project_file(file))
 
 
 def _forward(name: str, how: str) -> None:
     def method(self: _Items, *args: Any, **keywords: Any) -> Any:
-        self._watched.note(self._items, None, self._name, how)
+        length = len(self._items)
         self._note(slice(None), how)
-        return getattr(self._items, name)(*map(_plain, args), **keywords)
+        result = getattr(self._items, name)(*map(_plain, args), **keywords)
+        self._watched.note(self._items, None, self._name, READS if length == len(self._items) else WRITES)
+        return result
 
     setattr(_Items, name, method)
 
@@ -156,25 +209,38 @@ for _name in (*[f"__{each}__" for each in _LIST_READERS], "copy", "count", "inde
     _forward(_name, WRITES if _name in _LIST_WRITERS else READS)
 
 
+def _reducing(frame: FrameType) -> str | None:
+    """The operator, if the frame is reading or writing the target of an update under `reduce`."""
+    marker, operator = _target_at(frame.f_code, frame.f_lasti) or ("", None)
+    name, *attributes = marker.split(".")
+    found = frame.f_locals.get(name, frame.f_globals.get(name)) if marker else None
+    return (
+        operator
+        if reduce(lambda each, name: getattr(each, name, None), attributes, found) is markers.reduce
+        else None
+    )
+
+
 @cache
-def _reducing(code: CodeType, offset: int) -> str | None:
-    """The operator, if that instruction reads or writes the target of an update under `reduce`."""
+def _target_at(code: CodeType, offset: int) -> tuple[str, str] | None:
     _, line, _, column = next(itertools.islice(code.co_positions(), offset // 2, None))
     return _targets(code.co_filename).get((line, column))
 
 
 @cache
-def _targets(file: str) -> dict[tuple[int | None, int | None], str]:
-    """By where they end."""
+def _targets(file: str) -> dict[tuple[int | None, int | None], tuple[str, str]]:
+    """The function of the `with` around each update's target, and its operator, by where the target ends."""
     found = {}
     for node in ast.walk(ast.parse("".join(linecache.getlines(file)))):
-        if isinstance(node, ast.With) and any(ast.unparse(each).endswith("reduce()") for each in node.items):
-            for statement, update in zip(node.body, map(read_update, node.body), strict=True):
-                for part in ast.walk(statement) if update else ():
-                    if (
-                        update
-                        and isinstance(part, ast.expr)
-                        and ast.unparse(part) == ast.unparse(update.target)
-                    ):
-                        found[part.end_lineno, part.end_col_offset] = update.operator.replace("-", "+")
+        match node:
+            case ast.With([ast.withitem(ast.Call(marker))], body):
+                for statement, update in zip(body, map(read_update, body), strict=True):
+                    for part in ast.walk(statement):
+                        if (
+                            update
+                            and isinstance(part, ast.expr)
+                            and ast.unparse(part) == ast.unparse(update.target)
+                        ):
+                            operator = update.operator.replace("-", "+")
+                            found[part.end_lineno, part.end_col_offset] = ast.unparse(marker), operator
     return found

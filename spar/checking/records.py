@@ -114,6 +114,7 @@ class Breach(NamedTuple):
     first_place: Place
     second: str
     second_place: Place
+    is_cell: bool  # of an array
 
 
 class Failed(NamedTuple):

@@ -89,7 +89,8 @@ def _report(verdict: Verdict) -> tuple[int, list[str]]:
 def _breach(breach: Breach) -> Iterator[str]:
     yield "Different: a call of a population depends on the order in which it visits the objects."
     yield _at(breach.first_place, f"the visit of one object {breach.first} `{breach.field}`")
-    yield _at(breach.second_place, f"the visit of another {breach.second} the same field of the same object")
+    same = "cell" if breach.is_cell else "field of the same object"
+    yield _at(breach.second_place, f"the visit of another {breach.second} the same {same}")
     yield (
         "Split the call in two, one that decides and one that acts. Or put every update of the field under"
         " `with spar.reduce():`, with one operator, and read it in a later call."

@@ -124,10 +124,19 @@ class Marks:
         return None
 
     def _may_be_in_a_method(self, node: ast.With) -> bool:
-        """A function that a `Population` calls reduces into fields and items, with no loop of its own."""
-        updates = [*map(read_update, node.body)]
-        in_function = isinstance(self.program.scope(node), ast.FunctionDef)
-        return in_function and all(u and isinstance(u.target, ast.Attribute | ast.Subscript) for u in updates)
+        """A function that a `Population` calls reduces into what outlives it, with no loop of its own."""
+        if not isinstance(function := self.program.scope(node), ast.FunctionDef):
+            return False
+        declarations = (n for n in walk_scope(function.body) if isinstance(n, ast.Global | ast.Nonlocal))
+        outer = {name for each in declarations for name in each.names}
+        return all(
+            update
+            and (
+                isinstance(update.target, ast.Attribute | ast.Subscript)
+                or ast.unparse(update.target) in outer
+            )
+            for update in map(read_update, node.body)
+        )
 
     def _is_directly_in_stream(self, node: ast.With) -> bool:
         loop = self.program.parents[node]

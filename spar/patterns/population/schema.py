@@ -141,6 +141,9 @@ class Facts:
     def kinds(self, leaf: Leaf) -> tuple[Kind, ...]:
         return self.get(leaf) or ()
 
+    def kinds_in(self, cls: type, name: str) -> tuple[Kind, ...]:
+        return self.kinds(Leaf(cls, (name,)))
+
     def has_room_for(self, leaf: Leaf, shape: Kind) -> bool:
         kinds, length = self.kinds(leaf), shape.detail if shape.sort == "list" else 1
         is_small = leaf.width * length <= MOST_ITEMS and len(leaf.path) < 5

@@ -209,7 +209,11 @@ class Evaluator:
         return self.used(node.format_spec) if node.format_spec else Value()
 
     def visit_Subscript(self, node: ast.Subscript) -> Value:
-        base, key = self.value(node.value), self.key(node.slice)
+        base = self.value(node.value)
+        if base.comes_from("spar", "Population"):
+            self.memory.touch(base, node.value, False)
+            return self.memory.populations.roster(base, self.value(node.slice))
+        key = self.key(node.slice)
         if found := self.call_method(base, "__getitem__", [Value(index=key)]):
             return found
         dimensions = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]

@@ -23,7 +23,7 @@ from types import (
 from typing import Any, NamedTuple
 
 from spar.runtime.fields import classes_of, declaration, entries_of
-from spar.runtime.hazards.populations import population_of
+from spar.runtime.hazards.populations import Parts, population_of
 from spar.runtime.hazards.values import (
     CYCLIC,
     IMMUTABLE_IDS,
@@ -97,7 +97,7 @@ class Memory:
         self.read_in_launches: set[Hashable] = set()
         self.used_otherwise: set[Hashable] = set()
         self.is_incomplete = False  # some of the user's host code has not been walked
-        self.populations: dict[Hashable, Hashable] = {}  # the identity of each, by those of all its parts
+        self.populations = Parts(self)
         self._stored: dict[Place, Value] = {}
         self._entries: dict[tuple[Hashable, Key], Value] = {}
         self._homes: dict[Hashable, tuple[Hashable, Key]] = {}  # what a named element is one of
@@ -136,9 +136,9 @@ class Memory:
         if id(live) in self._shared:
             self.note_database(Value(kind, identity=id(live), live=live))
             return Value()
-        value = Value(kind, identity=self._identity(live), live=live)
+        value = Value(kind, identity=self.identity_of(live), live=live)
         if (population := population_of(live)) is not None:
-            self.populations[value.identity] = self._identity(population)
+            self.populations.adopt(value, population)
         if kind is MethodType or kind is BuiltinMethodType:
             if type(live.__self__) is not ModuleType:
                 function = self.lift(live.__func__) if kind is MethodType else Value()
@@ -149,13 +149,7 @@ class Memory:
                 return Value()
         return value
 
-    def member_of(self, whole: Value, kind: type | None = None) -> Value:
-        """Some object of the population that the value belongs to."""
-        member = Value(kind, identity=(whole.identity, CONTENTS))
-        self.populations[member.identity] = self.populations[whole.identity]
-        return member
-
-    def _identity(self, live: object) -> int:
+    def identity_of(self, live: object) -> int:
         return id(self._seen.setdefault(id(live), live))
 
     def note_database(self, value: Value) -> None:
@@ -170,8 +164,8 @@ class Memory:
     ) -> None:
         if id(value.kind) in IMMUTABLE_IDS:
             return
-        if self.populations and value.identity in self.populations:
-            value, field, key = Value(identity=self.populations[value.identity]), CONTENTS, None
+        if (wholes := self.populations.wholes) and value.identity in wholes:
+            value, field, key = Value(identity=wholes[value.identity]), CONTENTS, None
         if field != CONTENTS:
             if self.reads_raw:
                 self.read_raw.add((id(value.kind), field))
@@ -295,6 +289,8 @@ class Memory:
         if own is not MISSING or (base.identity, name) in self._stored:
             return self._read(base, name, own, node)
         self.touch(base, node, False, name)
+        if base.identity in self.populations.wholes and (held := self.populations.field(base, name)):
+            return held
         unknown = Value(identity=(base.identity, name), key=base.key)
         return self._inherited(base.classes, name, base, node) or unknown
 
@@ -329,7 +325,7 @@ class Memory:
     def _holder(self, base: Value) -> Value:
         """A module's attributes are its functions' globals."""
         is_module = base.kind is ModuleType and base.live is not MISSING
-        return Value(identity=self._identity(vars(base.live))) if is_module else base
+        return Value(identity=self.identity_of(vars(base.live))) if is_module else base
 
     def field_names(self, value: Value) -> list[str]:
         names = [*(entries_of(value.live) or ())] if value.live is not MISSING else []
@@ -386,8 +382,8 @@ class Memory:
 
     def element(self, base: Value, key: Key) -> Value:
         """A part of a list, tuple or dictionary. Unless it can be named, one value stands for all."""
-        if base.identity in self.populations:
-            return self.member_of(base)
+        if member := self.populations.element(base):
+            return member
         if key == Fixed(0) and base.identity in self.shifted:
             return Value()
         if isinstance(key, Fixed):
@@ -414,6 +410,8 @@ class Memory:
             return held[-1 if key == Fixed(-1) else 0]
         if key is None and base.parts and base.kind is not dict:
             return max(base.parts.values(), key=lambda part: part.may_outlive)
+        if (population := population_of(sample)) is not None and population is not sample:
+            return self.populations.member(found := self.lift(sample), found.kind)
         kind = None if sample is MISSING else type(sample)
         if sample is not MISSING:
             self.note_database(Value(kind, live=sample))
@@ -440,6 +438,8 @@ class Memory:
             for each in itertools.islice(plain.__iter__(base.live), _MOST_MEMBERS):
                 samples.setdefault(id(each if callable(each) else type(each)), each)
         values = [self.lift(each) for each in samples.values()]
+        if any(each.identity in self.populations.wholes for each in values):
+            return [self.element(base, None)]
         values = [each for each in values if each.call or each.kind is FunctionType or _is_plain_object(each)]
         for value in values:
             value.identity = base.identity, CONTENTS
@@ -454,10 +454,10 @@ class Memory:
             except ValueError:
                 live = MISSING
             self._cells[name, id(live)] = cell
-            return Value(identity=self._identity(cell)), live
+            return Value(identity=self.identity_of(cell)), live
         names = frame.function.__globals__
         live = names[name] if name in names else vars(builtins).get(name, MISSING)
-        return Value(identity=self._identity(names)), live
+        return Value(identity=self.identity_of(names)), live
 
     def cell_like(self, name: str, live: object) -> CellType:
         """A running frame does not show its cells, so one is recognised by its name and contents."""
