@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import gc
 import pickle
+import random
 import runpy
 import subprocess
 import sys
@@ -106,6 +107,30 @@ def test_a_list_that_the_host_puts_into_a_second_field_is_shared(cpu_worlds):
         return second.route
 
     assert cpu_worlds.same(scenario) == [7, 0]
+
+
+class Lorry(Car):
+    def tow(self, world):
+        world.new(Car, self.place + 1000)
+
+
+@pytest.mark.parametrize("name", ["python", "cpu"])
+def test_the_sequence_follows_each_object_that_the_host_makes_or_destroys(name):
+    world, chance = spar.Population(name), random.Random(0)
+    world.create(Lorry, 150)
+    world.each(Lorry).tow(world)
+    expected = list(world[Car])
+    for turn in range(700):
+        if chance.random() < 0.5:
+            expected = sorted([*expected, world.new(chance.choice([Car, Lorry]), turn)], key=world.id)
+        else:
+            world.destroy(gone := expected.pop(chance.randrange(len(expected))))
+            assert gone not in world[Car]
+        key = slice(chance.randint(-300, 300), None, chance.choice([-40, 40]))
+        assert world[Car][key] == tuple(expected[key]) and (expected[0] in world[Lorry]) == (
+            isinstance(expected[0], Lorry)
+        )
+    assert [*reversed(world[Lorry])] == [each for each in expected[::-1] if isinstance(each, Lorry)]
 
 
 class Vehicle(abc.ABC):

@@ -221,11 +221,7 @@ class Compiled:
         return self.engine.rosters.count(cls)
 
     def members(self, cls: type, key: slice) -> list[Any]:
-        def find() -> list[Any]:
-            self.handles.send_members(self._director.plain)
-            return self.handles.objects(self.engine.rosters.in_order(cls)[key])
-
-        return self._guarded(None, self._read, find)
+        return self._guarded(None, self._read, self.handles.members, self._director.plain, cls, key)
 
 
 def _refuse_outdated() -> None:

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from spar.patterns.population.engine import Engine
 
 FEWEST_TO_PRUNE = 1024
+MOST_UNSENT = 256  # objects that the host has made or destroyed, which each look-up goes through
 
 
 class Record:
@@ -140,8 +141,31 @@ class Handles:
             found.append(record.obj)
         return found
 
-    def objects(self, codes: Array) -> list[Any]:
+    def members(self, plain: Plain, cls: type, key: slice) -> list[Any]:
+        """It spares a new sort of all for each object that the host makes or destroys."""
+        if self._has_gone_back or len(plain.ids) + self.doomed(object) > MOST_UNSENT:
+            self.send_members(plain)
         self._prune()
+        codes, new = self.engine.rosters.in_order(cls), plain.members(cls)
+        doomed = [each.id for kind, own in self._doomed.items() if issubclass(kind, cls) for each in own]
+        if not (new or doomed):
+            return self._objects(codes[key])
+        ids = self.engine.rosters.ids_in_order(cls)
+        gaps = ids.searchsorted(np.array(sorted(doomed), np.int64))
+        before = ids.searchsorted(np.array([plain.ids[id(obj)] for obj in new], np.int64))
+        new_places = before - gaps.searchsorted(before) + np.arange(len(new))
+        places = np.arange(*key.indices(len(ids) - len(gaps) + len(new)))
+        earlier = new_places.searchsorted(places)  # of the new ones, for each place
+        is_new = new_places.searchsorted(places, "right") > earlier
+        ranks = (places - earlier)[~is_new]  # among the others that are left
+        others = iter(
+            self._objects(codes[ranks + (gaps - np.arange(len(gaps))).searchsorted(ranks, "right")])
+        )
+        return [
+            new[n] if it else next(others) for n, it in zip(earlier.tolist(), is_new.tolist(), strict=True)
+        ]
+
+    def _objects(self, codes: Array) -> list[Any]:
         found: list[Any] = [None] * len(codes)
         for cls, places, slots in self.engine.rosters.split(codes):
             for place, obj in zip(places.tolist(), self.objects_at(cls, slots), strict=True):
@@ -170,7 +194,7 @@ class Handles:
                 for record in self._doomed.pop(cls):
                     self._touched.pop(record, None)
                     instances.clear_fields(record.obj)
-        for cls, objects in [*plain.living.items()]:
+        for cls, objects in [each for each in plain.living.items() if each[1]]:
             records = [Record(objects[number], cls, number, None, None) for number in sorted(objects)]
             kind = self._class_for(cls)
             self._give_slots(cls, records, are_dead=False)

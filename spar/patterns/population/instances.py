@@ -6,6 +6,7 @@ import abc
 from collections import Counter
 from collections.abc import Container, Iterable
 from functools import cache
+from itertools import chain, repeat
 from types import MemberDescriptorType
 from typing import Any, NoReturn
 
@@ -159,6 +160,17 @@ def clear_fields(obj: object) -> None:
             slot.__delete__(obj)
         except AttributeError:
             pass
+
+
+def has_held_lists(cls: type, objects: Iterable[object]) -> bool:
+    """Whether `own_lists` may have work to do. It is several times quicker."""
+    is_simple = cls.__dictoffset__ and not _slots(cls)
+    fields = (
+        map(object.__getattribute__, objects, repeat("__dict__")) if is_simple else map(fields_of, objects)
+    )
+    return any(
+        are_held([each for each in chain.from_iterable(map(dict.values, fields)) if type(each) is list])
+    )
 
 
 def own_lists(objects: Iterable[object], shared: Container[Any] = ()) -> None:

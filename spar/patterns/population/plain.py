@@ -6,6 +6,7 @@ While the columns hold a population, this has only the objects that the host has
 from __future__ import annotations
 
 import math
+from bisect import bisect_left, insort
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
 from numbers import Integral, Real
@@ -15,8 +16,10 @@ from typing import Any
 from spar.errors import SparError
 from spar.excerpts import one_of
 from spar.patterns.population.calls import Call, child_id
-from spar.patterns.population.instances import bury, own_lists, real_class
+from spar.patterns.population.instances import bury, has_held_lists, own_lists, real_class
 from spar.results import array_of
+
+MOST_PATCHES = 16
 
 
 class Plain:
@@ -30,26 +33,40 @@ class Plain:
         self._births = 0  # in this visit
         self._born: list[Any] = []
         self._doomed: dict[int, Any] = {}
-        self._rosters: dict[type, tuple[Any, ...]] = {}
+        self._rosters: dict[type, list[Any]] = {}
+        self._patches = 0  # to the rosters, since one was asked for
 
     def count(self, cls: type) -> int:
         return sum([len(objects) for kind, objects in self.living.items() if issubclass(kind, cls)])
 
-    def members(self, cls: type) -> tuple[Any, ...]:
+    def members(self, cls: type) -> list[Any]:
+        """Not to be changed, nor kept."""
+        self._patches = 0
         if cls not in self._rosters:
             found: dict[int, Any] = {}
             for kind, objects in self.living.items():
                 found |= objects if issubclass(kind, cls) else {}
-            self._rosters[cls] = tuple(map(found.__getitem__, sorted(found)))
+            self._rosters[cls] = [*map(found.__getitem__, sorted(found))]
         return self._rosters[cls]
 
     def everyone(self) -> Iterable[Any]:
         return (obj for objects in self.living.values() for obj in objects.values())
 
     def add(self, obj: object, number: int) -> None:
-        self.ids[id(obj)] = number
-        self.living.setdefault(type(obj), {})[number] = obj
-        self._rosters.clear()
+        rosters, objects, identity = self._take_rosters(), self.living.setdefault(type(obj), {}), id(obj)
+        objects[number], self.ids[identity] = obj, number
+        for cls, roster in rosters.items():
+            if issubclass(type(obj), cls):
+                insort(roster, obj, key=self._id_of)
+        self._rosters = rosters
+
+    def _take_rosters(self) -> dict[type, list[Any]]:
+        """To patch and put back. For many changes in a row, sorting anew is quicker."""
+        rosters, self._rosters, self._patches = self._rosters, {}, self._patches + 1
+        return rosters if self._patches <= MOST_PATCHES else {}
+
+    def _id_of(self, obj: object) -> int:
+        return self.ids[id(obj)]
 
     def add_all(self, cls: type, objects: list[Any], numbers: list[int]) -> None:
         if objects:
@@ -67,8 +84,8 @@ class Plain:
         """Without its `__init__`, which the caller runs."""
         obj: Any = object.__new__(cls)
         if not self.call:
-            self.add(obj, self.next_id)
             self.next_id, self.is_lent = self.next_id + 1, True
+            self.add(obj, self.next_id - 1)
             return obj
         self._refuse_in_query("create")
         if number is None:
@@ -83,11 +100,13 @@ class Plain:
             self._refuse_in_query("destroy")
             self._doomed[id(obj)] = obj
             return
-        objects = self.living.get(cls := real_class(type(obj)), {})
-        objects.pop(self.ids.get(id(obj), -1), None)
+        objects, rosters = self.living.get(cls := real_class(type(obj)), {}), self._take_rosters()
+        if objects.pop(number := self.ids.get(id(obj), -1), None) is obj:
+            for roster in [roster for kind, roster in rosters.items() if issubclass(cls, kind)]:
+                del roster[bisect_left(roster, number, key=self._id_of)]
         if not objects:
             self.living.pop(cls, None)
-        self._rosters.clear()
+        self._rosters = rosters
         bury(obj)
         self.ids.pop(id(obj), None)
 
@@ -96,7 +115,7 @@ class Plain:
             raise SparError(f"the function of `{self.call.purpose}` may only read, and cannot {verb} objects")
 
     def run(self, call: Call) -> Any:
-        if self.is_lent:
+        if self.is_lent and any(has_held_lists(cls, own.values()) for cls, own in self.living.items()):
             own_lists(self.everyone())
         self.call = call
         try:
@@ -115,6 +134,8 @@ class Plain:
 
     def _end_call(self) -> None:
         """It may be cut short anywhere, and begun again."""
+        if self._born:
+            self._rosters.clear()
         for obj in self._born:
             self.add(obj, self.ids[id(obj)])
         self._born = []

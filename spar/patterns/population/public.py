@@ -232,5 +232,14 @@ class Members(Sequence[T]):
     def __iter__(self) -> Iterator[T]:
         return iter(self._population._members(self._cls, slice(None)))
 
+    def __reversed__(self) -> Iterator[T]:
+        return reversed(self[:])
+
+    def __contains__(self, obj: object) -> bool:
+        with (director := self._population._director).lock:
+            if director.plain.call or type(obj).__eq__ is not object.__eq__:
+                return super().__contains__(obj)
+            return obj in self._population and isinstance(obj, self._cls)
+
     def __repr__(self) -> str:
         return f"<{counted(len(self), 'object')} of {self._cls.__name__}>"

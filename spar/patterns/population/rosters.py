@@ -73,6 +73,15 @@ class Rosters:
 
         return self._kept("order", cls, classes, sort)
 
+    def ids_in_order(self, cls: type) -> Array:
+        def gather() -> Array:
+            ids = np.empty(len(codes := self.in_order(cls)), np.int64)
+            for each, places, slots in self.split(codes):
+                ids[places] = self._engine.space.whole(pages.ids(each))[slots]
+            return ids
+
+        return self._kept("ids", cls, self._engine.inhabited(cls), gather)
+
     def codes(self, cls: type) -> Any:
         """The same where kernels can read it, in whole pages."""
 
