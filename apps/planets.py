@@ -160,8 +160,11 @@ def main():
         parser.error(f"--bodies must be at least 1, --steps at least 0, and --seed from 0 to {2**63 - 1}")
 
     began = time.perf_counter()
-    space, star = make_space(args.bodies, args.seed)
-    frames, digest = simulate(space, args.steps)
+    try:
+        space, star = make_space(args.bodies, args.seed)
+        frames, digest = simulate(space, args.steps)
+    except spar.DeviceError as error:
+        sys.exit(str(error))
     left, seconds = space.count(Planet), time.perf_counter() - began
     print(f"{left:,} of {args.bodies:,} bodies are left after {args.steps:,} steps ({seconds:.2f} s)")
     print(f"they weigh {space.sum(Planet, 'mass'):.6f}, and the star {star.mass:.6f}")

@@ -205,12 +205,15 @@ def main():
         parser.error(f"--size must be at least 1, --steps at least 0, and --seed from 0 to {2**63 - 1}")
 
     began = time.perf_counter()
-    frames, counts, digest = simulate(args.size, args.steps, args.seed)
+    try:
+        frames, counts, digest = simulate(args.size, args.steps, args.seed)
+    except spar.DeviceError as error:
+        sys.exit(str(error))
     fish, sharks = counts[-1]
     seconds = time.perf_counter() - began
     print(f"{fish:,} fish and {sharks:,} sharks after {args.steps:,} steps ({seconds:.2f} s)")
 
-    plot = args.output.with_name(f"{args.output.stem}-populations.png")
+    plot = args.output.parent / f"{args.output.stem}-populations.png"
     try:
         args.output.parent.mkdir(parents=True, exist_ok=True)
         frames[0].save(args.output, "GIF", save_all=True, append_images=frames[1:], duration=50, loop=0)
