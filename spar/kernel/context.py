@@ -94,6 +94,7 @@ class Context:
         self.read_late: set[ir.Buffer] = set()  # by array arithmetic, after the epoch moved on
         self.sliced: set[ir.Buffer] = set()  # lists and bytearrays, without the copy that Python makes
         self.copies_rows = False
+        self.is_unordered = False  # the order of the iterations is no order of the program's
         # Counters, which tell whether a stretch of code has done such a thing.
         self.epoch = 0  # assignments to arrays, and loops
         self.effects = 0  # whatever must not be repeated for each inner iteration

@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from spar.kernel import attributes, frames, lists, operators, prelude, sequences
+from spar.kernel import attributes, frames, lessons, lists, operators, prelude, sequences
 from spar.kernel.context import Context
 from spar.kernel.flow import Label, Unreachable, Unsupported, Variables
 from spar.kernel.frames import Comprehension, Function
@@ -205,6 +205,8 @@ def _comprehension(cx: Context, node: Comprehension, source: Known) -> Known:
         return generator
     (clause, *others), is_sized = node.generators, isinstance(source, Range | Tuple | View | Container)
     if others or clause.ifs or not is_sized or sequences.may_grow(source):
+        if (lessons.COUNTED, node) in cx.lessons:
+            return cx.call(Static(list), cx.call(Static(tuple), generator))
         return cx.inline(prelude.collected, generator)
     return cx.inline(prelude.filled, Number(sequences.length(cx, source), int), generator)
 

@@ -15,6 +15,7 @@ ARENA = "something lives in the arena"
 LASTING = "something in the arena outlives its iteration"
 IDENTITY = "the identity of objects matters"
 EAGER = "array arithmetic is stored where it is named"
+COUNTED = "the length of this comprehension should be a constant"
 COPIED_SLICES = "a slice of a list or a bytearray is a real copy"
 
 

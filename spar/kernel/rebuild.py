@@ -32,6 +32,7 @@ from spar.kernel.values import (
     Number,
     Range,
     Records,
+    Shared,
     Static,
     Tuple,
     Union,
@@ -121,6 +122,10 @@ class Makers:
                 return self._boxed(like, at)
             case View():
                 return self._view(like, at)
+            case Shared():
+                raise Unsupported(
+                    "the host is handed an object of the population, or its list. Give a number."
+                )
         name = "bound method" if isinstance(like, Method) else self.cx.type_of(like).__name__
         raise Unsupported(f"a {name} made in the loop would outlive it; put the loop in a function")
 

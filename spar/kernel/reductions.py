@@ -16,7 +16,7 @@ import numpy as np
 from spar.excerpts import one_of
 from spar.kernel import arena, arrays, attributes, ir, joins, numbers, operators
 from spar.kernel.builder import Builder
-from spar.kernel.cell_reductions import add_to_cells
+from spar.kernel.cell_reductions import add_to_cells, refuse_minus_zero
 from spar.kernel.context import Context
 from spar.kernel.expressions import evaluate
 from spar.kernel.flow import Unsupported
@@ -209,6 +209,8 @@ class Reductions:
                 return
             keys = _comparable(value)
             for key in keys:
+                if key.type.kind == "f" and cx.is_unordered:
+                    refuse_minus_zero(cx, key, target.operator)
                 if key.type.kind == "f" and isinstance(value, Number) and target.target_first:
                     present = b.eq(key, key)  # a NaN never beats the target
                 elif key.type.kind == "f":

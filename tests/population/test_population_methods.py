@@ -110,6 +110,31 @@ def test_windows_slide_and_lists_nest(worlds):
     )
 
 
+def link_around(agent, world):
+    agents = world[Agent]
+    agent.near = [agents[(agent.index + a + 3 * b) % 5] for a in (-1, 0, 1) for b in (-1, 0, 1) if a or b]
+
+
+def test_a_comprehension_over_constant_offsets_has_a_fixed_length(cpu_worlds):
+    cpu_worlds.same(on_agents(link_around))
+    assert len(cpu_worlds.world[Agent][0].near) == 8
+
+
+def test_which_zero_is_least_does_not_depend_on_the_slots(cpu_worlds):
+    def scenario(world):
+        least = 1.0
+
+        def offer(agent):
+            nonlocal least
+            with spar.reduce():
+                least = min(least, 0.0 if agent.index % 2 else -0.0)
+
+        on_agents(offer)(world)
+        return least
+
+    cpu_worlds.same(scenario, warns="-0.0")
+
+
 def descend(agent, depth):
     agent.index += 1
     for _ in range(depth):

@@ -28,7 +28,7 @@ def _fetch_add(cx: Context, cells: Static, index: Number) -> Known:
 
 
 def begin_visit(cx: Context, cls: type, slot: Value, id: Value) -> None:
-    scope_of(cx).visit = Visit(slot, cls, id)
+    scope_of(cx).visit, cx.is_unordered = Visit(slot, cls, id), True
     cx.flow.variables[cx.root, BIRTHS] = literal(0)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from dataclasses import dataclass
 from functools import partial
 from types import FunctionType
@@ -167,7 +168,7 @@ def read(cx: Context, leaf: Leaf, index: Value) -> Known:
         raise Unsupported(
             f"`{leaf}` has held more than {MOST_KEPT} different strings, arrays or other objects of the host."
             f" A list is one of those if it is shared, has over {MOST_ITEMS} items, or the field has had"
-            f" {MOST_SHAPES} other lengths."
+            f" {MOST_SHAPES} other lengths: pad such lists with `None`."
         )
     code = scope.load(leaf.codes, index) if has_codes(kinds) else const(CODE, 0)
     *others, value = [_option(cx, leaf, index, kind, code) for kind in kinds]
@@ -325,6 +326,9 @@ def _length(cx: Context, leaf: Leaf, value: lists.List) -> int:
     reason = f"`{leaf}` is given a list whose length varies. Pad it with `None`."
     counts = (value.fixed, value.contents.latest_count) if value.fixed else ()
     length = next((n for count in counts if count and (n := _fixed(cx, count)) is not None), None)
+    for node in value.contents.key if length is None and isinstance(value.contents.key, tuple) else ():
+        if isinstance(node, ast.ListComp):
+            cx.lessons.require((lessons.COUNTED, node))
     if length is None and (len(lengths) != 1 or not (length := lengths[0])):
         raise Unsupported(reason)
     cx.guard(cx.ir.eq(value.count(cx), length), reason)
