@@ -215,10 +215,8 @@ class Compiled:
     # For the host
 
     def count(self, cls: type) -> int:
-        return self._guarded(None, self._read, self._count, cls) - self.handles.doomed(cls)
-
-    def _count(self, cls: type) -> int:
-        return self.engine.rosters.count(cls)
+        count: int = self._guarded(None, self._read, lambda: self.engine.rosters.count(cls))
+        return count - self.handles.doomed(cls)
 
     def members(self, cls: type, key: slice) -> list[Any]:
         return self._guarded(None, self._read, self.handles.members, self._director.plain, cls, key)

@@ -273,8 +273,12 @@ class Handles:
         changed, others = list[Record](), list[Record]()
         for record in self._touched:
             lent = record.lent or {}
-            is_same = all(_is_same_list(v, lent.get(name)) for name, v in fields_of(record.obj).items())
-            (others if is_same and not record.is_new else changed).append(record)
+            is_same = not record.is_new and all(
+                [_is_same_list(value, lent.get(name)) for name, value in fields_of(record.obj).items()]
+            )
+            (others if is_same else changed).append(record)
+        if not others:
+            return changed
         given = {id(v) for record in changed for v in fields_of(record.obj).values() if type(v) is list}
         return changed + [r for r in others if not given.isdisjoint(map(id, fields_of(r.obj).values()))]
 
@@ -282,12 +286,17 @@ class Handles:
         schema, writer = self.engine.schema, Writer(self.engine, self.class_of, self._slots_of)
         for cls in {record.cls: None for record in records}:
             own = [record for record in records if record.cls is cls]
-            names = {name: None for record in own for name in fields_of(record.obj)}
-            has_new = any(record.is_new for record in own)
-            for name in dict.fromkeys(schema.fields(cls) if has_new else ()) | names:
-                some = [record.obj for record in own if record.is_new or name in fields_of(record.obj)]
-                values = [fields_of(obj).get(name, UNSET) for obj in some]
-                writer.write(schema.field(cls, name), np.array(self._slots_of(some)), values)
+            slots, holders = np.array(self._slots_of([each.obj for each in own])), dict[str, list[int]]()
+            for n, record in enumerate(own):
+                for name in fields_of(record.obj):
+                    holders.setdefault(name, []).append(n)
+            is_new = np.array([record.is_new for record in own])
+            for name in dict.fromkeys([*(schema.fields(cls) if is_new.any() else ()), *holders]):
+                (is_sent := is_new.copy())[holders.get(name, [])] = True
+                values = instances.values_of(
+                    cls, [each.obj for each in itertools.compress(own, is_sent)], name
+                )
+                writer.write(schema.field(cls, name), slots[is_sent], values)
             schema.note_made(cls)
 
     def _prune(self) -> None:
@@ -302,7 +311,7 @@ class Handles:
 
     def release(self, plain: Plain) -> Callable[[], None]:
         """Gives what makes every object a plain one. Until that is called, nothing has changed."""
-        engine, by_slot, living, dead = self.engine, dict[type, dict[int, Any]](), [], []
+        engine, by_slot, living, dead = self.engine, dict[type, dict[int, Any]](), [], list[Any]()
         for cls in engine.inhabited(object):
             slots, is_alive = engine.rosters.taken(cls)
             ids = engine.space.gather(pages.ids(cls), slots)

@@ -46,7 +46,7 @@ def stand_in(cls: type, **hooks: Any) -> type:
 
         return read_object(cx, path)
 
-    names = {"__slots__": (), "__module__": cls.__module__, "__qualname__": cls.__qualname__}
+    names: dict[str, Any] = {"__slots__": (), "__module__": cls.__module__, "__qualname__": cls.__qualname__}
     names |= hooks | {"__spar_known__": staticmethod(known), "__new__": lambda _, *a, **k: cls(*a, **k)}
     made: type = _metaclass(type(cls))(cls.__name__, (cls,), names)
     return made
@@ -134,6 +134,12 @@ def fields_of(obj: object) -> dict[str, Any]:
         except AttributeError:
             pass
     return fields
+
+
+def values_of(cls: type, objects: list[Any], name: str) -> list[Any]:
+    """Of one field, with `UNSET` where an object lacks it."""
+    fields = fields_of if name in _slots(cls) else _dict
+    return [fields(obj).get(name, UNSET) for obj in objects]
 
 
 def put_field(obj: object, name: str, value: object) -> None:

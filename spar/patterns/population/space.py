@@ -213,7 +213,7 @@ class Space:
                 if first not in windows:
                     array = self.read(column)
                     windows[first] = array.get(range(start, min(start + WINDOW, array.shape[0])))
-                return windows[first][indices - start]
+                return np.asarray(windows[first][indices - start])
         return np.asarray(self.whole(column)[indices])
 
     def scatter(self, column: Column, indices: Array, values: Any) -> None:
