@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import sys
+import weakref
 from collections.abc import Hashable, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -26,7 +27,7 @@ class Parts:
     """The values that belong to a population: itself, its objects, and the sequences of them."""
 
     def __init__(self, memory: Memory) -> None:
-        self._memory = memory
+        self._memory: Memory = weakref.proxy(memory)  # a cycle would keep the program's files open
         self.wholes: dict[Hashable, Hashable] = {}  # the population's identity, by that of each part
         self._rosters: dict[Hashable, type | None] = {}  # the class of the objects in each
 
