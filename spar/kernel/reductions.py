@@ -16,7 +16,7 @@ import numpy as np
 from spar.excerpts import one_of
 from spar.kernel import arena, arrays, attributes, ir, joins, numbers, operators
 from spar.kernel.builder import Builder
-from spar.kernel.cell_reductions import add_to_cells
+from spar.kernel.cell_reductions import add_to_cells, refuse_minus_zero
 from spar.kernel.context import Context
 from spar.kernel.expressions import evaluate
 from spar.kernel.flow import Unsupported
@@ -103,10 +103,16 @@ class Reductions:
             holder.reduce(cx, place, update, value)
 
         for operand in update.operands:
-            stores, value = cx.stores, evaluate(cx, operand)
+            stores, start, value = cx.stores, len(cx.ir.body), evaluate(cx, operand)
             if update.operator in ("and", "or") and stores != cx.stores:
                 raise Unsupported(f"the operand of `{update.operator}` may change something")
+            before = cx.ir.body[start:]
             cx.flow.dispatch(add, owner, key, value, is_long=True)
+            changed = ir.buffers_of(ir.Store, cx.ir.body[start + len(before) :])
+            if changed & ir.buffers_of(ir.Store, before) or (cx.recursions and ir.has(ir.Call, before)):
+                raise Unsupported(
+                    f"the operand may change `{ast.unparse(node)}`. Put it in a variable first."
+                )
         return True
 
     def _locate(self, node: ast.expr) -> Place | Known:
@@ -203,6 +209,8 @@ class Reductions:
                 return
             keys = _comparable(value)
             for key in keys:
+                if key.type.kind == "f" and cx.is_unordered:
+                    refuse_minus_zero(cx, key, target.operator)
                 if key.type.kind == "f" and isinstance(value, Number) and target.target_first:
                     present = b.eq(key, key)  # a NaN never beats the target
                 elif key.type.kind == "f":

@@ -6,6 +6,7 @@ import abc
 from collections import Counter
 from collections.abc import Container, Iterable
 from functools import cache
+from itertools import chain, repeat
 from types import MemberDescriptorType
 from typing import Any, NoReturn
 
@@ -45,18 +46,34 @@ def stand_in(cls: type, **hooks: Any) -> type:
 
         return read_object(cx, path)
 
-    names = {"__slots__": (), "__module__": cls.__module__, "__qualname__": cls.__qualname__}
-    made: type = type(cls)(cls.__name__, (cls,), names | hooks | {"__spar_known__": staticmethod(known)})
+    names: dict[str, Any] = {"__slots__": (), "__module__": cls.__module__, "__qualname__": cls.__qualname__}
+    names |= hooks | {"__spar_known__": staticmethod(known), "__new__": lambda _, *a, **k: cls(*a, **k)}
+    made: type = _metaclass(type(cls))(cls.__name__, (cls,), names)
     return made
+
+
+class _Quiet:
+    __slots__ = ()
+
+    def __init_subclass__(cls) -> None:
+        """The user's may need arguments, or enter the subclass in a register."""
+
+
+@cache
+def _metaclass(base: Any) -> Any:
+    def mro(kind: Any) -> list[type]:
+        return [kind, _Quiet, *kind.__base__.__mro__]  # as a base, it would change the layout
+
+    def assign(kind: Any, name: str, value: object) -> None:
+        """For `type(self).count += 1`."""
+        is_own = name in ("__abstractmethods__", "_abc_impl")
+        type.__setattr__(kind if is_own else kind.__base__, name, value)
+
+    return type(base.__name__, (base,), {"mro": mro, "__setattr__": assign})
 
 
 def switch(obj: object, kind: type) -> None:
     object.__setattr__(obj, "__class__", kind)
-
-
-def rebuilt(cls: type) -> object:
-    """For `copy` and `pickle`."""
-    return object.__new__(cls)
 
 
 def destroyed(cls: type, name: str) -> DestroyedError:
@@ -119,11 +136,27 @@ def fields_of(obj: object) -> dict[str, Any]:
     return fields
 
 
+def values_of(cls: type, objects: list[Any], name: str) -> list[Any]:
+    """Of one field, with `UNSET` where an object lacks it."""
+    fields = fields_of if name in _slots(cls) else _dict
+    return [fields(obj).get(name, UNSET) for obj in objects]
+
+
 def put_field(obj: object, name: str, value: object) -> None:
     if slot := _slots(real_class(type(obj))).get(name):
         slot.__set__(obj, value)
     else:
         _dict(obj)[name] = value
+
+
+def put_fields(objects: list[Any], name: str, values: list[Any]) -> None:
+    """Into objects of one class, but for the values that are `UNSET`."""
+    slot = objects and _slots(real_class(type(objects[0]))).get(name)
+    for obj, value in zip(objects, values, strict=True):
+        if value is not UNSET and slot:
+            slot.__set__(obj, value)
+        elif value is not UNSET:
+            object.__getattribute__(obj, "__dict__")[name] = value
 
 
 def clear_fields(obj: object) -> None:
@@ -133,6 +166,17 @@ def clear_fields(obj: object) -> None:
             slot.__delete__(obj)
         except AttributeError:
             pass
+
+
+def has_held_lists(cls: type, objects: Iterable[object]) -> bool:
+    """Whether `own_lists` may have work to do. It is several times quicker."""
+    is_simple = cls.__dictoffset__ and not _slots(cls)
+    fields = (
+        map(object.__getattribute__, objects, repeat("__dict__")) if is_simple else map(fields_of, objects)
+    )
+    return any(
+        are_held([each for each in chain.from_iterable(map(dict.values, fields)) if type(each) is list])
+    )
 
 
 def own_lists(objects: Iterable[object], shared: Container[Any] = ()) -> None:

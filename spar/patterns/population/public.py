@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar, cast, overload
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, cast, overload
 from weakref import WeakSet
 
 from spar import settings
@@ -43,6 +43,9 @@ class Population:
 
     def __repr__(self) -> str:
         return f"<spar.Population of {counted(self.count(object), 'object')} on {self.device}>"
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a population cannot be copied or pickled. Take a `snapshot` of its fields instead.")
 
     def _perform(self, call: Call) -> Any:
         with self._director.lock:
@@ -110,7 +113,7 @@ class Population:
     def new(self, cls: type[T], /, *args: Any, **keywords: Any) -> T:
         """Adds `cls(*args, **keywords)`. The call that it is born in does not visit it."""
         with (director := self._director).lock:
-            director.columns  # noqa: B018  (earlier calls must not see it)
+            director.settle()  # earlier calls must not see it
             obj = director.plain.new(require_plain(cls))
             try:
                 obj.__init__(*args, **keywords)
@@ -228,6 +231,15 @@ class Members(Sequence[T]):
 
     def __iter__(self) -> Iterator[T]:
         return iter(self._population._members(self._cls, slice(None)))
+
+    def __reversed__(self) -> Iterator[T]:
+        return reversed(self[:])
+
+    def __contains__(self, obj: object) -> bool:
+        with (director := self._population._director).lock:
+            if director.plain.call or type(obj).__eq__ is not object.__eq__:
+                return super().__contains__(obj)
+            return obj in self._population and isinstance(obj, self._cls)
 
     def __repr__(self) -> str:
         return f"<{counted(len(self), 'object')} of {self._cls.__name__}>"
