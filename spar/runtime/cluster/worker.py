@@ -106,8 +106,9 @@ class ClusterWorker(RemoteWorker):
         return super().claim()
 
     def _holds_out(self, waiting: int) -> bool:
-        """While every replica has a batch, a few more items are not worth a task."""
-        return self.busy >= self._most_busy or waiting < self._cut.least
+        """While every replica has a batch, a few more items are not worth a task, nor is an untimed one."""
+        most = self._most_busy if any(self.remote_seconds) else self._cut.replicas
+        return self.busy >= most or waiting < self._cut.least
 
     def cancel(self) -> None:
         super().cancel()
