@@ -264,6 +264,15 @@ def test_an_edited_module_replaces_the_one_that_workers_have(client, elsewhere, 
     assert not any(client.run(eval, "'own' in __import__('sys').modules").values())
 
 
+def test_a_module_imported_by_its_name_is_never_an_earlier_programs(elsewhere, tmp_path, monkeypatch):
+    for name in "ab":
+        write(tmp_path / name, plugin=f"NAME = {name!r}")
+        with monkeypatch.context() as patch:
+            patch.syspath_prepend(tmp_path / name)
+            names = farmed(lambda _: importlib.import_module("plugin").NAME, range(40), elsewhere)
+            assert {*names} == {name}
+
+
 def test_relative_paths_start_from_the_callers_folder(client, elsewhere, tmp_path, monkeypatch):
     before = client.run(os.getcwd)
     monkeypatch.chdir(tmp_path)

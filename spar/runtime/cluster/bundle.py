@@ -15,6 +15,7 @@ from typing import NamedTuple
 from spar.imports import Modules
 from spar.loader import is_project_file, is_project_module
 from spar.runtime.remote.reducers import is_importable
+from spar.runtime.remote.serving import Origin
 
 _NATIVE = tuple(EXTENSION_SUFFIXES)
 _RUN = uuid.uuid4().hex
@@ -25,14 +26,16 @@ class Caller(NamedTuple):
 
     process: tuple[str, int]
     folder: str
+    path: tuple[str, ...]  # for the modules that no `import` names, on a machine that has their files
     transforms: bool  # its modules, as `spar run` does
 
     @classmethod
-    def of_this_process(cls, transforms: bool) -> Caller:
+    def of_this_process(cls, origin: Origin) -> Caller:
         try:
-            return cls((_RUN, os.getpid()), os.getcwd(), transforms)
+            folder = os.getcwd()
         except OSError:  # it has been deleted
-            return cls((_RUN, os.getpid()), "", transforms)
+            folder = ""
+        return cls((_RUN, os.getpid()), folder, (*origin.path,), origin.transforms)
 
 
 class Bundle(NamedTuple):

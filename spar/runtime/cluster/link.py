@@ -78,7 +78,7 @@ class DaskLink:
         self._offered, self._offer_ends = 0, 0.0  # the shipments that have gone to all, and until when
         self._supplies: dict[str, asyncio.Task[float]] = {}  # the latest to each worker
         self._offer: asyncio.Task[float] | None = None
-        self._caller, self._is_closed = Caller.of_this_process(self._origin.transforms), False
+        self._caller, self._is_closed = Caller.of_this_process(self._origin), False
         self._pack()  # the modules too are as the stream starts
 
     def start(self) -> None:

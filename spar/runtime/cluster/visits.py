@@ -89,7 +89,7 @@ class _Visit:
     def _open(self, pieces: dict[int, bytes]) -> None:
         caller, origin, bundle, parcel = pickle.loads(b"".join(map(pieces.pop, range(len(pieces)))))
         if not self._server:
-            self._server = Server(origin._replace(transforms=False))  # the workspace sees to that
+            self._server = Server(origin._replace(path=[], transforms=False))  # the workspace sees to those
             if (os.getpid(), origin.token) not in program.running:  # or the worker is a thread of the caller
                 self.workspace = _workspace_of(caller, bundle)
         self._bundles.append(bundle)

@@ -21,7 +21,7 @@ from spar.loader import compile_parallel, compile_plain, is_project_module
 from spar.runtime.cluster.bundle import Bundle, Caller, own_modules, packages_of
 
 _turns = threading.Condition()
-_in_folder = ExitStack()  # of the callers whose batches are running
+_settled = ExitStack()  # in the folder and the path of the callers whose batches are running
 _installed: list[Workspace] = []
 _waiting: list[tuple[Workspace, int]] = []  # with the thread, in the order of arrival
 
@@ -38,10 +38,16 @@ class _Loader(SourceFileLoader):
         return (compile_parallel if self._transforms else compile_plain)(self._source, self.path)
 
 
+def _leave_path(entry: str) -> None:
+    with suppress(ValueError):  # a stage has taken it out
+        sys.path.remove(entry)
+
+
 class Workspace:
     def __init__(self, caller: Caller) -> None:
         self._transforms, self._bundle = caller.transforms, Bundle({}, {})
         self._folder = caller.folder if os.access(caller.folder, os.X_OK) else ""  # for relative paths
+        self._path = caller.path
         self._modules: dict[str, ModuleType] = {}  # its own while it is away, and else those in their place
         self._others: set[str] = set()  # that its stages have imported from the worker's own files
         self._threads: set[int] = set()
@@ -52,7 +58,7 @@ class Workspace:
 
     @contextmanager
     def entered(self, additions: Sequence[Bundle]) -> Iterator[None]:
-        """Waits for the batches of any caller that has another folder, or modules of the same names."""
+        """Waits for the batches of any caller that has another folder or path, or modules of the same names."""
         own, names = (self, threading.get_ident()), {name for each in additions for name in each.files}
         with _turns:
             _waiting.append(own)
@@ -61,9 +67,8 @@ class Workspace:
                 for other in self._rivals(_installed, names):
                     other.withdraw()
                 self._install(additions)
-                if self._folder and not any(each._threads for each in _installed):
-                    with suppress(OSError):
-                        _in_folder.enter_context(chdir(self._folder))
+                if not any(each._threads for each in _installed):
+                    self._settle()
                 self._threads.add(own[1])
             finally:
                 _waiting.remove(own)
@@ -75,13 +80,26 @@ class Workspace:
                 self._threads.remove(own[1])
                 if not any(each._threads for each in _installed):
                     with suppress(OSError):
-                        _in_folder.close()
+                        _settled.close()
                 _turns.notify_all()
+
+    def _settle(self) -> None:
+        for entry in self._path:
+            if entry not in sys.path:
+                sys.path.append(entry)
+                _settled.callback(_leave_path, entry)
+        if self._folder:
+            with suppress(OSError):
+                _settled.enter_context(chdir(self._folder))
 
     def _rivals(self, others: Sequence[Workspace], names: set[str]) -> list[Workspace]:
         others = [each for each in others if each is not self]
         names = names.union(self._bundle.files) if others else names
-        return [each for each in others if each._folder != self._folder or names & each._bundle.files.keys()]
+        return [
+            each
+            for each in others
+            if (each._folder, each._path) != (self._folder, self._path) or names & each._bundle.files.keys()
+        ]
 
     def _may_enter(self, names: set[str], place: int) -> bool:
         earlier = self._rivals([each for each, _ in _waiting[:place]], names)
