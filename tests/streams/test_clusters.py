@@ -434,13 +434,19 @@ with to_stream():
         with stage(replicate=True):
             found.put(i)
 print(sorted(found.queue))
-== it reads `SPAR_DEVICE` from this process's environment
+== it reads this process's environment
 import os
 with to_stream():
-    for i in range(2):
+    for name in ("DEVICE", "CLUSTER"):
         with stage(replicate=True):
-            device = os.environ.get("SPAR_DEVICE")
-print(device)
+            value = os.environ.get(f"SPAR_{name}")
+print(value)
+== it calls `hash`
+with to_stream():
+    for word in "ab":
+        with stage(replicate=True):
+            bucket = hash(word) % 1000
+        print(bucket)
 == it uses an object in `shared=`
 class Opaque:
     pass
@@ -540,6 +546,9 @@ def test_a_stage_stays_for_a_modules_queue(option, project):
 def test_only_replicated_stages_go_and_their_own_streams_stay_there(option):
     program = """
     import os
+    class Key:
+        def __hash__(self):
+            return hash("no reason to stay")
     def inner():
         with to_stream():
             for _ in range(2):
@@ -549,7 +558,7 @@ def test_only_replicated_stages_go_and_their_own_streams_stay_there(option):
     with to_stream():
         for i in range(9):
             with stage(replicate=2):
-                a, nested = os.getpid(), inner()
+                a, nested, _ = os.getpid(), inner(), {Key()}
             with stage():
                 b = os.getpid()
             with stage(replicate=2, executor="thread"):

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import os
+import dis
 import sys
 from collections.abc import Callable, Sequence
 from functools import partial
+from types import CodeType
 
 from spar import settings
 from spar.errors import SparError
@@ -21,6 +22,8 @@ from spar.runtime.steps import Step
 from spar.runtime.workers import Worker
 
 _TABLE_METHODS = {each.__name__ for each in (History.key, History.entry, History.save, History.save_at)}
+_OF_THIS_PROCESS = dict.fromkeys(("environ", "environb", "getenv", "getenvb", "expandvars"), "environment")
+_OF_THIS_PROCESS["argv"] = "`sys.argv`"
 
 
 def placed(step: Step, defer: str, shared: Sequence[object]) -> Callable[..., Worker] | None:
@@ -59,11 +62,18 @@ def _movable(step: Step, defer: str, shared: Sequence[object]) -> Program | str:
         return failures.problem_in(str(error), step.place)
     if program.stayed:
         return f"`{program.stayed[0]}` cannot be pickled"
-    if program.names & {"environ", "getenv"} and (variables := program.names & os.environ.keys()):
-        return f"it reads `{min(variables)}` from this process's environment"
-    if "argv" in program.names:
-        return "it reads this process's `sys.argv`"
+    names = {name for code in program.codes for name in code.co_names}
+    if found := names & _OF_THIS_PROCESS.keys():
+        return f"it reads this process's {_OF_THIS_PROCESS[min(found)]}"
+    if "hash" in names and any(map(_uses_a_hash, program.codes)):
+        return "it calls `hash`, which gives each process other numbers"
     return "it uses an object in `shared=`" if any(map(program.known.key, shared)) else program
+
+
+def _uses_a_hash(code: CodeType) -> bool:
+    """For more than an object's own, which only places it in the sets and dictionaries of its process."""
+    loads = (each.argval for each in dis.get_instructions(code) if each.opname == "LOAD_GLOBAL")
+    return code.co_name != "__hash__" and "hash" in loads
 
 
 def lookout_for(step: Step) -> Lookout:

@@ -46,6 +46,7 @@ class Reach:
 
     def __init__(self) -> None:
         self.names: set[str] = set()
+        self.codes: set[CodeType] = set()
         self._holders: dict[int, Any] = {}
         self._walked: dict[int, Any] = {}
         self._given: set[tuple[int, str]] = set()
@@ -57,6 +58,7 @@ class Reach:
             return
         if kind is CodeType:
             for code in sources.nested_code(value):  # a string may be for `getattr`
+                self.codes.add(code)
                 self.names.update(code.co_names, (each for each in code.co_consts if type(each) is str))
         elif kind is ModuleType:
             if is_project_module(value.__name__) and is_importable(value.__name__):

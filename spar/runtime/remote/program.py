@@ -46,7 +46,7 @@ class Program:
         self.known, self.parcels = Known(), list[Frames]()
         self.importable: dict[str, bool] = {}
         self.files: set[str] = set()  # of the code that has been packed
-        self.names: set[str] = set()  # that it mentions, strings included
+        self.codes: set[CodeType] = set()  # that the stage can reach
         self.stayed: list[str] = []  # globals and class attributes of modules, which could not be pickled
         self._lock = threading.Lock()
         try:
@@ -66,7 +66,7 @@ class Program:
             (packer := _LenientPacker(self)).dump(value)
         while assignments := [*filter(self._can_travel_whole, packer.reach.assignments())]:
             packer.dump(assignments)
-        self.names |= packer.reach.names
+        self.codes |= packer.reach.codes
         packer.dump(None)
         packer.dump([(each, self.context[each]) for each in packer.variables if each in self.context])
         frames, held = packer.finish()
