@@ -391,6 +391,15 @@ with to_stream():
         with stage(replicate=True):
             results[i] = i * i
 print(results)
+== it changes `found`, which is shared
+class Found:
+    pass
+found = Found()
+with to_stream():
+    for i in range(9):
+        with stage(replicate=True):
+            setattr(found, f"item_{i}", i)
+print(sorted(vars(found)))
 == it reads `state.level`, which another stage changes
 class State:
     level = 0

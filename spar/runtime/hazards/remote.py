@@ -32,6 +32,16 @@ class _Unguarded(Memory):
         super().touch(*arguments, **keywords)
 
 
+class _OfCopies(Rehearsal):
+    """Threads may each set an attribute of their own, by a name that is computed. A copy would keep it."""
+
+    def _call_special(self, function: Value, values: list[Value], node: ast.Call) -> Value | None:
+        result = super()._call_special(function, values, node)
+        if not result and values and (function.live is setattr or function.live is delattr):
+            self.memory.update(values[0], node.args[0])
+        return result
+
+
 def check_remote(
     steps: Sequence[Step],
     nodes: Sequence[ast.FunctionDef],
@@ -86,7 +96,7 @@ def _rehearse_alone(
         {name: Value().derived(frozenset({(name,)})) for name in step.takes},
     )
     memory.unsettled = whole.unsettled
-    Rehearsal(memory, frame, steps).run(frame, node.body)
+    _OfCopies(memory, frame, steps).run(frame, node.body)
     return memory
 
 
