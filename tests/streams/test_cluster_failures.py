@@ -15,7 +15,7 @@ import dask.config
 import pytest
 from dask_support import client, own_threads, scheduler, until, worker, worker_without_spar  # noqa: F401
 from distributed import Client
-from test_clusters import farmed
+from test_clusters import farmed, write
 
 import spar
 from spar.cli import main
@@ -137,6 +137,40 @@ def test_a_worker_with_another_spar_is_named(bare, tmp_path, is_old):
     with worker(bare.scheduler.address, f"sys.path.insert(0, {str(tmp_path)!r})") as node:
         with stage_error(f"{node.address} {words}"):
             [*farmed(abs, range(3), bare.get_executor())]
+
+
+def test_a_batch_that_cannot_be_stopped_is_named(bare, tmp_path, monkeypatch):
+    def work(n):
+        if n:
+            (tmp_path / "began").touch()
+            time.sleep(600)
+
+    monkeypatch.setattr("spar.runtime.steps._warned", set())
+    hasty = "import spar.runtime.cluster.visits as visits; visits.STOP_SECONDS = 0.1"
+    with worker(bare.scheduler.address, hasty) as node:
+        with pytest.warns(spar.PerformanceWarning, match=f"still in a call on .* {node.address}"):
+            next(results := farmed(work, range(2), bare.get_executor()))
+            until((tmp_path / "began").exists)
+            results.close()
+
+
+def test_a_program_that_loses_its_scheduler_prints_one_error(tmp_path):
+    with scheduler() as node:
+        app = f"""
+            import os, spar
+            def items():
+                os.kill({node.pid}, {signal.SIGKILL:d})
+                yield 0
+            with spar.to_stream():
+                for i in items():
+                    with spar.stage(replicate=True):
+                        x = i
+        """
+        write(tmp_path, app=app)
+        command = [sys.executable, "-m", "spar", "run", "--cluster", node.address, tmp_path / "app.py"]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert done.returncode == 1 and "cannot be reached" in done.stderr
+    assert done.stderr.endswith("until the stream ends.\n"), done.stderr
 
 
 def test_a_scheduler_that_dies_is_a_clear_error():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import atexit
+import logging
 import os
 import pkgutil
 import threading
@@ -52,9 +53,16 @@ def executor_at(address: str) -> Executor:
     with _connecting:
         if (key := (os.getpid(), address)) not in _executors:
             client = _connect(address)
-            atexit.register(lambda: os.getpid() == key[0] and client.close())
+            atexit.register(_close, client, os.getpid())
             _executors[key] = client.get_executor()
         return _executors[key]
+
+
+def _close(client: Any, owner: int) -> None:
+    if os.getpid() == owner:
+        if client.status != "running":  # Dask would log tracebacks behind the error that has said so
+            logging.getLogger("distributed.client").disabled = True
+        client.close()
 
 
 def check_cluster(address: str) -> None:

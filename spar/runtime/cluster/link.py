@@ -68,7 +68,7 @@ class DaskLink:
         on_change: Callable[[], None],
         warn: Callable[[str], None],
     ) -> None:
-        self._cluster, self._program, self._on_change, self._warn = cluster, program, on_change, warn
+        self._cluster, self._program, self._on_change, self._warns = cluster, program, on_change, warn
         self._origin, self._bundler = Origin.of(program), Bundler()
         self._group, self._numbers = f"spar-{name}-{program.token}", itertools.count()
         self._shipments: list[bytes] = []
@@ -216,8 +216,11 @@ class DaskLink:
                 if waited > (patience or EMPTY_SECONDS):
                     fix = "Start one with `dask worker`, or set `distributed.scheduler.no-workers-timeout`."
                     return self._fail(Trouble(f"{problem}, after {waited:.0f} s", fix))
-                with suppress(Warning):  # a filter has made it an error, which nothing here could catch
-                    self._warn(f"{problem}, which waits for one to join.")
+                self._warn(f"{problem}, which waits for one to join.")
+
+    def _warn(self, message: str) -> None:
+        with suppress(Warning):  # a filter has made it an error, which nothing here could catch
+            self._warns(message)
 
     def _fail(self, trouble: Trouble) -> None:
         self._error = self._error or trouble
@@ -240,4 +243,9 @@ class DaskLink:
             await asyncio.wait(under_way, timeout=SUPPLY_SECONDS)
         await self._cluster.look()
         present = [each for each in self._supplies if each in self._cluster.members]
-        await self._cluster.call(self._cluster.vetted(present), visits.forget, self._program.token)
+        stopped = await self._cluster.call(self._cluster.vetted(present), visits.forget, self._program.token)
+        if stuck := [address for address, reply in stopped.items() if reply is False]:
+            self._warn(
+                f"this stage is still in a call on the Dask worker at {min(stuck)}, and holds up other work"
+                " there. Restart that worker if the call never returns."
+            )

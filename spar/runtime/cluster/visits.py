@@ -161,11 +161,12 @@ def _expire(key: tuple[str, str]) -> None:
             _drop(key)
 
 
-async def forget(token: str, dask_worker: Any) -> None:
-    """Stops the stage's batches, whose items may be endless ones that lie beyond a `break`."""
+async def forget(token: str, dask_worker: Any) -> bool:
+    """Whether the stage's batches have stopped, whose items may be endless ones beyond a `break`."""
     visit, deadline = _drop((token, dask_worker.address)), time.monotonic() + STOP_SECONDS
     while visit and visit.threads and time.monotonic() < deadline:
         await asyncio.sleep(0.005)
+    return not (visit and visit.threads)
 
 
 def _drop(key: tuple[str, str]) -> _Visit | None:
