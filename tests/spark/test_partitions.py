@@ -5,8 +5,10 @@ import pickle
 import random
 import subprocess
 import sys
+import zipfile
 from dataclasses import dataclass
 from itertools import count, islice
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -16,8 +18,9 @@ from pyspark.serializers import CloudPickleSerializer
 
 import spar
 from apps.sort_lists import random_lists, shell_sort
+from spar import edition
 from spar.patterns import pacing
-from spar.patterns.spark import partitions, shipping, tasks
+from spar.patterns.spark import partitions, tasks
 from spar.runtime import loops
 from spar.spark import accelerate
 from tests.spark.support import Launches, Partition, agree, is_compiled, outcome, run
@@ -233,14 +236,25 @@ def in_new_process(code, rdd, *flags):
 def test_a_worker_without_spar_says_so():
     code = "sys.modules['spar'] = None; pickle.load(sys.stdin.buffer)"
     message = in_new_process(code, accelerate(Partition()).map(abs)).stderr.decode().splitlines()[-1]
-    assert "cannot import spar" in message and f"the driver has spar {shipping.version()}" in message
+    assert "cannot import spar" in message and f"driver has {edition.described(edition.EDITION)}" in message
 
 
 def test_a_worker_with_another_version_says_so(monkeypatch):
     function = CloudPickleSerializer().dumps(accelerate(Partition()).map(abs).func)
-    monkeypatch.setattr(shipping, "version", lambda: "0.0.7")
-    with pytest.raises(ImportError, match="has spar 0.0.7, but the driver has spar"):
+    monkeypatch.setattr(edition, "EDITION", (edition.EDITION[0], "source 007"))
+    with pytest.raises(ImportError, match=r"has spar.* \(source 007\), but the driver has spar"):
         pickle.loads(function)
+
+
+def test_a_worker_may_have_spar_as_a_zip(tmp_path):
+    root = Path(spar.__file__).parents[1]
+    with zipfile.ZipFile(tmp_path / "spar.zip", "w") as archive:
+        for file in root.glob("spar/**/*.py"):
+            archive.write(file, file.relative_to(root))
+    code = (
+        f"sys.path.insert(0, {archive.filename!r}); pickle.load(sys.stdin.buffer); import spar; print(spar)"
+    )
+    assert b"spar.zip" in in_new_process(code, accelerate(Partition()).map(abs)).stdout
 
 
 def test_a_light_function_never_starts_the_compiler():

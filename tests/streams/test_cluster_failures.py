@@ -128,7 +128,7 @@ def test_a_worker_without_spar_is_named(bare, capsys, monkeypatch):
 def test_a_worker_with_another_spar_is_named(bare, tmp_path, is_old):
     shutil.copytree(Path(spar.__file__).parent, tmp_path / "spar", ignore=shutil.ignore_patterns("*.pyc"))
     if is_old:
-        shutil.rmtree(tmp_path / "spar/runtime/cluster")
+        (tmp_path / "spar/edition.py").unlink()
     with open(tmp_path / "spar/errors.py", "a") as file:
         file.write("# another\n")
     words = (

@@ -9,14 +9,12 @@ from __future__ import annotations
 import operator
 import sys
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache
-from importlib import metadata
 from types import CodeType, FunctionType
 from typing import Any
 
 from pyspark.cloudpickle import cloudpickle
 
-from spar import sources
+from spar import edition, sources
 from spar.patterns.looping import reached
 from spar.patterns.spark.steps import Step
 
@@ -37,35 +35,27 @@ class _Call:
 
 def parcel(value: Any, steps: Sequence[Step]) -> tuple[Any, ...]:
     """For `__reduce__`. A tuple is unpickled in order, so nothing imports spar before it is checked."""
-    check = _Call(_checker(), version())
+    check = _Call(_checker(), edition.EDITION[1], edition.described(edition.EDITION))
     return operator.getitem, ((check, _Call(_receive, *_sources(steps)), value), -1)
 
 
-@cache
-def version() -> str:
-    try:
-        return metadata.version("spar-stream")
-    except metadata.PackageNotFoundError:
-        return "(not installed by pip)"
-
-
-def _checker() -> Callable[[str], None]:
+def _checker() -> Callable[[str, str], None]:
     """A nested function travels by value."""
 
-    def check(wanted: str) -> None:
+    def check(wanted: str, title: str) -> None:
         import platform
         import sys
 
         try:
-            from spar.patterns.spark.shipping import version
+            from spar.edition import EDITION, described
         except ImportError as error:
             has = f"cannot import spar ({error})"
         else:
-            if version() == wanted:
+            if EDITION[1] == wanted:
                 return
-            has = f"has spar {version()}"
+            has = f"has {described(EDITION)}"
         raise ImportError(
-            f"the Spark worker on {platform.node()} {has}, but the driver has spar {wanted}. "
+            f"the Spark worker on {platform.node()} {has}, but the driver has {title}. "
             f"Install that for {sys.executable} there, or name another Python in PYSPARK_PYTHON."
         )
 

@@ -14,8 +14,8 @@ from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
+from spar import edition
 from spar.errors import SparError
-from spar.runtime.cluster import edition
 from spar.runtime.remote.failures import describe
 
 T = TypeVar("T")
@@ -198,9 +198,9 @@ class Cluster:
 
 
 def _flaw(reply: Any) -> str:
-    own = "{} ({})".format(*edition.EDITION)
+    own = edition.described(edition.EDITION)
     if not isinstance(reply, Exception):
-        return "" if reply[1] == edition.EDITION[1] else f"has {reply[0]} ({reply[1]}), but this is {own}"
+        return "" if reply[1] == edition.EDITION[1] else f"has {edition.described(reply)}, but this is {own}"
     if str(reply) == "No module named 'spar'":
         return "does not have spar"
     if isinstance(reply, ImportError | AttributeError) and "'spar." in str(reply):
