@@ -29,7 +29,7 @@ demo: $(DEMO_READY)
 test: $(TEST_READY)
 	$(VENV_PYTHON) -m pytest
 
-# OpenCV has no free-threaded build, and importing PyOpenCL would turn the GIL back on.
+# Without OpenCV, Dask and Spark, which need builds that may be missing. Importing PyOpenCL would turn the GIL back on.
 test-free-threaded: PYTHON = python3.14t
 test-free-threaded:
 	$(PYTHON) -m venv .venv/free-threaded
@@ -51,7 +51,7 @@ $(DEMO_READY): pyproject.toml | .venv/bin/pip
 # `dev` brings CUDA 13's compiler for machines without a GPU; with one, the driver decides the version.
 $(TEST_READY): pyproject.toml | .venv/bin/pip
 	@echo "Installing spar and its test tools into .venv ..."
-	@{ [ -n "$(CUDA)" ] && $(PIP_INSTALL) ".[apps,test,$(CUDA)]"; } || $(PIP_INSTALL) ".[apps,dev]"
+	@{ [ -n "$(CUDA)" ] && $(PIP_INSTALL) ".[apps,dask,spark,test,$(CUDA)]"; } || $(PIP_INSTALL) ".[apps,dask,spark,dev]"
 	@$(BYTE_COMPILE)
 	@touch $@
 

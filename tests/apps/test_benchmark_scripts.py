@@ -85,6 +85,7 @@ def test_spar_heat(app_device):
     assert all(agrees(row, app_device) for row in rows[2:])
 
 
+@pytest.mark.skipif(not find_spec("distributed"), reason="needs Dask")
 def test_spar_cluster():
     rows = rows_of("cluster", "--work", "light", "limits", "--workers", "1", "--seconds", "0.003")
     assert len(rows) == 12 and "spar, 1 worker" in rows[1]

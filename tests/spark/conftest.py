@@ -3,14 +3,14 @@ import warnings
 
 import pytest
 
-from benchmarks.local_spark import local_spark
-from spar.patterns.spark import partitions, records, tasks
 from tests.kernels.conftest import device  # noqa: F401  (it is a fixture)
 
 
 @pytest.fixture(scope="package")
 def spark():
     """Two task slots, and a second try for a task that fails."""
+    from benchmarks.local_spark import local_spark  # here, so that this file loads without PySpark
+
     if not shutil.which("java"):
         pytest.skip("Spark needs Java 17, which .ci/run installs")
     settings = {"spark.sql.shuffle.partitions": "2", "spark.sql.execution.arrow.maxRecordsPerBatch": "700"}
@@ -29,6 +29,5 @@ def sc(spark):
 def new_worker(monkeypatch):
     """For the tests that do a worker's part in this process."""
     monkeypatch.delenv("SPAR_DEVICE", raising=False)
-    monkeypatch.setattr(records, "_records", {})
-    monkeypatch.setattr(tasks, "_makers", {})
-    monkeypatch.setattr(partitions, "_warned", {})
+    for table in ("records._records", "tasks._makers", "partitions._warned"):
+        monkeypatch.setattr(f"spar.patterns.spark.{table}", {})

@@ -251,10 +251,8 @@ def test_a_worker_may_have_spar_as_a_zip(tmp_path):
     with zipfile.ZipFile(tmp_path / "spar.zip", "w") as archive:
         for file in root.glob("spar/**/*.py"):
             archive.write(file, file.relative_to(root))
-    code = (
-        f"sys.path.insert(0, {archive.filename!r}); pickle.load(sys.stdin.buffer); import spar; print(spar)"
-    )
-    assert b"spar.zip" in in_new_process(code, accelerate(Partition()).map(abs)).stdout
+    code = f"sys.path.insert(0, {archive.filename!r}); pickle.load(sys.stdin.buffer); print(sys.modules)"
+    assert b"spar.zip/spar/edition.py" in in_new_process(code, accelerate(Partition()).map(abs)).stdout
 
 
 def test_a_light_function_never_starts_the_compiler():

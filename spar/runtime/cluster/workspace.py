@@ -58,7 +58,7 @@ class Workspace:
 
     @contextmanager
     def entered(self, additions: Sequence[Bundle]) -> Iterator[None]:
-        """Waits for the batches of any caller that has another folder or path, or modules of the same names."""
+        """Waits for the batches of any caller with another folder or path, or modules of the same names."""
         own, names = (self, threading.get_ident()), {name for each in additions for name in each.files}
         with _turns:
             _waiting.append(own)
