@@ -32,6 +32,7 @@ PEERS = {
 }
 PERIOD = 100  # of the numbers, so that a contender with fewer of them checks all of another's results
 MOST_TASKS = 5_000  # that `client.map` is given
+POOL_SECONDS = 0.05  # of work in each chunk of the pool
 
 
 def local_cluster(workers: int, threads: int = 1) -> LocalCluster:
@@ -112,7 +113,14 @@ def compare(table: Table, title: str, seconds: float, client: Client, args: argp
     contenders = [contender("plain loop", plain_loop, work, share, client)]
     contenders.append(contender(f"spar, {counted(args.workers, 'worker')}", with_spar, work, items, client))
     contenders += [of_dask(name, work, items, client) for name in args.peers]
-    table.compare(f"{len(items):,} items of {title}", contenders)
+    with multiprocessing.get_context("spawn").Pool(args.workers) as pool:
+
+        def pooled(*_: Any) -> list[Any]:
+            """What the machine allows: busy cores may run slower than a lone one, or be halves of one."""
+            return pool.map(work, items, max(round(POOL_SECONDS / seconds), 1))
+
+        contenders.insert(2, contender("a warm `multiprocessing.Pool`", pooled, work, items, client))
+        table.compare(f"{len(items):,} items of {title}", contenders)
 
 
 def heavy(table: Table, client: Client, args: argparse.Namespace) -> None:

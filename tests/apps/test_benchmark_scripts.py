@@ -88,7 +88,7 @@ def test_spar_heat(app_device):
 @pytest.mark.skipif(not find_spec("distributed"), reason="needs Dask")
 def test_spar_cluster():
     rows = rows_of("cluster", "--work", "light", "limits", "--workers", "1", "--seconds", "0.003")
-    assert len(rows) == 12 and "spar, 1 worker" in rows[1]
+    assert len(rows) == 13 and "spar, 1 worker" in rows[1]
     assert all("identical" in row or "reference" in row for row in rows)
 
 
