@@ -75,6 +75,12 @@ def test_order_reductions_and_exits(elsewhere):
     assert elsewhere.submit(abs, -2).result() == 2
 
 
+def test_a_dask_future_is_a_clear_error(client, elsewhere):
+    future = client.submit(abs, -2)
+    with pytest.raises(spar.SparError, match="`future` cannot be pickled.*use its `result"):
+        [*farmed(lambda n: future.result() + n, range(2), elsewhere)]
+
+
 def test_workers_that_are_threads_of_this_process():
     settings = {"dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
     with LocalCluster(n_workers=2, processes=False, host="127.0.0.1", protocol="tcp://", **settings) as own:

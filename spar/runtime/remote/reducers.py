@@ -48,6 +48,8 @@ def reduce(value: Any) -> tuple[Any, ...] | None:
         raise TypeError("cannot pickle a file")  # cloudpickle would give each replica its own position
     if issubclass(kind, getattr(sys.modules.get("tqdm"), "tqdm", ())):
         raise TypeError("cannot pickle a progress bar")  # it can, but cannot be unpickled
+    if issubclass(kind, getattr(sys.modules.get("distributed"), "Future", ())):
+        raise TypeError("a Dask future would lose its client; use its `result()` before the stage")
     if (numpy := sys.modules.get("numpy")) and issubclass(kind, numpy.void) and value.base is not None:
         return operator.getitem, (numpy.asarray(value), ())  # a record is a view of its array
     if issubclass(kind, BaseException):
