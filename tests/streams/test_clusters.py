@@ -75,6 +75,12 @@ def test_order_reductions_and_exits(elsewhere):
     assert elsewhere.submit(abs, -2).result() == 2
 
 
+def test_a_dask_future_is_a_clear_error(client, elsewhere):
+    future = client.submit(abs, -2)
+    with pytest.raises(spar.SparError, match="`future` cannot be pickled.*use its `result"):
+        [*farmed(lambda n: future.result() + n, range(2), elsewhere)]
+
+
 def test_workers_that_are_threads_of_this_process():
     settings = {"dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
     with LocalCluster(n_workers=2, processes=False, host="127.0.0.1", protocol="tcp://", **settings) as own:
@@ -264,6 +270,15 @@ def test_an_edited_module_replaces_the_one_that_workers_have(client, elsewhere, 
     assert not any(client.run(eval, "'own' in __import__('sys').modules").values())
 
 
+def test_a_module_imported_by_its_name_is_never_an_earlier_programs(elsewhere, tmp_path, monkeypatch):
+    for name in "ab":
+        write(tmp_path / name, plugin=f"NAME = {name!r}")
+        with monkeypatch.context() as patch:
+            patch.syspath_prepend(tmp_path / name)
+            names = farmed(lambda _: importlib.import_module("plugin").NAME, range(40), elsewhere)
+            assert {*names} == {name}
+
+
 def test_relative_paths_start_from_the_callers_folder(client, elsewhere, tmp_path, monkeypatch):
     before = client.run(os.getcwd)
     monkeypatch.chdir(tmp_path)
@@ -382,6 +397,15 @@ with to_stream():
         with stage(replicate=True):
             results[i] = i * i
 print(results)
+== it changes `found`, which is shared
+class Found:
+    pass
+found = Found()
+with to_stream():
+    for i in range(9):
+        with stage(replicate=True):
+            setattr(found, f"item_{i}", i)
+print(sorted(vars(found)))
 == it reads `state.level`, which another stage changes
 class State:
     level = 0
@@ -425,13 +449,19 @@ with to_stream():
         with stage(replicate=True):
             found.put(i)
 print(sorted(found.queue))
-== it reads `SPAR_DEVICE` from this process's environment
+== it reads this process's environment
 import os
 with to_stream():
-    for i in range(2):
+    for name in ("DEVICE", "CLUSTER"):
         with stage(replicate=True):
-            device = os.environ.get("SPAR_DEVICE")
-print(device)
+            value = os.environ.get(f"SPAR_{name}")
+print(value)
+== it calls `hash`
+with to_stream():
+    for word in "ab":
+        with stage(replicate=True):
+            bucket = hash(word) % 1000
+        print(bucket)
 == it uses an object in `shared=`
 class Opaque:
     pass
@@ -531,6 +561,9 @@ def test_a_stage_stays_for_a_modules_queue(option, project):
 def test_only_replicated_stages_go_and_their_own_streams_stay_there(option):
     program = """
     import os
+    class Key:
+        def __hash__(self):
+            return hash("no reason to stay")
     def inner():
         with to_stream():
             for _ in range(2):
@@ -540,7 +573,7 @@ def test_only_replicated_stages_go_and_their_own_streams_stay_there(option):
     with to_stream():
         for i in range(9):
             with stage(replicate=2):
-                a, nested = os.getpid(), inner()
+                a, nested, _ = os.getpid(), inner(), {Key()}
             with stage():
                 b = os.getpid()
             with stage(replicate=2, executor="thread"):

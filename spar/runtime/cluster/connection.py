@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import atexit
+import logging
 import os
 import pkgutil
 import threading
@@ -13,8 +14,8 @@ from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
+from spar import edition
 from spar.errors import SparError
-from spar.runtime.cluster import edition
 from spar.runtime.remote.failures import describe
 
 T = TypeVar("T")
@@ -52,9 +53,16 @@ def executor_at(address: str) -> Executor:
     with _connecting:
         if (key := (os.getpid(), address)) not in _executors:
             client = _connect(address)
-            atexit.register(lambda: os.getpid() == key[0] and client.close())
+            atexit.register(_close, client, os.getpid())
             _executors[key] = client.get_executor()
         return _executors[key]
+
+
+def _close(client: Any, owner: int) -> None:
+    if os.getpid() == owner:
+        if client.status != "running":  # Dask would log tracebacks behind the error that has said so
+            logging.getLogger("distributed.client").disabled = True
+        client.close()
 
 
 def check_cluster(address: str) -> None:
@@ -190,9 +198,9 @@ class Cluster:
 
 
 def _flaw(reply: Any) -> str:
-    own = "{} ({})".format(*edition.EDITION)
+    own = edition.described(edition.EDITION)
     if not isinstance(reply, Exception):
-        return "" if reply[1] == edition.EDITION[1] else f"has {reply[0]} ({reply[1]}), but this is {own}"
+        return "" if reply[1] == edition.EDITION[1] else f"has {edition.described(reply)}, but this is {own}"
     if str(reply) == "No module named 'spar'":
         return "does not have spar"
     if isinstance(reply, ImportError | AttributeError) and "'spar." in str(reply):

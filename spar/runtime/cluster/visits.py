@@ -89,7 +89,7 @@ class _Visit:
     def _open(self, pieces: dict[int, bytes]) -> None:
         caller, origin, bundle, parcel = pickle.loads(b"".join(map(pieces.pop, range(len(pieces)))))
         if not self._server:
-            self._server = Server(origin._replace(transforms=False))  # the workspace sees to that
+            self._server = Server(origin._replace(path=[], transforms=False))  # the workspace sees to those
             if (os.getpid(), origin.token) not in program.running:  # or the worker is a thread of the caller
                 self.workspace = _workspace_of(caller, bundle)
         self._bundles.append(bundle)
@@ -161,11 +161,12 @@ def _expire(key: tuple[str, str]) -> None:
             _drop(key)
 
 
-async def forget(token: str, dask_worker: Any) -> None:
-    """Stops the stage's batches, whose items may be endless ones that lie beyond a `break`."""
+async def forget(token: str, dask_worker: Any) -> bool:
+    """Whether the stage's batches have stopped, whose items may be endless ones beyond a `break`."""
     visit, deadline = _drop((token, dask_worker.address)), time.monotonic() + STOP_SECONDS
     while visit and visit.threads and time.monotonic() < deadline:
         await asyncio.sleep(0.005)
+    return not (visit and visit.threads)
 
 
 def _drop(key: tuple[str, str]) -> _Visit | None:
