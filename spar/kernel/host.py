@@ -176,6 +176,7 @@ _PATH = re.compile(r"\bpath__\d+\b")
 class HostReads:
     read_group: Callable[[str, str], Known]  # the front end's, for what must be read as columns
     read_guest: Callable[[str], Known]  # and for a pattern's object, whose class has `__spar_known__`
+    pins_methods = False  # a new function with the same code then needs a new form, but binding is quicker
 
     def __init__(
         self, loop: FunctionType, items: Any, lessons: Lessons, bake_constants: bool, is_exact: bool
@@ -244,7 +245,10 @@ class HostReads:
         if search not in self._members:
             path = self._members[search] = self.path(self._short_cut(cls, name, after, search))
             self._origins[path] = search
-            self.fix(f"type({path})")
+            if self.pins_methods and isinstance(self.sample(path), FunctionType):
+                self._members[search] = self.constant(self.fix(path))
+            else:
+                self.fix(f"type({path})")
         return self._members[search]
 
     def _short_cut(self, cls: type, name: str, after: type | None, search: str) -> str:
@@ -300,6 +304,12 @@ class HostReads:
     def place(self, function: str, name: str) -> Place:
         """Where a name that is not local to the function lives."""
         free = self.sample(function).__code__.co_freevars
+        if self.pins_methods and function in self._fixed:  # functions of one module then share their look-ups
+            if name in free:
+                return Place(
+                    self.constant(self.sample(function).__closure__[free.index(name)]), "cell_contents", False
+                )
+            return Place(self.constant(self.sample(function).__globals__), name, True)
         if name in free:
             return Place(self.path(f"{function}.__closure__[{free.index(name)}]"), "cell_contents", False)
         return Place(self.path(f"{function}.__globals__"), name, True)
@@ -325,7 +335,13 @@ class HostReads:
         place = self.place(function, name)
         value = self.read_place(place, name)
         if value is UNBOUND and place.in_dict:
-            return self.read_place(Place(self.path(f"{function}.__builtins__"), name, True), name)
+            is_pinned = self.pins_methods and function in self._fixed
+            names = (
+                self.constant(self.sample(function).__builtins__)
+                if is_pinned
+                else self.path(f"{function}.__builtins__")
+            )
+            return self.read_place(Place(names, name, True), name)
         return value
 
     def read(self, path: str, name: str) -> Known:
@@ -352,7 +368,8 @@ class HostReads:
             return literal(self.fix(path))
         if hasattr(type(obj), "__spar_known__"):
             return self.read_guest(path)
-        kind = self.fix(f"type({path})")
+        is_known = isinstance(obj, ModuleType | type) or (path in self._fixed and type(obj) is FunctionType)
+        kind = type(obj) if is_known else self.fix(f"type({path})")
         if kind is str:
             return Static(self.fix(path, "=="))
         if kind is int and (self._is_baked(name) or not self.ask(_FITS.format(path))):

@@ -280,7 +280,7 @@ def test_a_field_that_no_method_touches_may_hold_anything(worlds):
         return objects[29].name, objects[29].notes, objects[29].age
 
     assert worlds.same(scenario) == ("number 29", {"index": 29}, 1)
-    with pytest.raises(spar.CompileError, match="more than 8 different strings"):
+    with pytest.raises(spar.CompileError, match="more than 24 different strings"):
         worlds.world.sum(Named, Named.is_first)
 
 

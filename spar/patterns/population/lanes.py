@@ -10,7 +10,7 @@ from time import perf_counter
 from spar.devices.base import Result, Schedule
 from spar.kernel import ir
 
-TRIAL_AFTER_SECONDS = 0.3  # of launches, which is about what another compile takes
+TRIAL_AFTER_SECONDS = 1.0  # of launches, which is about what another compile takes
 TRIALS = 12  # of each schedule
 HOPELESS = 1.5  # times the other's longest launch
 ONE_LANE = Schedule(1)

@@ -19,9 +19,9 @@ from spar.kernel.values import is_complex_kind, is_number_kind, leaf_type
 
 TAG_BITS = 5
 MOST_CLASSES, MOST_SLOTS = 2**TAG_BITS - 1, 2 ** (32 - TAG_BITS)
-FIRST_KEPT = 64  # the number in the code of the first kept object; kinds have those below
+FIRST_KEPT = 128  # the number in the code of the first kept object; kinds have those below
 MOST_ITEMS = 64  # of a list or a tuple, with those of the lists around it
-MOST_SHAPES, MOST_KEPT = 4, 8  # kinds of list or tuple, and objects of the host, that a leaf tells apart
+MOST_SHAPES, MOST_KEPT = 4, 24  # kinds of list or tuple, and objects of the host, that a leaf tells apart
 CODE, BYTE = np.dtype(np.uint32), np.dtype(np.uint8)
 
 

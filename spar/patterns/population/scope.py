@@ -69,6 +69,7 @@ class Visit(NamedTuple):
 class Scope:
     def __init__(self, cx: Context) -> None:
         host = cx.host
+        host.pins_methods = True
         self.cx, self.plan = cx, Plan(host.sample("items").schema)
         host.keep(host.constant(self.plan))
         host.ask(f"items.schema.suits({host.constant(self.plan)})")
