@@ -38,7 +38,8 @@ def import_all_of_spar() -> None:
     """spar imports its compiler only when it needs it."""
     for name in ("spar.rules", "spar.runtime", "spar.kernel", "spar.devices.cpu"):
         for module in pkgutil.walk_packages(importlib.import_module(name).__path__, f"{name}."):
-            importlib.import_module(module.name)
+            if not module.name.startswith("spar.runtime.cluster."):  # which need Dask
+                importlib.import_module(module.name)
 
 
 def import_all_of_numba() -> None:

@@ -1,7 +1,9 @@
 """The steps of apps/wator.py, without its pictures. Each run has a new ocean, whose making is not timed."""
 
+import statistics
 from contextlib import nullcontext
 from functools import partial
+from itertools import product
 
 import numpy as np
 
@@ -28,12 +30,24 @@ def with_spar(
     return ocean.snapshot(Cell, Cell.colour)
 
 
+def cost_of_the_mixin(device: str, size: int, steps: int, pairs: int) -> float:
+    """The median ratio of runs that take turns, since a machine drifts by more than the two differ."""
+    ratios = []
+    for pair_number in range(pairs):
+        clocks = {SPECIES: Stopwatch(), wator_repeated.SPECIES: Stopwatch()}
+        for species in reversed(clocks) if pair_number % 2 else clocks:
+            with_spar(device, species, size, steps, clocks[species])
+        ratios.append(clocks[SPECIES]() / clocks[wator_repeated.SPECIES]())
+    return statistics.median(ratios) - 1
+
+
 def main() -> None:
     parser = device_options(__doc__)
     parser.add_argument("--jobs", type=pair, nargs="+", default=[(100, 100), (2048, 100)], help="SIZExSTEPS")
     parser.add_argument(
         "--most-python", type=positive, default=10**7, help="cells times steps for the reference"
     )
+    parser.add_argument("--pairs", type=positive, help="of runs with the mixin and without, taking turns")
     args = parser.parse_args()
 
     table = Table(
@@ -58,6 +72,11 @@ def main() -> None:
             run, rehearsal = partial(reference, steps, clock), partial(reference, 0, clock)
             contenders.append(Contender("spar, python", run, rehearsal=rehearsal, clock=clock))
         table.compare(f"{size}×{size}, {steps} steps", contenders, amount=steps)
+    if args.pairs:
+        print()
+        for (size, steps), device in product(args.jobs, args.devices):
+            cost = cost_of_the_mixin(device, size, steps, args.pairs)
+            print(f"{size}×{size} on {device}: the mixin costs {cost:+.1%}, over {args.pairs} pairs")
 
 
 if __name__ == "__main__":

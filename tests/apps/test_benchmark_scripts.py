@@ -202,5 +202,5 @@ def test_spar_parray(app_device):
 
 
 def test_wator(app_device):
-    rows = rows_of("wator", "--jobs", "16x30", "--devices", app_device)
+    rows = rows_of("wator", "--jobs", "16x30", "--pairs", "2", "--devices", app_device)
     assert "identical" in rows[1] and "spar, python" in rows[-1] and "identical" in rows[-1]
