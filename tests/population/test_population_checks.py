@@ -77,7 +77,7 @@ STREAM = """\
 def run(device, seen):
     model = Model(device)
     world = model.world
-    ants = list(world[Ant])
+    ants, everyone, act = list(world[Ant]), world.each(Agent), world.each(Agent).act
     with spar.to_stream():
         for step in range(3):
             with spar.stage():
@@ -103,6 +103,12 @@ def stream(tmp_path, first, second):
         ("world.each(Ant).act(); some = [ant for ant in world[Ant][:2]]", "some[0].index"),
         ("world.each(Ant).act(); friend = world[Ant][0].friend", "friend.index"),
         ("world.each(Ant).act()", "ants[step].index"),
+        ("world.each(Ant).act(); best = max(world[Ant], key=lambda ant: ant.index)", "best.index"),
+        ("world.each(Ant).act(); first, *_ = world[Ant]", "first.index"),
+        ("world.each(Ant).act(); one = next(ant for ant in world[Ant] if ant.index)", "one.index"),
+        ("everyone.act()", "model.grid.sum()"),
+        ("act()", "model.grid.sum()"),
+        ("act()", "world.sum(Ant, 'index')"),
         ("world[Ant][0].rename()", "world.sum(Ant, 'index')"),
     ],
 )

@@ -164,6 +164,8 @@ def population_of(obj: Any) -> Population | None:
     """For the hazard check, which must neither wait nor run the user's code."""
     if type(obj) is Members:
         return obj._population
+    if type(obj) is _Each:
+        return obj._target[0]
     return next((each for each in [*_all] if each is obj or each._director.holds(obj)), None)
 
 

@@ -13,7 +13,7 @@ from spar.errors import SparError
 from spar.runtime import fields
 from spar.runtime.cluster.connection import Cluster, Trouble, executor_at
 from spar.runtime.cluster.stage import ClusterStage
-from spar.runtime.hazards.memory import CONTENTS
+from spar.runtime.hazards.values import CONTENTS
 from spar.runtime.history import History
 from spar.runtime.remote import failures
 from spar.runtime.remote.guard import Lookout, checks_of

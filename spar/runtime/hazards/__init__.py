@@ -25,9 +25,21 @@ from spar.runtime.hazards.calls import definition
 from spar.runtime.hazards.evaluator import MOST_TURNS
 from spar.runtime.hazards.first_items import first_items
 from spar.runtime.hazards.invariants import invariants
-from spar.runtime.hazards.memory import CONTENTS, Access, Memory, Place
+from spar.runtime.hazards.memory import Memory
 from spar.runtime.hazards.rehearsal import Rehearsal
-from spar.runtime.hazards.values import SIZE, SOME, Counted, Frame, Key, Value, overlap, own_attribute
+from spar.runtime.hazards.values import (
+    CONTENTS,
+    SIZE,
+    SOME,
+    Access,
+    Counted,
+    Frame,
+    Key,
+    Place,
+    Value,
+    overlap,
+    own_attribute,
+)
 from spar.runtime.inspection import MISSING
 from spar.runtime.items import Scope
 from spar.runtime.steps import Step

@@ -15,7 +15,7 @@ from spar.deferred import Deferred
 from spar.kernel import unwrapping
 from spar.loader import is_project_file
 from spar.runtime import launch
-from spar.runtime.hazards import library, populations
+from spar.runtime.hazards import library, picks, populations
 from spar.runtime.hazards.evaluator import NO_KEYWORDS, Evaluator
 from spar.runtime.hazards.memory import CACHED_FUNCTION, Memory
 from spar.runtime.hazards.values import Closure, Fixed, Frame, Value, own_attribute
@@ -82,6 +82,7 @@ class Caller(Evaluator):
             return result
         name = callee.attr if isinstance(callee, ast.Attribute) else getattr(callee, "id", "")
         subject = callee.value if isinstance(callee, ast.Attribute) else callee
+        receiver, name = populations.bound_earlier(memory, function) or (receiver, name)
         if receiver and (result := populations.call(self, receiver, name, values, named, subject)):
             return result
         if function.call and not isinstance(function.call, Closure) and function.live is not MISSING:
@@ -93,10 +94,12 @@ class Caller(Evaluator):
             result = library.call_method(memory, (receiver, subject), name, arguments, keywords)
         before = memory.reads_raw  # a pool's threads are not shown the item's state
         memory.reads_raw |= receiver is not None and name in _RUNS_IN_A_POOL
-        self._pass_on(name, arguments, keywords)
+        iterable = receiver if name == "sort" else picks.iterable_among(function, values)
+        called = self._pass_on(name, iterable, arguments, keywords)
         memory.reads_raw = before
         fallback = library.call_function(memory, function, name, arguments, keywords)
-        return result or fallback
+        draw = name if receiver and receiver.is_random_generator else ""
+        return result or picks.given_back(self, function, draw, values, called) or fallback
 
     def _call_history(self, history: Value, node: ast.Call) -> Value:
         is_ours = not self.calls and history.live is not MISSING  # else it is a nested stream's
@@ -137,19 +140,27 @@ class Caller(Evaluator):
         return arguments, [value for value, _ in arguments[:known]], keywords
 
     def _pass_on(
-        self, name: str, arguments: list[library.Argument], keywords: dict[str, library.Argument]
-    ) -> None:
-        """What a library does with the user's functions and objects."""
+        self,
+        name: str,
+        iterable: Value | None,
+        arguments: list[library.Argument],
+        keywords: dict[str, library.Argument],
+    ) -> Value | None:
+        """What a library does with the user's functions and objects. Gives what a callback does."""
+        called = None
         if callback := arguments[0] if arguments and name in _CALLS_ITS_ARGUMENT else keywords.get("key"):
             given = [value for value, _ in arguments[1:]] if name in _PASSES_ITS_ARGUMENTS else []
             given = given if name == "submit" else [self.elements(each)[0] for each in given]
+            if callback is keywords.get("key") and (element := picks.element_of(self, iterable)):
+                given = [element] if self.memory.pick(element) else []
             if not callback[0].is_a(type):
-                self.call(callback[0], given or [Value().derived(self.origins)])
+                called = self.call(callback[0], given or [Value().derived(self.origins)])
         if name in _SHOWS:
             for argument in arguments:
                 self.show(*argument)
         elif name in _READS_FIELDS and arguments:
             self.read_fields(*arguments[0], raw=_READS_FIELDS[name])
+        return called
 
     @contextlib.contextmanager
     def _launching(self, batched: bool) -> Iterator[None]:

@@ -15,8 +15,9 @@ from typing import Any
 from spar import sources
 from spar.runtime.fields import declaration
 from spar.runtime.hazards import library
-from spar.runtime.hazards.memory import CONTENTS, Memory
+from spar.runtime.hazards.memory import Memory
 from spar.runtime.hazards.values import (
+    CONTENTS,
     CYCLIC,
     NO_ORIGINS,
     SOME,
@@ -223,7 +224,7 @@ class Evaluator:
         self.memory.touch(base, node.value, False, key=key)
         if slices and base.is_a(list, tuple):
             own = key if key == SOME or isinstance(key, Counted) else None
-            return library.holding(self.memory, base.kind, self.memory.element(base, own))
+            return self.memory.holding(base.kind, self.memory.element(base, own))
         found = Value() if slices or base.is_array else self.memory.element(base, key)
         return _part(base, key.value, found) if isinstance(key, Fixed) else found
 
@@ -260,7 +261,10 @@ class Evaluator:
         arrays = [each.kind for each in (left, right) if each.is_array and type(node.op) is not ast.MatMult]
         steady = all(each.index is None or isinstance(each.index, Fixed) for each in (left, right))
         kind = arrays[0] if arrays else list if left.is_a(list) else None
-        return Value(kind, index=None if steady else SOME)
+        result = Value(kind, index=None if steady else SOME)
+        for each in (left, right) if kind is list else ():
+            library.extend(self.memory, result, each)
+        return result
 
     def _computed_index(self, left: Value, node: ast.BinOp, right: Value) -> Value | None:
         if isinstance(node.op, ast.Add | ast.Sub | ast.Mult):
@@ -303,18 +307,23 @@ class Evaluator:
         if (outcome := self.truth(node.test)) is not None:
             self.skip([ast.Expr(node.orelse if outcome else node.body)])
             return self.value(node.body if outcome else node.orelse)
-        return _either([self.value(node.body), self.value(node.orelse)])
+        return either([self.value(node.body), self.value(node.orelse)])
 
     def visit_BoolOp(self, node: ast.BoolOp) -> Value:
-        return _either([self.tested(each) for each in node.values])
+        return either([self.tested(each) for each in node.values])
 
     def skip(self, body: Sequence[ast.stmt]) -> None:
         raise NotImplementedError
 
     def visit_Tuple(self, node: ast.Tuple | ast.List) -> Value:
-        return Value(
-            list if isinstance(node, ast.List) else tuple, parts=dict(enumerate(map(self.value, node.elts)))
-        )
+        row = Value(list if isinstance(node, ast.List) else tuple)
+        for place, each in enumerate(node.elts):
+            if isinstance(each, ast.Starred):
+                library.extend(self.memory, row, self.used(each.value))
+                row.parts[place] = self.memory.pick(self.memory.element(row, None)) or Value()
+            else:
+                row.parts[place] = self.value(each)
+        return row
 
     visit_List = visit_Tuple
 
@@ -342,7 +351,7 @@ class Evaluator:
         element = self.used(node.value if isinstance(node, ast.DictComp) else node.elt)
         self.frame = outer
         kind = {ast.SetComp: set, ast.DictComp: dict}.get(type(node), list)
-        return library.holding(self.memory, kind, element)
+        return self.memory.holding(kind, element)
 
     visit_SetComp = visit_DictComp = visit_GeneratorExp = visit_ListComp
 
@@ -430,10 +439,15 @@ class Evaluator:
             case ast.Tuple(elts=targets) | ast.List(elts=targets):
                 is_known = len(value.parts) == len(targets) or value.live is not MISSING
                 for place, each in enumerate(targets):
-                    part = memory.element(value, Fixed(place)) if is_known and value.is_a(*_ROWS) else Value()
+                    if isinstance(each, ast.Starred):
+                        library.extend(memory, rest := Value(list), value)
+                        self.assign(each.value, rest)
+                        continue
+                    if is_known and value.is_a(*_ROWS):
+                        part = memory.element(value, Fixed(place))
+                    else:
+                        part = (value.is_a(list) and memory.pick(memory.element(value, None))) or Value()
                     self.assign(each, _part(value, place, part))
-            case ast.Starred(value=inner):
-                self.assign(inner, Value(list))
 
     def set_attribute(
         self, base: Value, name: str, value: Value, node: ast.expr, augments: bool = False
@@ -457,7 +471,7 @@ def _leaves_no_gaps(dimensions: Sequence[ast.expr]) -> bool:
     return is_whole and not is_last and not (rest and getattr(rest[0], "step", None))
 
 
-def _either(values: Iterable[Value]) -> Value:
+def either(values: Iterable[Value]) -> Value:
     """One value for several, of which a shared one matters most."""
     value = max(values, key=lambda each: (each.may_outlive, not is_immutable(each.kind)))
     return Value() if is_immutable(value.kind) else value.derived(value.origins)

@@ -13,8 +13,7 @@ from types import FunctionType, GeneratorType, WrapperDescriptorType
 from typing import Any
 
 from spar.runtime.hazards.calls import Caller, expression_of
-from spar.runtime.hazards.memory import CONTENTS
-from spar.runtime.hazards.values import Counted, Frame, Value, is_immutable, own_attribute
+from spar.runtime.hazards.values import CONTENTS, Counted, Frame, Value, is_immutable, own_attribute
 from spar.runtime.inspection import MISSING
 
 _MOST_COMPARED = 10_000  # keys, to see that none repeats

@@ -13,7 +13,7 @@ from types import BuiltinMethodType, FunctionType, GeneratorType, MethodDescript
 from typing import Any
 
 from spar.runtime.hazards.memory import Memory
-from spar.runtime.hazards.values import CONTAINERS, Counted, Fixed, Layout, Mutable, Value, made_by
+from spar.runtime.hazards.values import CONTAINERS, PICKED, Counted, Fixed, Layout, Mutable, Value, made_by
 from spar.runtime.inspection import MISSING, imported
 
 Argument = tuple[Value, ast.expr]
@@ -32,6 +32,7 @@ _WRITES = {"write", "writelines", "truncate"}
 _BUFFERED = (io.StringIO, io.BytesIO, io.BufferedWriter, io.BufferedRandom)
 _HASHES = {"_hashlib": ("HASH", "HMAC"), "hmac": ("HMAC",), "_blake2": ("blake2b", "blake2s")}
 _SAME_ELEMENTS = (list, tuple, sorted, reversed, set, deque, iter)
+_TAKERS = {"pop", "popleft", "popitem", "clear"}
 _KEYED = {"get", "pop", "setdefault"}
 _REORDERS = {"transpose", "swapaxes", "moveaxis", "broadcast_to", "diagonal"}
 _REORDERS |= {"flip", "flipud", "fliplr", "rot90"}
@@ -136,6 +137,12 @@ def call_method(
         memory.probed.add((value.identity, memory.item, memory.stage))
     else:
         memory.use(value, node, depth=0 if value.is_container else 2)
+    if name in _TAKERS:
+        memory.take_from(value)
+    elif name in ("remove", "discard") and arguments and arguments[0][0].key == PICKED:
+        memory.aliases.departed.add(arguments[0][0].identity)
+    elif name in ("extend", "extendleft") and arguments:
+        extend(memory, value, arguments[0][0])
     if name in _ADDERS and arguments and (value.is_container or not known) and not key:
         memory.hold(value, arguments[-1][0])
     elif name in ("pop", "popleft") and not key:
@@ -148,19 +155,24 @@ def call_method(
         return found.view(kind=arguments[1][0].kind) if is_default else found
     if name in ("values", "items") and value.is_a(dict):
         element = memory.element(value, None)
-        return holding(
-            memory, list, element if name == "values" else Value(tuple, parts={0: Value(), 1: element})
+        return memory.holding(
+            list, element if name == "values" else Value(tuple, parts={0: Value(), 1: element})
         )
     if name in ("cursor", "execute") and value.comes_from("sqlite3", "Connection", "Cursor"):
         return Value(sys.modules["sqlite3"].Cursor)
     if name == "copy" and value.is_container:
         return (
-            Value(value.kind) if value.is_array else holding(memory, value.kind, memory.element(value, None))
+            Value(value.kind) if value.is_array else memory.holding(value.kind, memory.element(value, None))
         )
     if name in ("astype", "copy") and (value.is_array or not known):
         # Programs copy and convert what can change in place, so `+=` on the result will do that.
         return Value(getattr(sys.modules.get("numpy"), "ndarray", None) if name == "astype" else Mutable)
     return None
+
+
+def extend(memory: Memory, container: Value, more: Value) -> None:
+    if more.is_a(list, tuple, set, deque) and memory.pick(element := memory.element(more, None)):
+        memory.hold(container, element)
 
 
 def _advances(value: Value, name: str) -> bool:
@@ -177,12 +189,6 @@ def _advances(value: Value, name: str) -> bool:
     if name in ("compress", "decompress", "flush"):
         return value.comes_from("zlib", "Compress", "Decompress")
     return name == "send" and value.kind is GeneratorType
-
-
-def holding(memory: Memory, kind: type | None, element: Value) -> Value:
-    """A new container, for whose elements one value stands."""
-    memory.hold(container := Value(kind), element)
-    return container
 
 
 def call_function(
@@ -205,12 +211,13 @@ def call_function(
         return Value(range, parts={0: _range_element(arguments)})
     if first.is_a(list, tuple, deque) and any(function.live is each for each in _SAME_ELEMENTS):
         memory.use(first, node, depth=0)
-        kind = function.live if function.live in CONTAINERS else list
-        return holding(memory, kind, memory.element(first, None))
+        return Value()  # `picks` knows what it holds
     if (name in _FILLS and _can_be_filled(first)) or (function.live is next and not first.is_container):
         memory.update(first, node)
         if name.startswith(("heappush", "insort")) and len(arguments) > 1:
             memory.hold(first, arguments[1][0])
+        if name in ("heappop", "heapreplace", "heappushpop"):
+            memory.take_from(first)
     if function.live is next and first.kind is GeneratorType and first.parts:
         return first.parts[0]
     if name in _DRAWS_ON and len(arguments) > (place := _DRAWS_ON[name]) and _is_opencv(function, name):

@@ -9,7 +9,6 @@ import sys
 import threading
 from collections import defaultdict, deque
 from collections.abc import Hashable, Iterable, Set
-from contextlib import suppress
 from functools import cache, cached_property
 from types import (
     BuiltinMethodType,
@@ -20,24 +19,31 @@ from types import (
     MethodType,
     ModuleType,
 )
-from typing import Any, NamedTuple
+from typing import Any
 
 from spar.runtime.fields import classes_of, declaration, entries_of
+from spar.runtime.hazards.aliases import Aliases, whole_buffer
 from spar.runtime.hazards.populations import Parts, population_of
 from spar.runtime.hazards.values import (
+    CONTENTS,
     CYCLIC,
     IMMUTABLE_IDS,
+    PICKED,
     SIZE,
     SOME,
+    Access,
     Closure,
     Counted,
     Fixed,
     Frame,
     Key,
+    Place,
     Value,
     is_immutable,
     made_by,
     own_attribute,
+    sequence_class,
+    wholes_of,
     within,
 )
 from spar.runtime.history import History
@@ -47,17 +53,6 @@ _MOST_FIELDS = 100  # of an object that is copied or shown whole
 _MOST_MEMBERS, _MOST_CLASSES = 64, 12  # of a sequence that a loop goes over
 _MOST_HELD = 4  # of the values put into one container
 CACHED_FUNCTION: type = type(cache(len))
-CONTENTS = "[]"
-Place = tuple[Hashable, str]  # an object's identity, and an attribute or its contents
-
-
-class Access(NamedTuple):
-    item: int
-    stage: int
-    writes: bool
-    key: Key
-    file: str
-    node: Any  # the expression that names the object
 
 
 def _root(identity: Hashable) -> Hashable:
@@ -98,9 +93,9 @@ class Memory:
         self.used_otherwise: set[Hashable] = set()
         self.is_incomplete = False  # some of the user's host code has not been walked
         self.populations = Parts(self)
+        self.aliases = Aliases()
         self._stored: dict[Place, Value] = {}
         self._entries: dict[tuple[Hashable, Key], Value] = {}
-        self._homes: dict[Hashable, tuple[Hashable, Key]] = {}  # what a named element is one of
         self._held: dict[Hashable, list[Value]] = {}
         self._cells: dict[tuple[str, int], CellType] = {}
         self._seen: dict[int, object] = {}  # kept alive, so that no id is used twice
@@ -114,17 +109,9 @@ class Memory:
         """Once the rehearsal is over."""
         accesses: defaultdict[Place, list[Access]] = defaultdict(list)
         for place, access in self.log:
-            accesses[place].append(access)
-        buffers: dict[int, Place] = {}
-        for place in [
-            each for each in accesses if type(each[0]) is int and (self._homes or each[1] == CONTENTS)
-        ]:
-            home, key = self._homes.get(place[0], (None, None))  # one object may be reached in two ways
-            if (home, place[1]) in accesses:
-                accesses[home, place[1]] += [each._replace(key=key) for each in accesses[place]]
-            if place[1] == CONTENTS and (whole := _whole_buffer(self.live(place[0]))) is not None:
-                if (first := buffers.setdefault(id(whole), place)) != place:
-                    accesses[first] += accesses[place]
+            if self.aliases.counts(place, access):
+                accesses[place].append(access)
+        self.aliases.merge(accesses, self.live)
         return accesses
 
     def lift(self, live: Any) -> Value:
@@ -232,10 +219,11 @@ class Memory:
         """
         written = {place for place, access in self.log if access.writes}
         used = {_root(place[0]) for place, access in self.log if access.stage != last_stage}
+        has_aliases = self.aliases.homes or self.aliases.sequences
         private = {
             (identity, name)
             for identity, name in written
-            if not (self._homes or _root(identity) in used or _whole_buffer(self.live(identity)) is not None)
+            if not (has_aliases or _root(identity) in used or whole_buffer(self.live(identity)) is not None)
         }
         changed = {_root(identity) for identity, _ in written.union(self._stored) - private}
         for value in lasting:
@@ -269,6 +257,37 @@ class Memory:
                 held = self._held.setdefault(container.identity, [])
                 held[_MOST_HELD - 1 :] = [value]
 
+    def holding(self, kind: type | None, *elements: Value) -> Value:
+        """A new container, for whose elements these values stand."""
+        container = Value(kind)
+        for element in sorted(elements, key=lambda each: not self._is_of_many(each)):
+            self.hold(container, element)
+        return container
+
+    def pick(self, element: Value) -> Value | None:
+        """One of the objects that a value stands for. None if it stands for no container's elements."""
+        if element.is_a(tuple) and element.parts:
+            parts = {place: self.pick(part) for place, part in element.parts.items()}
+            if any(parts.values()):
+                return Value(element.kind, parts={place: part or Value() for place, part in parts.items()})
+        if not self._is_of_many(element):
+            return None
+        identity = self.aliases.homes.get(element.identity, (element.identity,))[0]
+        return Value(element.kind, identity=identity, key=element.key or PICKED)
+
+    def _is_of_many(self, value: Value) -> bool:
+        home, key = self.aliases.homes.get(value.identity, (value.identity, None))
+        if key is not None or not value.may_outlive:
+            return False
+        if value.identity in self.populations.wholes:
+            return True
+        *parts, root = wholes_of(home)
+        return type(root) is int and any(type(each) is tuple and each[1] == CONTENTS for each in parts)
+
+    def take_from(self, container: Value) -> None:
+        """Some element leaves it, and is taken to be the one that was picked."""
+        self.aliases.departed.add((container.identity, CONTENTS))
+
     def held(self, container: Value) -> list[Value]:
         return self._held.get(container.identity, []) if container.key is None else []
 
@@ -287,7 +306,8 @@ class Memory:
             return self._inherited(classes_of(base.live), name, None, node) or Value()
         own = MISSING if base.live is MISSING else own_attribute(base.live, name)
         if own is not MISSING or (base.identity, name) in self._stored:
-            return self._read(base, name, own, node)
+            self.aliases.note_field(base, name, found := self._read(base, name, own, node))
+            return found
         self.touch(base, node, False, name)
         if base.identity in self.populations.wholes and (held := self.populations.field(base, name)):
             return held
@@ -397,7 +417,7 @@ class Memory:
                 value.setting = (place,) if is_settled else None
                 return value
             sample = next(iter(dict.values(base.live)), MISSING)
-        elif base.live is not MISSING and (plain := _sequence_class(base)) and plain.__len__(base.live):
+        elif base.live is not MISSING and (plain := sequence_class(base)) and plain.__len__(base.live):
             if (
                 isinstance(key, Fixed)
                 and type(key.value) is int
@@ -408,6 +428,9 @@ class Memory:
         is_own = key == SOME or isinstance(key, Counted)
         if not is_own and (held := self.held(base)) and not (isinstance(key, Fixed) and base.is_a(dict)):
             return held[-1 if key == Fixed(-1) else 0]
+        if (held := self.held(base)) and not any(each == base.identity for each, _ in self._entries):
+            if picked := self.pick(held[0]):
+                return picked
         if key is None and base.parts and base.kind is not dict:
             return max(base.parts.values(), key=lambda part: part.may_outlive)
         if (population := population_of(sample)) is not None and population is not sample:
@@ -417,8 +440,10 @@ class Memory:
             self.note_database(Value(kind, live=sample))
         elif base.live is not MISSING and base.kind is defaultdict:
             kind = made_by(base.live.default_factory)
-        if is_immutable(kind) or base.is_a(str, bytes, bytearray) or (key == SOME and self.stage == 0):
-            return Value(kind)  # what the source picks for an item is the item's
+        if is_immutable(kind) or base.is_a(str, bytes, bytearray):
+            return Value(kind)
+        if key == SOME and self.stage == 0:  # the item's own, unless some stage goes over them all
+            return Value(kind, identity=(base.identity, CONTENTS), key=within(base.key, PICKED))
         if kind is FunctionType or kind is MethodType:
             table = dict.values(base.live) if base.is_a(dict) else plain.__iter__(base.live)
             functions = map(self.lift, itertools.islice(table, _MOST_CLASSES))
@@ -428,15 +453,16 @@ class Memory:
     def _named_element(self, base: Value, key: Fixed, live: object) -> Value:
         value = self.lift(live)
         if value.may_outlive:
-            self._homes[value.identity] = (base.identity, CONTENTS), key
+            self.aliases.homes[value.identity] = (base.identity, CONTENTS), key
         return value
 
     def members(self, base: Value) -> list[Value]:
         """What a loop over a sequence meets. One object of each class stands for the others."""
         samples: dict[int, object] = {}
-        if base.live is not MISSING and not base.origins and (plain := _sequence_class(base)):
+        if base.live is not MISSING and not base.origins and (plain := sequence_class(base)):
             for each in itertools.islice(plain.__iter__(base.live), _MOST_MEMBERS):
                 samples.setdefault(id(each if callable(each) else type(each)), each)
+            self.aliases.sequences[base.identity, CONTENTS] = base
         values = [self.lift(each) for each in samples.values()]
         if any(each.identity in self.populations.wholes for each in values):
             return [self.element(base, None)]
@@ -468,27 +494,9 @@ class Memory:
         return self._read(holder, name, live, node)
 
 
-def _whole_buffer(view: Any) -> object:
-    """What owns the bytes of an array or a memory view that shows all of them."""
-    array, owner = getattr(sys.modules.get("numpy"), "ndarray", MISSING), view
-    if not issubclass(type(view), (memoryview, bytearray, *([] if array is MISSING else [array]))):
-        return None
-    with suppress(ValueError):  # released
-        while type(owner) is memoryview or (type(owner) is array and owner.base is not None):
-            owner = owner.obj if type(owner) is memoryview else owner.base
-        if type(owner) is array or type(owner) is bytearray:
-            size = len(owner) if type(owner) is bytearray else owner.nbytes
-            return owner if owner is view or view.nbytes == size else None
-    return None
-
-
 def _is_plain_object(value: Value) -> bool:
     return (
         not value.is_container
         and not value.is_a(tuple)
         and bool(entries_of(value.live) or callable(value.live))
     )
-
-
-def _sequence_class(value: Value) -> Any:
-    return next((each for each in (list, tuple, deque) if value.is_a(each)), None)

@@ -6,6 +6,7 @@ import ast
 import sys
 import weakref
 from collections.abc import Hashable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from spar.runtime.hazards.values import Value, is_immutable, own_attribute
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 _CHANGES = {"create", "each", "apply", "new", "destroy", "step"}
 _MOST_CLASSES = 32
+_PUBLIC = "spar.patterns.population.public"
 
 
 class _Everyone:
@@ -38,11 +40,17 @@ class Parts:
         if value.comes_from("spar", "Members"):
             value.kind, self._rosters[value.identity] = list, own_attribute(value.live, "_cls")
             value.live = MISSING
+        elif value.comes_from("spar", "_Each"):
+            value.kind, value.parts = _Everyone, self.of_each_class(value, value.live._target[1])
+            value.live = MISSING
         elif value.declared("__spar_known__") is not MISSING:  # its fields are in columns
             value.kind = value.classes[1]
 
     def member(self, part: Value, kind: type | None) -> Value:
         return self._part(part, "an object", kind)
+
+    def of_each_class(self, part: Value, cls: type | None) -> dict[int, Value]:
+        return dict(enumerate(self.member(part, each) for each in _with_subclasses(cls)))
 
     def roster(self, population: Value, cls: Value) -> Value:
         roster = self._part(population, id(cls.live), list)
@@ -79,8 +87,17 @@ class Parts:
 
 def population_of(live: Any) -> object | None:
     """Of a population itself, the members of one of its classes, or one of its objects."""
-    module = sys.modules.get("spar.patterns.population.public")
+    module = sys.modules.get(_PUBLIC)
     return module.population_of(live) if module else None
+
+
+def bound_earlier(memory: Memory, function: Value) -> tuple[Value, str] | None:
+    """The receiver and the name of `population.each(cls).method`, kept from before the stream."""
+    module = sys.modules.get(_PUBLIC)
+    if module and type(function.live) is partial and function.live.func is module._call_each:
+        population, cls, name = function.live.args[:3]
+        return memory.lift(module._Each(population, cls)), name
+    return None
 
 
 def _class(value: Value) -> type | None:
@@ -113,13 +130,12 @@ def call(
         return Value()
     if not (receiver.comes_from("spar", "Population") and name in _CHANGES):
         return None
-    classes = _with_subclasses(_class(values[0]) if values else None)
-    members = [memory.populations.member(receiver, cls) for cls in classes]
+    members = memory.populations.of_each_class(receiver, _class(values[0]) if values else None)
     memory.update(receiver, node)
     if name == "each":
-        return Value(_Everyone, identity=members[0].identity, parts=dict(enumerate(members)))
+        return Value(_Everyone, identity=members[0].identity, parts=members)
     if name == "apply" and values[1:]:
-        for member in members:
+        for member in members.values():
             caller.call(values[1], [member, *values[2:]], keywords)
     elif name in ("new", "create"):
         given = [Value(int), *values[2:]] if name == "create" else values[1:]

@@ -20,6 +20,7 @@ from spar.runtime.hazards.first_items import first_items
 from spar.runtime.hazards.memory import Memory
 from spar.runtime.hazards.values import (
     NO_ORIGINS,
+    PICKED,
     SOME,
     Counted,
     Frame,
@@ -97,11 +98,20 @@ class Rehearsal(Caller):
             for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
                 if memory.draws and memory.draws[-1] >= since and _is_only_slept(target, self.frame.body):
                     memory.excuse_draws(since)
+                self._note_departures(target, node.value)
                 self.assign(target, value)
                 if isinstance(target, ast.Subscript) and _builds_on(node.value, target.value):
                     memory.update(self.value(target.value), target.value, key=self.key(target.slice))
 
     visit_AnnAssign = visit_Assign
+
+    def _note_departures(self, target: ast.expr, value: ast.expr) -> None:
+        """`pending = [each for each in pending if each is not job]` removes what was picked."""
+        match value:
+            case ast.ListComp(_, [clause]) if ast.unparse(clause.iter) == ast.unparse(target).rstrip("[:]"):
+                for name in set().union(*map(_tested, clause.ifs)):
+                    if (used := self.frame.variables.get(name)) and used.key == PICKED:
+                        self.memory.aliases.departed.add(used.identity)
 
     def visit_AugAssign(self, node: ast.AugAssign) -> None:
         target, operand = node.target, self.used(node.value)
@@ -114,6 +124,7 @@ class Rehearsal(Caller):
             pass
         elif old.is_container or old.kind is Mutable or old.declared(method) is not MISSING:
             self.memory.update(old, target)
+            library.extend(self.memory, old, operand)
         else:
             counts = isinstance(node.op, ast.Add) and old.is_a(int) and not operand.is_a(float)
             new = Value(int, index=Counted()) if counts and self.memory.stage == 0 else Value()
@@ -125,7 +136,8 @@ class Rehearsal(Caller):
         for target in node.targets:
             self.assign(target, Value())
             if isinstance(target, ast.Subscript):
-                self.memory.clear(self.value(target.value))
+                self.memory.clear(container := self.value(target.value))
+                self.memory.take_from(container)
 
     def visit_Global(self, node: ast.Global | ast.Nonlocal) -> None:
         self.frame.outer.update(map(self.stored_name, node.names))

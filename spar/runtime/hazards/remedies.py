@@ -11,8 +11,8 @@ from types import FunctionType
 from typing import Any, NamedTuple, cast
 
 from spar.runtime import fields
-from spar.runtime.hazards.memory import CONTENTS, Access, Memory, Place
-from spar.runtime.hazards.values import Fixed, Key, Value
+from spar.runtime.hazards.memory import Memory
+from spar.runtime.hazards.values import CONTENTS, Access, Fixed, Key, Place, Value
 from spar.runtime.history import State
 from spar.runtime.inspection import MISSING
 from spar.runtime.items import Failure

@@ -12,9 +12,9 @@ from typing import Any
 
 from spar.errors import AnnotationError
 from spar.excerpts import refusal
-from spar.runtime.hazards.memory import CONTENTS, Access, Memory, Place
+from spar.runtime.hazards.memory import Memory
 from spar.runtime.hazards.rehearsal import Rehearsal
-from spar.runtime.hazards.values import SIZE, Fixed, Frame, Value, overlap
+from spar.runtime.hazards.values import CONTENTS, SIZE, Access, Fixed, Frame, Place, Value, overlap
 from spar.runtime.steps import Step
 
 

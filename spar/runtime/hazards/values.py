@@ -7,7 +7,7 @@ import ast
 import sys
 import threading
 from collections import deque
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from types import FunctionType, MemberDescriptorType
 from typing import Any, NamedTuple
@@ -55,8 +55,28 @@ class Below:
 
 SOME = "some"  # an index that comes from the item's data
 CYCLIC = "cyclic"  # one that comes round again: `i % 2`
+PICKED = "picked"  # one that a function such as `max` chooses, which may differ for each item
 SIZE = "size"  # no element, only how many there are
 Key = Counted | Fixed | Below | str | None  # None: any part, or all of them
+CONTENTS = "[]"
+Place = tuple[Hashable, str]  # an object's identity, and an attribute or its contents
+
+
+class Access(NamedTuple):
+    item: int
+    stage: int
+    writes: bool
+    key: Key
+    file: str
+    node: Any  # the expression that names the object
+
+
+def wholes_of(identity: Hashable) -> Iterator[Hashable]:
+    """An identity, and those of what it is a part of."""
+    while type(identity) is tuple:
+        yield identity
+        identity = identity[0]
+    yield identity
 
 
 def overlap(first: Key, second: Key) -> bool:
@@ -249,6 +269,10 @@ def made_by(factory: object) -> type | None:
     if factory is threading.Lock or factory is threading.RLock:  # functions, in some versions
         return type(factory())
     return factory if issubclass(type(factory), type) else None  # type: ignore[return-value]
+
+
+def sequence_class(value: Value) -> Any:
+    return next((each for each in (list, tuple, deque) if value.is_a(each)), None)
 
 
 def own_attribute(instance: object, name: str) -> Any:

@@ -1,0 +1,70 @@
+"""Functions that give back elements of their arguments, as `max(agents, key=...)` does, and not copies."""
+
+from __future__ import annotations
+
+import copy
+import heapq
+import itertools
+from collections import deque
+from collections.abc import Sequence
+from types import GeneratorType
+
+from spar.runtime.hazards.evaluator import Evaluator, either
+from spar.runtime.hazards.values import Value
+from spar.runtime.inspection import MISSING
+
+# By their ids, with the place of the iterable among the arguments.
+_GIVE_ALL = dict.fromkeys(map(id, (list, tuple, sorted, reversed, set, deque, iter, copy.copy)), 0)
+_GIVE_A_FEW = dict.fromkeys(map(id, (heapq.nlargest, heapq.nsmallest)), 1)
+_FILTERS = dict.fromkeys(
+    map(id, (filter, itertools.filterfalse, itertools.takewhile, itertools.dropwhile)), 1
+)
+_PLACES = _GIVE_ALL | _GIVE_A_FEW | _FILTERS
+
+
+def iterable_among(function: Value, values: Sequence[Value]) -> Value | None:
+    """The argument whose elements a function looks at."""
+    place = _PLACES.get(id(function.live), 0)
+    return values[place] if place < len(values) else None
+
+
+def element_of(walk: Evaluator, iterable: Value | None) -> Value | None:
+    """None unless it can be had without drawing on an iterator that outlives the item."""
+    if iterable is None:
+        return None
+    if iterable.is_a(list, tuple, set, deque):
+        return walk.memory.element(iterable, None)
+    is_made_here = iterable.kind is GeneratorType and iterable.live is MISSING and iterable.parts
+    return either(iterable.parts.values()) if is_made_here else None
+
+
+def given_back(
+    walk: Evaluator, function: Value, draw: str, values: Sequence[Value], called: Value | None
+) -> Value | None:
+    """`draw` names a random generator's method, and `called` is what a callback has given."""
+    memory, live = walk.memory, function.live
+    if (live is max or live is min) and len(values) > 1:
+        return either(values) if all(each.may_outlive and each.kind for each in values) else None
+    # What a source draws lazily is met once, and then belongs to its item.
+    is_lazy_source = walk.frame.feeds_stream
+    if live is map:
+        return memory.holding(list, called) if called and not is_lazy_source else None
+    if live is itertools.chain and not is_lazy_source:
+        return memory.holding(list, *filter(None, (element_of(walk, each) for each in values)))
+    gives_one = live is max or live is min or draw == "choice" or (live is next and not is_lazy_source)
+    gives_a_few = id(live) in _GIVE_A_FEW or draw in ("sample", "choices", "permutation")
+    gives_a_few |= live is itertools.islice and not is_lazy_source
+    gives_all = id(live) in _GIVE_ALL or (id(live) in _FILTERS and not is_lazy_source)
+    if not (gives_one or gives_a_few or gives_all or live is dict):
+        return None
+    iterable = iterable_among(function, values)
+    if not iterable or not (element := element_of(walk, iterable)):
+        return None
+    if live is dict:
+        return memory.holding(dict, element.parts[1]) if 1 in element.parts else None
+    if gives_all:
+        kind = iterable.kind if live is copy.copy else live if live is set or live is deque else list
+        return memory.holding(kind, element)
+    if (live is next and iterable.kind is GeneratorType) or not (picked := memory.pick(element)):
+        return None
+    return picked if gives_one else memory.holding(list, picked)

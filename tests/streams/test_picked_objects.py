@@ -1,0 +1,147 @@
+"""An object that is picked from a shared list is still shared, however it is picked."""
+
+import textwrap
+
+import pytest
+
+from tests.streams.oracle import assert_refused, assert_same
+
+SETUP = """
+import copy, heapq, itertools, random
+class Ant:
+    def __init__(self, n):
+        self.n, self.x, self.taken = n, n * 5 % 7, False
+        self.position, self.trail, self.history = np.zeros(2), [], np.zeros(6)
+    def __lt__(self, other):
+        return self.n < other.n
+ants, log, rng = [Ant(n) for n in range(12)], [], random.Random(1)
+for ant in ants:
+    ant.friend = ants[ant.n - 1]
+del ant
+leader, deputy, pending, order = ants[3], ants[4], ants[:], [5, 3, 8, 1, 0, 2]
+by_x = lambda each: each.x
+"""
+MOVE = "for ant in ants:\n    ant.x += ant.n  # !\n"
+
+
+def program(source, farm, last):
+    source, farm, last = (textwrap.indent(text, " " * n) for text, n in ((source, 8), (farm, 12), (last, 12)))
+    return (
+        f"{SETUP}with to_stream():\n    for i in range(6):\n{source}\n"
+        f"        with stage(replicate=3):\n{farm}\n        with stage():\n{last}\n"
+        "print(log, [(each.x, each.trail) for each in ants])\n"
+    )
+
+
+@pytest.mark.parametrize(
+    "pick",
+    [
+        "one = max(ants, key=by_x)",
+        "one = min(each for each in ants if each.x)",
+        "one = max(leader, deputy, key=by_x)",
+        "one = max((each.x, n, each) for n, each in enumerate(ants))[2]",
+        "_, one = max(zip(order, ants))",
+        "one = next(each for each in ants if each.x > 3)",
+        "one = next(iter(ants))",
+        "one = next(filter(by_x, ants))",
+        "one = rng.choice(ants)",
+        "one = random.choices(ants, k=2)[1]",
+        "one, other = rng.sample(ants, 2)",
+        "one = heapq.nlargest(2, ants, key=by_x)[0]",
+        "one = list(itertools.islice(ants, 2))[0]",
+        "one = list(itertools.chain([], ants))[0]",
+        "one = list(map(lambda each: each, ants))[0]",
+        "one = [*ants][0]",
+        "one = [*ants][2]",
+        "_, *rest = ants\none = rest[0]",
+        "one = ([] + ants)[0]",
+        "one = {each.n: each for each in ants}[order[i]]",
+        "one = dict(enumerate(ants))[0]",
+        "one = list(enumerate(ants))[0][1]",
+        "one = copy.copy(ants)[0]",
+        "some = []\nsome.extend(ants)\none = some[0]",
+        "some = []\nsome += ants\none = some[0]",
+        "one = ants[order[i]]",
+        "one = sorted(ants, key=by_x)[order[i]]",
+        "one = leader",
+        "one = ants[0].friend",
+    ],
+)
+def test_a_later_stage_may_not_read_a_picked_object(pick):
+    assert_refused(program(MOVE + pick, "pass", "log.append(one.x)  # !"), "changed by one stage")
+
+
+@pytest.mark.parametrize("pick", ["max(ants, key=by_x)", "ants[order[i]]", "ants[i]"])
+@pytest.mark.parametrize(
+    ("change", "read"),
+    [("ant.position += 1", "one.position.sum()"), ("ant.trail.append(i)", "len(one.trail)")],
+)
+def test_a_later_stage_may_not_read_what_a_picked_object_holds(pick, change, read):
+    source = f"for ant in ants:\n    {change}  # !\none = {pick}"
+    assert_refused(program(source, "pass", f"log.append({read})  # !"), "changed by one stage")
+
+
+def test_a_later_stage_may_not_change_what_the_pick_goes_by():
+    text = program("one = min(ants, key=lambda each: each.x)  # !", "pass", "one.x += 10  # !")
+    assert_refused(text, "changed by one stage")
+
+
+@pytest.mark.parametrize(
+    ("source", "last"),
+    [
+        (MOVE + "one = max(each.x for each in ants)", "log.append(one)"),
+        (MOVE + "one = max(ants, key=by_x).x", "log.append(one)"),
+        (MOVE + "one = max(ants, key=by_x)", "log.append(one.n)"),
+        (MOVE + "one = copy.copy(max(ants, key=by_x))", "log.append(one.x)"),
+        (MOVE + "some = list(map(by_x, ants))", "log.append(some)"),
+        (MOVE + "some = list(map(copy.copy, ants))", "log.append(some[0].x)"),
+        (MOVE + "one = Ant(i)", "log.append(one.x)"),
+        ("for ant in ants:\n    ant.history[i] = i\none = max(ants)", "log.append(one.history[i])"),
+    ],
+)
+def test_numbers_copies_and_other_fields_may_go_on(source, last):
+    assert_same(program(source, "pass", last))
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "job = min(pending, key=by_x)\npending.remove(job)",
+        "job = min(each for each in pending if each.x)\npending.remove(job)",
+        "job = min(pending, key=by_x)\npending = [each for each in pending if each is not job]",
+        "job = min(pending, key=by_x)\npending[:] = [each for each in pending if each.n != job.n]",
+        "job = min(pending, key=by_x)\npending.pop(pending.index(job))",
+        "k = int(np.argmin([each.x for each in pending]))\njob = pending[k]\ndel pending[k]",
+        "pending.sort(key=by_x)\njob = pending.pop()",
+        "pending.append(Ant(i))\njob = min(pending, key=by_x)\npending.remove(job)",
+        "job = next(each for each in ants if not each.taken)\njob.taken = True",
+        "job = ants[order[i]]",
+    ],
+)
+def test_a_job_that_is_picked_once_belongs_to_its_item(source):
+    assert_same(program(source, "job.x += 100\njob.trail.append(i)", "log.append((job.n, job.x))"))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "yield from ([each] for each in filter(by_x, ants))",
+        "for each in filter(by_x, ants):\n    yield [each]",
+        "rest = iter(ants)\nwhile some := list(itertools.islice(rest, 5)):\n    yield some",
+        "rest = iter(ants)\nfor _ in range(6):\n    yield [next(rest), next(rest)]",
+        "while pending:\n    job = min(pending, key=by_x)\n    pending.remove(job)\n    yield [job]",
+    ],
+)
+def test_what_a_source_draws_belongs_to_its_item(body):
+    assert_same(f"""{SETUP}
+def batches():
+{textwrap.indent(body, "    ")}
+with to_stream():
+    for jobs in batches():
+        with stage(replicate=3):
+            for each in jobs:
+                each.x += 100
+        with stage():
+            log.append([each.x for each in jobs])
+print(log)
+""")
