@@ -1,9 +1,11 @@
 """An object that is picked from a shared list is still shared, however it is picked."""
 
 import textwrap
+from unittest import mock
 
 import pytest
 
+from spar.runtime.hazards import aliases
 from tests.streams.oracle import assert_refused, assert_same
 
 SETUP = """
@@ -19,15 +21,16 @@ for ant in ants:
     ant.friend = ants[ant.n - 1]
 del ant
 leader, deputy, pending, order = ants[3], ants[4], ants[:], [5, 3, 8, 1, 0, 2]
+named, seen, records = dict(enumerate(ants)), set(), [{"n": n, "x": n * 5 % 7} for n in range(12)]
 by_x = lambda each: each.x
 """
 MOVE = "for ant in ants:\n    ant.x += ant.n  # !\n"
 
 
-def program(source, farm, last):
+def program(source, farm, last, setup=""):
     source, farm, last = (textwrap.indent(text, " " * n) for text, n in ((source, 8), (farm, 12), (last, 12)))
     return (
-        f"{SETUP}with to_stream():\n    for i in range(6):\n{source}\n"
+        f"{SETUP}{setup}\nwith to_stream():\n    for i in range(6):\n{source}\n"
         f"        with stage(replicate=3):\n{farm}\n        with stage():\n{last}\n"
         "print(log, [(each.x, each.trail) for each in ants])\n"
     )
@@ -44,6 +47,9 @@ def program(source, farm, last):
         "one = next(each for each in ants if each.x > 3)",
         "one = next(iter(ants))",
         "one = next(filter(by_x, ants))",
+        "one = list(filter(by_x, ants))[0]",
+        "one = min((each for each in ants if not each.taken), key=by_x)\none.taken = True",
+        "one = max(ants, key=by_x)\nants[order[i]] = Ant(i)",
         "one = rng.choice(ants)",
         "one = random.choices(ants, k=2)[1]",
         "one, other = rng.sample(ants, 2)",
@@ -116,6 +122,21 @@ def test_numbers_copies_and_other_fields_may_go_on(source, last):
         "pending.append(Ant(i))\njob = min(pending, key=by_x)\npending.remove(job)",
         "job = next(each for each in ants if not each.taken)\njob.taken = True",
         "job = ants[order[i]]",
+        "job, *pending = sorted(pending, key=by_x)",
+        "job = min(pending, key=by_x)\npending = list(filter(lambda each: each is not job, pending))",
+        "some = heapq.nsmallest(1, pending, key=by_x)\njob = some[0]\n"
+        "pending = [each for each in pending if each not in some]",
+        "job = min(named.values(), key=by_x)\nnamed = {n: each for n, each in named.items() if n != job.n}",
+        "k = int(np.argmin([each.x for each in pending]))\njob = pending[k]\npending[k] = Ant(i)",
+        "k = int(np.argmin([each.x for each in pending]))\njob = pending[k]\n"
+        "pending = pending[:k] + pending[k + 1 :]",
+        "job = min((each for each in ants if not each.taken), key=by_x)\njob.taken = True",
+        "job = min(filter(lambda each: not each.taken, ants), key=by_x)\njob.taken = True",
+        "job = min([each for each in ants if each.n not in seen], key=by_x)\nseen.add(job.n)",
+        "job = list(filter(lambda each: each.n == i, ants))[0]",
+        "some = []\nsome.extend(pending[:2])\ndel pending[:2]\njob = some[0]",
+        "some = pending[:2]\ndel pending[:2]\njob = some[0]",
+        "job = ([Ant(i)] + ants)[0]",
     ],
 )
 def test_a_job_that_is_picked_once_belongs_to_its_item(source):
@@ -145,3 +166,94 @@ with to_stream():
             log.append([each.x for each in jobs])
 print(log)
 """)
+
+
+def test_a_later_stage_may_not_release_a_claimed_job():
+    source = "job = min(each for each in ants if not each.taken)\njob.taken = True"
+    assert_refused(program(source, "pass", "job.taken = False  # !"), "changed by one stage")
+
+
+def test_the_entries_of_a_picked_record_are_judged_one_by_one():
+    source = 'for each in records:\n    each["x"] += 1  # !\none = max(records, key=lambda each: each["x"])'
+    assert_refused(program(source, "pass", 'log.append(one["x"])  # !'), "changed by one stage")
+    assert_same(program(source, "pass", 'log.append(one["n"])'))
+
+
+@pytest.mark.parametrize("pick", ["rng.choice(records)", 'max(records, key=lambda each: each["n"])'])
+def test_the_last_stage_may_keep_count_in_a_picked_record(pick):
+    assert_same(program(f"one = {pick}", 'n = one["n"]', 'one["x"] += n\nlog.append(one["x"])'))
+
+
+@pytest.mark.parametrize("change", ['one["x"] += 10', 'one["x"] = i', "one.update(x=i)"])
+def test_a_later_stage_may_not_change_the_entry_that_the_pick_goes_by(change):
+    text = program('one = min(records, key=lambda each: each["x"])  # !', "pass", f"{change}  # !")
+    assert_refused(text, "changed by one stage")
+
+
+def test_a_claimed_record_belongs_to_its_item():
+    source = 'one = min((each for each in records if "by" not in each), key=len)\none["by"] = i'
+    assert_same(program(source, 'one["y"] = one["x"]', 'log.append(one["y"])'))
+
+
+def test_the_best_so_far_may_be_picked_from_finished_items():
+    assert_same(program("job = ants[i]", "job.x += 100", "log.append(max(ants[: i + 1], key=by_x).x)"))
+
+
+@pytest.mark.parametrize("draw", ["choice(rows)", "permutation(rows)[0]"])
+def test_numpy_draws_copies_of_rows(draw):
+    setup = "rows, generator = [np.zeros(2) for _ in range(4)], np.random.default_rng(1)"
+    source = f"for row in rows:\n    row += 1\none = generator.{draw}"
+    assert_same(program(source, "pass", "log.append(one.sum())", setup))
+
+
+def test_a_loop_may_pass_over_a_named_object():
+    source = "for ant in ants:\n    if ant is not leader:\n        ant.x += 1"
+    assert_same(program(source, "x = leader.x", "log.append(x)"))
+
+
+def test_a_loop_may_leave_an_object_of_another_class_alone():
+    setup = """
+class Wall:
+    def __init__(self):
+        self.x = 3
+    def move(self):
+        pass
+class Ball(Wall):
+    def move(self):
+        self.x += 1
+things = [wall := Wall(), Ball()]
+"""
+    assert_same(program("for thing in things:\n    thing.move()", "x = wall.x", "log.append(x)", setup))
+
+
+def test_a_member_of_a_list_may_hold_a_stages_state():
+    assert_same(f"""{SETUP}
+with to_stream():
+    for i in range(6):
+        with stage():
+            leader.x += 1
+            total = sum(each.x for each in ants)
+        with stage():
+            log.append((total, leader.x))
+print(log)
+""")
+
+
+def test_a_pick_asks_nothing_of_a_metaclass():
+    setup = """
+class Loud(type):
+    def __bool__(cls):
+        print("asked")
+        return True
+class Queen(Ant, metaclass=Loud):
+    pass
+first, second = Queen(1), Queen(2)
+"""
+    assert_same(program("n = max(first, second).n", "pass", "log.append(n)", setup))
+
+
+def test_a_list_is_searched_once_for_all_the_named_objects():
+    source = MOVE + "first.x += 1\nsecond.x += 1\nsecond.n += 1"
+    with mock.patch.object(aliases, "_indices", wraps=aliases._indices) as search:
+        assert_same(program(source, "pass", "pass", "first, second = Ant(1), Ant(2)"))
+    assert search.call_count == 1

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import itertools
-import operator
 import sys
-from collections.abc import Callable, Hashable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -17,6 +17,7 @@ from spar.runtime.hazards.values import (
     Counted,
     Fixed,
     Key,
+    PickedEntry,
     Place,
     Value,
     sequence_class,
@@ -29,7 +30,12 @@ class Aliases:
     def __init__(self) -> None:
         # What stands for a live object and its like, and which of them it is. None: it is a sample.
         self.homes: dict[Hashable, tuple[Hashable, Key]] = {}
-        self.sequences: dict[Hashable, Value] = {}  # live ones, whose elements a loop meets
+        # Live ones whose elements a loop meets, with the one class of those.
+        self.sequences: dict[Hashable, tuple[Value, type]] = {}
+        self.singled_out: set[Hashable] = set()  # objects that a loop may pass over: `each is not leader`
+        self.tested: defaultdict[Hashable, set[Place]] = defaultdict(set)  # by a filter of those elements
+        self.slices: dict[tuple[Hashable, Key], Value] = {}  # what stands for the elements of a fixed one
+        self.slots: set[tuple[Hashable, str]] = set()  # lists that are picked from, with the index as written
         self.departed: set[Hashable] = set()  # elements that leave their container once they are picked
 
     def note_field(self, holder: Value, name: str, field: Value) -> None:
@@ -38,33 +44,62 @@ class Aliases:
         if type(home) is tuple and key is None and type(field.identity) is int:
             self.homes.setdefault(field.identity, ((home, name), None))
 
-    def counts(self, place: Place, access: Access) -> bool:
-        return access.key != PICKED or self.departed.isdisjoint(wholes_of(place[0]))
+    def without_departed(self, log: Sequence[tuple[Place, Access]]) -> Iterator[tuple[Place, Access]]:
+        """Leaves out the accesses to a picked element that no later item can come upon."""
+        writes = [(place, access) for place, access in log if access.writes] if self.tested else []
+        swept = {place for place, access in writes if not _is_picked(access)}
+        marked = {place for place, access in writes if _is_picked(access)}
+        marked |= {place for place in swept if type(place[0]) is int and place[1] == CONTENTS}
+        # `job.taken = True`, or `taken.add(job.name)`, hides a job from the filter that it was picked by.
+        claimed = {home for home, places in self.tested.items() if not places.isdisjoint(marked)}
+        exposed = swept | {place for home in claimed for place in self.tested[home] if place[1] != CONTENTS}
+        hidden = self.departed | claimed
+        for place, access in log:
+            gone = self.departed if place in exposed else hidden
+            if not _is_picked(access) or gone.isdisjoint(wholes_of(place[0])):
+                yield place, access
 
     def merge(self, accesses: dict[Place, list[Access]], live: Callable[[Hashable], Any]) -> None:
         buffers: dict[int, Place] = {}
-        for place in [each for each in accesses if type(each[0]) is int]:
+        places = [each for each in accesses if type(each[0]) is int]
+        for place, more in [*self._named_members(places, accesses, live)]:
+            accesses[place] += more
+        for place in places:
             identity, field = place
-            if self.homes or self.sequences:
-                for home, key in dict(self._homes_of(place, accesses, live(identity))).items():
-                    accesses[home, field] += [_at(each, key) for each in accesses[place]]
+            home, key = self.homes.get(identity, (None, None))
+            if (home, field) in accesses:
+                accesses[home, field] += [_at(each, key) for each in accesses[place]]
             if field == CONTENTS and (whole := whole_buffer(live(identity))) is not None:
                 if (first := buffers.setdefault(id(whole), place)) != place:
                     accesses[first] += accesses[place]
 
-    def _homes_of(
-        self, place: Place, accesses: dict[Place, list[Access]], live: object
-    ) -> Iterator[tuple[Hashable, Key]]:
-        identity, field = place
-        for home, sequence in self.sequences.items():
-            others = accesses.get((home, field))
-            if others and any(each.writes for each in (*others, *accesses[place])):
-                elements = sequence_class(sequence).__iter__(sequence.live)
-                matches = map(operator.is_, elements, itertools.repeat(live))
-                if (index := next(itertools.compress(itertools.count(), matches), None)) is not None:
-                    yield home, Fixed(index)
-        if identity in self.homes and (self.homes[identity][0], field) in accesses:
-            yield self.homes[identity]
+    def _named_members(
+        self, places: list[Place], accesses: dict[Place, list[Access]], live: Callable[[Hashable], Any]
+    ) -> Iterator[tuple[Place, list[Access]]]:
+        """The accesses to objects with names of their own, that a loop over a sequence gets in the way of."""
+        for home, (sequence, kind) in self.sequences.items():
+            met = {}
+            for identity, field in places:
+                others = accesses.get((home, field))
+                if others and type(live(identity)) is kind and identity not in self.singled_out:
+                    sweeps = any(each.writes for each in others)
+                    if own := [each for each in accesses[identity, field] if sweeps or each.writes]:
+                        met[identity, field] = own
+            indices = _indices(sequence, {identity for identity, _ in met}) if met else {}
+            for (identity, field), own in met.items():
+                if identity in indices and self.homes.get(identity, (None,))[0] != home:
+                    yield (home, field), [_at(each, Fixed(indices[identity])) for each in own]
+
+
+def _indices(sequence: Value, ids: set[Hashable]) -> dict[Hashable, int]:
+    """One pass for all the objects, and in C, since the sequence may be long."""
+    elements = sequence_class(sequence).__iter__
+    matches = map(ids.__contains__, map(id, elements(sequence.live)))
+    return {id(each): n for n, each in [*itertools.compress(enumerate(elements(sequence.live)), matches)]}
+
+
+def _is_picked(access: Access) -> bool:
+    return access.key == PICKED or type(access.key) is PickedEntry
 
 
 def _at(access: Access, key: Key) -> Access:

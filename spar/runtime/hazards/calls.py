@@ -97,9 +97,12 @@ class Caller(Evaluator):
         iterable = receiver if name == "sort" else picks.iterable_among(function, values)
         called = self._pass_on(name, iterable, arguments, keywords)
         memory.reads_raw = before
+        generator = receiver if receiver and receiver.is_random_generator else None
+        if iterable and picks.reads_no_element(self, function, generator, name, iterable, called):
+            memory.use(*arguments[place := values.index(iterable)], depth=0)
+            arguments[place] = Value(), arguments[place][1]
         fallback = library.call_function(memory, function, name, arguments, keywords)
-        draw = name if receiver and receiver.is_random_generator else ""
-        return result or picks.given_back(self, function, draw, values, called) or fallback
+        return result or picks.given_back(self, function, generator, name, values, called) or fallback
 
     def _call_history(self, history: Value, node: ast.Call) -> Value:
         is_ours = not self.calls and history.live is not MISSING  # else it is a nested stream's
@@ -154,7 +157,10 @@ class Caller(Evaluator):
             if callback is keywords.get("key") and (element := picks.element_of(self, iterable)):
                 given = [element] if self.memory.pick(element) else []
             if not callback[0].is_a(type):
+                since = len(self.memory.log)
                 called = self.call(callback[0], given or [Value().derived(self.origins)])
+                if name == "filter" and given:
+                    self.memory.note_filter(given[0], since)
         if name in _SHOWS:
             for argument in arguments:
                 self.show(*argument)

@@ -20,6 +20,7 @@ from spar.runtime.hazards.values import (
     CONTENTS,
     CYCLIC,
     NO_ORIGINS,
+    PICKED,
     SOME,
     Below,
     Closure,
@@ -115,6 +116,8 @@ class Evaluator:
                 is_identity = isinstance(comparison, ast.Is | ast.IsNot)
                 values = [self.value(each) if is_identity else self.used(each) for each in (left, right)]
                 is_equality = isinstance(comparison, ast.Eq | ast.NotEq)
+                if is_identity:
+                    self.memory.aliases.singled_out.update(each.identity for each in values)
                 if is_identity or all(
                     is_immutable(each.kind) and (is_equality or each.is_a(int, float)) for each in values
                 ):
@@ -223,9 +226,14 @@ class Evaluator:
             return base.view(key, is_dense=_leaves_no_gaps(dimensions))
         self.memory.touch(base, node.value, False, key=key)
         if slices and base.is_a(list, tuple):
-            own = key if key == SOME or isinstance(key, Counted) else None
-            return self.memory.holding(base.kind, self.memory.element(base, own))
+            own = key if key == SOME or isinstance(key, Counted | Below) else None
+            element = self.memory.element(base, own)
+            if isinstance(key, Fixed):
+                self.memory.aliases.slices[base.identity, key] = element
+            return self.memory.holding(base.kind, element)
         found = Value() if slices or base.is_array else self.memory.element(base, key)
+        if found.key == PICKED and base.is_a(list):
+            self.memory.aliases.slots.add((base.identity, ast.unparse(node.slice)))
         return _part(base, key.value, found) if isinstance(key, Fixed) else found
 
     def key(self, node: ast.expr) -> Key:
@@ -262,6 +270,13 @@ class Evaluator:
         steady = all(each.index is None or isinstance(each.index, Fixed) for each in (left, right))
         kind = arrays[0] if arrays else list if left.is_a(list) else None
         result = Value(kind, index=None if steady else SOME)
+        if (
+            kind is list
+            and left.parts
+            and right.is_a(list)
+            and self.memory.pick(self.memory.element(right, None))
+        ):
+            result.parts = left.parts  # `[own] + shared` still starts with its own
         for each in (left, right) if kind is list else ():
             library.extend(self.memory, result, each)
         return result
@@ -293,7 +308,9 @@ class Evaluator:
     def visit_Compare(self, node: ast.Compare) -> Value:
         match node:
             case ast.Compare(ops=[ast.Is() | ast.IsNot()], comparators=[other]):
-                self.value(node.left), self.value(other)
+                self.memory.aliases.singled_out.update(
+                    self.value(each).identity for each in (node.left, other)
+                )
             case ast.Compare(ops=[ast.In() | ast.NotIn()], comparators=[other]):
                 key, container = self.used(node.left).index, self.value(other)
                 if not self.call_method(container, "__contains__", [Value(index=key)]):
@@ -343,9 +360,11 @@ class Evaluator:
         outer = self.frame
         self.frame = Frame(outer.function, outer.owner, outer)
         for clause in node.generators:
-            self.assign(clause.target, self.iterated(clause.iter)[0])
+            self.assign(clause.target, candidate := self.iterated(clause.iter)[0])
             for test in clause.ifs:
+                since = len(self.memory.log)
                 self.used(test)
+                self.memory.note_filter(candidate, since)
         if isinstance(node, ast.DictComp):
             self.used(node.key)
         element = self.used(node.value if isinstance(node, ast.DictComp) else node.elt)
@@ -434,6 +453,8 @@ class Evaluator:
                 is_cache = is_probed and _follows_from(value, key_origins, exactly=key == CYCLIC)
                 memory.touch(container, base, True, key=SOME if is_cache and key == CYCLIC else key)
                 memory.hold(container, value, key)
+                if memory.aliases.slots and (container.identity, ast.unparse(index)) in memory.aliases.slots:
+                    memory.take_from(container)  # it takes the place of the one that was picked
                 if key == SOME and is_probed and not is_cache:
                     memory.update(container, base)  # the keys are expected to repeat
             case ast.Tuple(elts=targets) | ast.List(elts=targets):

@@ -143,6 +143,9 @@ def call_method(
         memory.aliases.departed.add(arguments[0][0].identity)
     elif name in ("extend", "extendleft") and arguments:
         extend(memory, value, arguments[0][0])
+    elif name == "update" and value.key == PICKED and value.is_a(dict):
+        for entry in (*keywords, *(arguments[0][0].parts if arguments else ())):
+            memory.update(value, node, key=Fixed(entry))
     if name in _ADDERS and arguments and (value.is_container or not known) and not key:
         memory.hold(value, arguments[-1][0])
     elif name in ("pop", "popleft") and not key:

@@ -42,6 +42,7 @@ from spar.runtime.hazards.values import (
     is_immutable,
     made_by,
     own_attribute,
+    picked_entry,
     sequence_class,
     wholes_of,
     within,
@@ -108,9 +109,8 @@ class Memory:
     def accesses(self) -> defaultdict[Place, list[Access]]:
         """Once the rehearsal is over."""
         accesses: defaultdict[Place, list[Access]] = defaultdict(list)
-        for place, access in self.log:
-            if self.aliases.counts(place, access):
-                accesses[place].append(access)
+        for place, access in self.aliases.without_departed(self.log):
+            accesses[place].append(access)
         self.aliases.merge(accesses, self.live)
         return accesses
 
@@ -164,7 +164,7 @@ class Memory:
         if writes and (self.locks or self.is_closing):
             self.changed_otherwise.add((value.identity, field))
         if not self.locks:
-            key = key if value.key is None else within(value.key, key)
+            key = key if value.key is None else picked_entry(value, key) or within(value.key, key)
             self.note((value.identity, field), writes, key, node)
 
     def note(self, place: Place, writes: bool, key: Key, node: ast.AST) -> None:
@@ -234,7 +234,7 @@ class Memory:
 
     def update(self, value: Value, node: ast.AST, field: str = CONTENTS, key: Key = None) -> None:
         """A change that builds on what was there. Indices from the data are bound to repeat for those."""
-        key = value.key or key
+        key = picked_entry(value, key) or value.key or key
         key = None if key in (SOME, CYCLIC) else key
         self.touch(Value(identity=value.identity), node, True, field, key)
 
@@ -284,9 +284,17 @@ class Memory:
         *parts, root = wholes_of(home)
         return type(root) is int and any(type(each) is tuple and each[1] == CONTENTS for each in parts)
 
-    def take_from(self, container: Value) -> None:
-        """Some element leaves it, and is taken to be the one that was picked."""
+    def take_from(self, container: Value, key: Key = SOME) -> None:
+        """Some element leaves it, and is taken to be the one that was picked, or those of that slice."""
         self.aliases.departed.add((container.identity, CONTENTS))
+        if (element := self.aliases.slices.get((container.identity, key))) and self._is_of_many(element):
+            element.key = element.key or PICKED
+
+    def note_filter(self, element: Value, since: int) -> None:
+        """What has been read since that point of the log decides whether an element is taken."""
+        if picked := self.pick(element):
+            for each in picked.parts.values() or [picked]:
+                self.aliases.tested[each.identity].update(place for place, _ in self.log[since:])
 
     def held(self, container: Value) -> list[Value]:
         return self._held.get(container.identity, []) if container.key is None else []
@@ -460,9 +468,11 @@ class Memory:
         """What a loop over a sequence meets. One object of each class stands for the others."""
         samples: dict[int, object] = {}
         if base.live is not MISSING and not base.origins and (plain := sequence_class(base)):
-            for each in itertools.islice(plain.__iter__(base.live), _MOST_MEMBERS):
+            for each in [*itertools.islice(plain.__iter__(base.live), _MOST_MEMBERS)]:
                 samples.setdefault(id(each if callable(each) else type(each)), each)
-            self.aliases.sequences[base.identity, CONTENTS] = base
+            kinds = {id(type(each)): type(each) for each in samples.values()}
+            if len(kinds) == 1:  # else the loop may treat each class in another way
+                self.aliases.sequences[base.identity, CONTENTS] = base, kinds.popitem()[1]
         values = [self.lift(each) for each in samples.values()]
         if any(each.identity in self.populations.wholes for each in values):
             return [self.element(base, None)]

@@ -19,6 +19,7 @@ _GIVE_A_FEW = dict.fromkeys(map(id, (heapq.nlargest, heapq.nsmallest)), 1)
 _FILTERS = dict.fromkeys(
     map(id, (filter, itertools.filterfalse, itertools.takewhile, itertools.dropwhile)), 1
 )
+_DRAWS = ("choice", "choices", "sample")
 _PLACES = _GIVE_ALL | _GIVE_A_FEW | _FILTERS
 
 
@@ -38,13 +39,35 @@ def element_of(walk: Evaluator, iterable: Value | None) -> Value | None:
     return either(iterable.parts.values()) if is_made_here else None
 
 
+def reads_no_element(
+    walk: Evaluator,
+    function: Value,
+    generator: Value | None,
+    name: str,
+    iterable: Value,
+    called: Value | None,
+) -> bool:
+    """Whether a pick goes by chance, or by a `key` that has been walked, and so not by all that they hold."""
+    by_chance = name in _DRAWS and generator and generator.comes_from("_random", "Random")
+    by_key = called and (function.live is max or function.live is min or id(function.live) in _GIVE_A_FEW)
+    return bool(
+        (by_chance or by_key) and (element := element_of(walk, iterable)) and walk.memory.pick(element)
+    )
+
+
 def given_back(
-    walk: Evaluator, function: Value, draw: str, values: Sequence[Value], called: Value | None
+    walk: Evaluator,
+    function: Value,
+    generator: Value | None,
+    name: str,
+    values: Sequence[Value],
+    called: Value | None,
 ) -> Value | None:
-    """`draw` names a random generator's method, and `called` is what a callback has given."""
-    memory, live = walk.memory, function.live
+    """`generator` is a random one whose method this is, and `called` is what a callback has given."""
+    memory, live, draw = walk.memory, function.live, name if generator else ""
     if (live is max or live is min) and len(values) > 1:
-        return either(values) if all(each.may_outlive and each.kind for each in values) else None
+        are_shared = all(each.may_outlive and each.kind is not None for each in values)
+        return either(values) if are_shared else None
     # What a source draws lazily is met once, and then belongs to its item.
     is_lazy_source = walk.frame.feeds_stream
     if live is map:
@@ -60,6 +83,14 @@ def given_back(
     iterable = iterable_among(function, values)
     if not iterable or not (element := element_of(walk, iterable)):
         return None
+    if (
+        generator
+        and generator.comes_from("numpy", "RandomState", "Generator")
+        and (element.is_container or element.is_a(tuple))
+    ):
+        return None  # it draws from an array that it has copied them into
+    if id(live) in _FILTERS:
+        element = memory.pick(element) or element  # another item's filter may take other ones
     if live is dict:
         return memory.holding(dict, element.parts[1]) if 1 in element.parts else None
     if gives_all:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import ast
 import re
 import sys
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -106,12 +106,22 @@ class Rehearsal(Caller):
     visit_AnnAssign = visit_Assign
 
     def _note_departures(self, target: ast.expr, value: ast.expr) -> None:
-        """`pending = [each for each in pending if each is not job]` removes what was picked."""
-        match value:
-            case ast.ListComp(_, [clause]) if ast.unparse(clause.iter) == ast.unparse(target).rstrip("[:]"):
-                for name in set().union(*map(_tested, clause.ifs)):
-                    if (used := self.frame.variables.get(name)) and used.key == PICKED:
-                        self.memory.aliases.departed.add(used.identity)
+        """A list that is built anew from itself, without what was picked, has lost that."""
+        match target, value:
+            case ast.Tuple([*_, ast.Starred(rest)]), _:  # `job, *pending = sorted(pending)`
+                if _mentions(value, rest):
+                    self.memory.take_from(self.value(rest))
+            case _, ast.BinOp(ast.Subscript(head, ast.Slice()), ast.Add(), ast.Subscript(tail, ast.Slice())):
+                if ast.unparse(head) == ast.unparse(tail) == ast.unparse(target):
+                    self.memory.take_from(self.value(head))
+            case _, ast.ListComp() | ast.SetComp() | ast.DictComp() | ast.Call():
+                for whole, test in _filters(value):  # `[each for each in pending if each is not job]`
+                    if _mentions(whole, target.value if isinstance(target, ast.Subscript) else target):
+                        for used in filter(None, map(self.frame.variables.get, _tested(test))):
+                            picks = [used, *self.memory.held(used)]
+                            self.memory.aliases.departed |= {
+                                each.identity for each in picks if each.key == PICKED
+                            }
 
     def visit_AugAssign(self, node: ast.AugAssign) -> None:
         target, operand = node.target, self.used(node.value)
@@ -137,7 +147,7 @@ class Rehearsal(Caller):
             self.assign(target, Value())
             if isinstance(target, ast.Subscript):
                 self.memory.clear(container := self.value(target.value))
-                self.memory.take_from(container)
+                self.memory.take_from(container, self.key(target.slice))
 
     def visit_Global(self, node: ast.Global | ast.Nonlocal) -> None:
         self.frame.outer.update(map(self.stored_name, node.names))
@@ -355,6 +365,22 @@ def _tested(node: ast.AST) -> set[str]:
     """The variables that a first use is told by. A handler's may be any."""
     test = node.test if isinstance(node, ast.If) else node
     return {each.id for each in ast.walk(test) if isinstance(each, ast.Name)}
+
+
+def _mentions(node: ast.expr, subject: ast.expr) -> bool:
+    parts = (each for each in ast.walk(node) if type(each) is type(subject))
+    return ast.unparse(subject) in map(ast.unparse, parts)
+
+
+def _filters(node: ast.expr) -> Iterator[tuple[ast.expr, ast.expr]]:
+    """Each iterable that an expression takes only some elements of, with the test."""
+    match node:
+        case ast.ListComp() | ast.SetComp() | ast.DictComp() | ast.GeneratorExp():
+            yield from ((clause.iter, test) for clause in node.generators for test in clause.ifs)
+        case ast.Call(ast.Name("filter"), [test, whole]):
+            yield whole, test
+        case ast.Call(_, [inner, *_]):
+            yield from _filters(inner)
 
 
 def _is_of_sizes(origins: Origins) -> bool:

@@ -53,11 +53,18 @@ class Below:
     end: int
 
 
+@dataclass(frozen=True)
+class PickedEntry:
+    """One entry of a record that has been picked: `max(records, key=...)["x"]`."""
+
+    name: str
+
+
 SOME = "some"  # an index that comes from the item's data
 CYCLIC = "cyclic"  # one that comes round again: `i % 2`
 PICKED = "picked"  # one that a function such as `max` chooses, which may differ for each item
 SIZE = "size"  # no element, only how many there are
-Key = Counted | Fixed | Below | str | None  # None: any part, or all of them
+Key = Counted | Fixed | Below | PickedEntry | str | None  # None: any part, or all of them
 CONTENTS = "[]"
 Place = tuple[Hashable, str]  # an object's identity, and an attribute or its contents
 
@@ -89,6 +96,8 @@ def overlap(first: Key, second: Key) -> bool:
             return any(a < start + broad and start < a + wide for start in starts)
         case Fixed(a), Fixed(b):
             return a == b
+        case (PickedEntry(name), Fixed(entry)) | (Fixed(entry), PickedEntry(name)):
+            return type(entry) is str and name == entry
         case (Below(end), Counted(int(index), step)) | (Counted(int(index), step), Below(end)) if step > 0:
             return index < end
         case (Below(), _) | (_, Below()):
@@ -269,6 +278,12 @@ def made_by(factory: object) -> type | None:
     if factory is threading.Lock or factory is threading.RLock:  # functions, in some versions
         return type(factory())
     return factory if issubclass(type(factory), type) else None  # type: ignore[return-value]
+
+
+def picked_entry(value: Value, key: Key) -> PickedEntry | None:
+    if value.key == PICKED and isinstance(key, Fixed) and type(key.value) is str:
+        return PickedEntry(key.value)
+    return None
 
 
 def sequence_class(value: Value) -> Any:
