@@ -257,3 +257,57 @@ def test_a_list_is_searched_once_for_all_the_named_objects():
     with mock.patch.object(aliases, "_indices", wraps=aliases._indices) as search:
         assert_same(program(source, "pass", "pass", "first, second = Ant(1), Ant(2)"))
     assert search.call_count == 1
+
+
+GROW = "tracks.append(Ant(i))\nfor track in tracks:\n    track.x += 1  # !\n"
+
+
+@pytest.mark.parametrize(
+    "pick",
+    [
+        "one = max(tracks, key=by_x)",
+        "one = rng.choice(tracks)",
+        "tracks = [each for each in tracks if each.x < 9]\none = min(tracks)",
+    ],
+)
+def test_a_later_stage_may_not_read_one_of_a_list_that_grows(pick):
+    text = "tracks = []" + program(GROW + pick, "pass", "log.append(one.x)  # !")
+    assert_refused(text, "changed by one stage")
+
+
+@pytest.mark.parametrize(
+    ("source", "farm"),
+    [
+        (GROW + "one = copy.copy(max(tracks, key=by_x))", "one.x += 100"),
+        (GROW + "one = max(tracks, key=by_x)\ntracks.remove(one)", "one.x += 100"),
+        (GROW + "one = tracks.pop(tracks.index(max(tracks, key=by_x)))", "one.x += 100"),
+        ("tracks.append(Ant(i))\ntracks.sort(key=by_x)\none = tracks.pop()", "one.x += 100"),
+        ("tracks.append(Ant(i))\none = max(tracks, key=by_x)\ntracks.clear()", "one.x += 100"),
+        ("tracks.append(Ant(i))\none = max(tracks, key=by_x)\ntracks = []", "one.x += 100"),
+        ("tracks += [Ant(i), Ant(i + 1)]\none = min(tracks, key=by_x)\ndel tracks[:]", "one.x += 100"),
+        ("tracks.append(Ant(i))\none = tracks[i]", "one.x += 100"),
+        ("tracks.append(Ant(i))\none = max(tracks, key=by_x)", "pass"),
+    ],
+)
+def test_what_leaves_a_list_that_grows_belongs_to_its_item(source, farm):
+    assert_same("tracks = []" + program(source, farm, "log.append(one.x)"))
+
+
+def test_a_later_stage_may_not_read_what_one_of_a_list_that_grows_holds():
+    source = "tracks.append(Ant(i))\nfor track in tracks:\n    track.position += 1  # !\none = max(tracks)"
+    text = "tracks = []" + program(source, "pass", "log.append(one.position.sum())  # !")
+    assert_refused(text, "changed by one stage")
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "new = {}\nnew['seen'] = []\ntracks.append(new)\none = min(tracks, key=len)\ntracks.remove(one)",
+        "table[i] = new = {'n': i}\nnew['seen'] = []\none = table[i]",
+        "key = str(i)\ntable[key] = new = {'n': i}\nnew['seen'] = []\none = table[key]",
+    ],
+)
+def test_a_record_that_is_made_for_an_item_belongs_to_it(source):
+    assert_same(
+        "tracks, table = [], {}" + program(source, "one['seen'].append(i)", "log.append(one['seen'])")
+    )

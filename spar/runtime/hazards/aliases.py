@@ -20,6 +20,7 @@ from spar.runtime.hazards.values import (
     PickedEntry,
     Place,
     Value,
+    is_immutable,
     sequence_class,
     wholes_of,
 )
@@ -36,6 +37,8 @@ class Aliases:
         self.tested: defaultdict[Hashable, set[Place]] = defaultdict(set)  # by a filter of those elements
         self.slices: dict[tuple[Hashable, Key], Value] = {}  # what stands for the elements of a fixed one
         self.slots: set[tuple[Hashable, str]] = set()  # lists that are picked from, with the index as written
+        self.joined: set[Hashable] = set()  # made in the stream, and put in a container from before it
+        self._owners: dict[Hashable, Hashable] = {}  # of what picked objects were given in the stream
         self.departed: set[Hashable] = set()  # elements that leave their container once they are picked
 
     def note_field(self, holder: Value, name: str, field: Value) -> None:
@@ -43,6 +46,13 @@ class Aliases:
         home, key = self.homes.get(holder.identity, (holder.identity, None))
         if type(home) is tuple and key is None and type(field.identity) is int:
             self.homes.setdefault(field.identity, ((home, name), None))
+
+    def part_of(self, holder: Value, part: Value) -> Value:
+        """What the stream has made for an object is picked along with it, and leaves with it."""
+        if holder.key != PICKED or type(part.identity) is not Value or is_immutable(part.kind) or part.call:
+            return part
+        self._owners[part.identity] = self._owners.get(holder.identity, holder.identity)
+        return Value(part.kind, identity=part.identity, key=PICKED)
 
     def without_departed(self, log: Sequence[tuple[Place, Access]]) -> Iterator[tuple[Place, Access]]:
         """Leaves out the accesses to a picked element that no later item can come upon."""
@@ -56,8 +66,12 @@ class Aliases:
         hidden = self.departed | claimed
         for place, access in log:
             gone = self.departed if place in exposed else hidden
-            if not _is_picked(access) or gone.isdisjoint(wholes_of(place[0])):
+            if not _is_picked(access) or gone.isdisjoint(self._wholes(place[0])):
                 yield place, access
+
+    def _wholes(self, identity: Hashable) -> list[Hashable]:
+        wholes = [*wholes_of(identity)]
+        return [*wholes, self._owners.get(wholes[-1])]
 
     def merge(self, accesses: dict[Place, list[Access]], live: Callable[[Hashable], Any]) -> None:
         buffers: dict[int, Place] = {}

@@ -256,6 +256,8 @@ class Memory:
             if not is_immutable(value.kind):
                 held = self._held.setdefault(container.identity, [])
                 held[_MOST_HELD - 1 :] = [value]
+                if type(_root(container.identity)) is int and type(value.identity) is Value:
+                    self.aliases.joined.add(value.identity)
 
     def holding(self, kind: type | None, *elements: Value) -> Value:
         """A new container, for whose elements these values stand."""
@@ -277,6 +279,8 @@ class Memory:
 
     def _is_of_many(self, value: Value) -> bool:
         home, key = self.aliases.homes.get(value.identity, (value.identity, None))
+        if value.identity in self.aliases.joined:
+            return True
         if key is not None or not value.may_outlive:
             return False
         if value.identity in self.populations.wholes:
@@ -287,6 +291,7 @@ class Memory:
     def take_from(self, container: Value, key: Key = SOME) -> None:
         """Some element leaves it, and is taken to be the one that was picked, or those of that slice."""
         self.aliases.departed.add((container.identity, CONTENTS))
+        self.aliases.departed |= self.aliases.joined & {each.identity for each in self.held(container)}
         if (element := self.aliases.slices.get((container.identity, key))) and self._is_of_many(element):
             element.key = element.key or PICKED
 
@@ -315,7 +320,7 @@ class Memory:
         own = MISSING if base.live is MISSING else own_attribute(base.live, name)
         if own is not MISSING or (base.identity, name) in self._stored:
             self.aliases.note_field(base, name, found := self._read(base, name, own, node))
-            return found
+            return self.aliases.part_of(base, found)
         self.touch(base, node, False, name)
         if base.identity in self.populations.wholes and (held := self.populations.field(base, name)):
             return held
@@ -416,7 +421,7 @@ class Memory:
             return Value()
         if isinstance(key, Fixed):
             if named := self._entries.get((base.identity, key)) or base.parts.get(key.value):
-                return named
+                return self.aliases.part_of(base, named)
         sample = MISSING
         if base.live is not MISSING and base.is_a(dict):
             if isinstance(key, Fixed) and dict.__contains__(base.live, key.value):
