@@ -1,4 +1,5 @@
 import shutil
+import signal
 import warnings
 
 import pytest
@@ -16,8 +17,10 @@ def spark():
     settings = {"spark.sql.shuffle.partitions": "2", "spark.sql.execution.arrow.maxRecordsPerBatch": "700"}
     # The JVM's optimising compiler would cost more than it saves.
     settings["spark.driver.extraJavaOptions"] = "-XX:TieredStopAtLevel=1"
+    handler = signal.getsignal(signal.SIGINT)
     with warnings.catch_warnings(action="ignore"), local_spark("local[2,2]", settings) as session:
         yield session
+    signal.signal(signal.SIGINT, handler)  # Spark leaves its own behind
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ import weakref
 import pytest
 
 import spar
-from spar.runtime import stream
+from spar.runtime import ctrl_c, stream
 
 PATIENCE = 30
 
@@ -190,8 +190,36 @@ def test_a_generator_is_collected_on_its_own_streams_thread(place, no_collector)
         thread.join(PATIENCE)
 
 
+def clean_up_and_interrupt(*_):
+    """As the handler that a `SparkContext` installs."""
+    raise KeyboardInterrupt
+
+
+@pytest.fixture(params=[signal.default_int_handler, clean_up_and_interrupt], ids=["Python's", "own"])
+def handler(request):
+    before = signal.signal(signal.SIGINT, request.param)
+    yield
+    assert signal.signal(signal.SIGINT, before) is request.param
+
+
+def test_a_programs_handler_runs_at_once_and_may_set_another():
+    def politely(*_):
+        heard.append("first")
+        signal.signal(signal.SIGINT, clean_up_and_interrupt)
+
+    heard, before = [], signal.signal(signal.SIGINT, politely)
+    try:
+        with pytest.raises(KeyboardInterrupt), ctrl_c.Held() as held:
+            for _ in range(2):
+                signal.raise_signal(signal.SIGINT)
+                heard.append(held.presses)
+    finally:
+        after = signal.signal(signal.SIGINT, before)
+    assert (heard, after) == (["first", 0, 1], clean_up_and_interrupt)
+
+
 @pytest.mark.parametrize("main_thread", [False, True])
-def test_ctrl_c_at_any_moment_ends_a_stream(main_thread, monkeypatch):
+def test_ctrl_c_at_any_moment_ends_a_stream(main_thread, handler, monkeypatch):
     """Python hears a signal as a function starts, and as a built-in one returns."""
 
     def count_down(frame, event, _):
@@ -229,7 +257,7 @@ def test_ctrl_c_at_any_moment_ends_a_stream(main_thread, monkeypatch):
     assert moment > 20
 
 
-def test_ctrl_c_in_a_step_on_the_calling_thread_is_not_lost():
+def test_ctrl_c_in_a_step_on_the_calling_thread_is_not_lost(handler):
     """A later item has it, but unlike that item's errors it did happen."""
     heard = threading.Event()
 
