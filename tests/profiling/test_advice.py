@@ -1,3 +1,4 @@
+import os
 import sys
 import time
 
@@ -95,7 +96,11 @@ def test_a_stage_with_state_in_an_object_is_not_told_to_replicate():
     assert "`track` keeps `history`" in found.text and found.is_upper_bound and not found.changes
 
 
-def test_a_process_farm_is_measured_in_its_processes():
+def test_a_process_farm_is_measured_in_its_processes(tmp_path, monkeypatch):
+    # On a quick machine, starting a process would not stand out from an item.
+    (tmp_path / "sitecustomize.py").write_text("import time\ntime.sleep(0.5)\n")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+
     @spar.parallel
     def remote():
         with spar.to_stream():
@@ -106,7 +111,7 @@ def test_a_process_farm_is_measured_in_its_processes():
     stream = stream_of(remote)
     assert (stream.bottleneck, stream.stages[1].executor) == ("far", "process")
     assert 0.02 <= stream.stages[1].item_seconds < 0.035
-    assert stream.warmup > 0.02
+    assert stream.warmup > 0.4
 
 
 def stage(name, busy, kind="farm", replicas=1, cpu=0.0, **others):

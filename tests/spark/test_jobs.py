@@ -139,10 +139,12 @@ def test_a_script_that_the_workers_do_not_have(sc, tmp_path):
 @pytest.mark.parametrize("magic", ["", "%%time\n"])
 def test_a_notebook(sc, magic, monkeypatch, tmp_path):
     from IPython.core.interactiveshell import InteractiveShell
+    from traitlets.config import Config
 
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
     monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])  # which the shell replaces
-    shell = InteractiveShell.instance(user_ns={"sc": sc, "spar": spar})
+    config = Config(HistoryManager={"enabled": False})  # it would be saved at exit, when its folder is gone
+    shell = InteractiveShell.instance(user_ns={"sc": sc, "spar": spar}, config=config)
     try:
         for cell in (SHAPES, magic + JOB):
             shell.run_cell(cell).raise_error()

@@ -134,7 +134,9 @@ def test_a_worker_with_another_spar_is_named(bare, tmp_path, is_old):
     words = (
         "has another version of spar" if is_old else r"has spar.* \(source \w+, on Python .*\), but this is"
     )
-    with worker(bare.scheduler.address, f"sys.path.insert(0, {str(tmp_path)!r})") as node:
+    # An editable install's finder would supply what the copy lacks.
+    before = "sys.meta_path[:] = [each for each in sys.meta_path if '__editable__' not in repr(each)]\n"
+    with worker(bare.scheduler.address, f"{before}sys.path.insert(0, {str(tmp_path)!r})") as node:
         with stage_error(f"{node.address} {words}"):
             [*farmed(abs, range(3), bare.get_executor())]
 
