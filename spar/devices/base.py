@@ -76,6 +76,12 @@ class Jobs(NamedTuple):
         return self._replace(bounds=self.bounds[start:stop], items=self.items[start:stop], kept=kept)
 
 
+class SettledArrays(tuple[Any, ...]):
+    """The arrays of many launches of one kernel. None is ever reshaped, so their slots are packed once."""
+
+    packed: bytes | None = None
+
+
 class Failure(NamedTuple):
     """Every iteration before `passed` of the outermost loop has passed its guards."""
 

@@ -4,16 +4,29 @@ from __future__ import annotations
 
 import ctypes
 import math
+import struct
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from functools import partial
 from time import perf_counter
+from typing import Any
 
 import numpy as np
 
 from spar import cancellation, settings
 from spar.cancellation import Cancelled, is_cancelled
-from spar.devices.base import NO_FAILURE, PASSED, Array, Jobs, Layout, Result, Room, Schedule, address
+from spar.devices.base import (
+    NO_FAILURE,
+    PASSED,
+    Array,
+    Jobs,
+    Layout,
+    Result,
+    Room,
+    Schedule,
+    SettledArrays,
+    address,
+)
 from spar.devices.cpu import entry, pool, target
 from spar.devices.cpu.divergence import Divergence
 from spar.devices.cpu.straighten import convert_branches, exit_loops_late
@@ -33,7 +46,7 @@ SLICE_SECONDS = 0.1  # between the caller's looks at Ctrl-C
 STACK_BYTES = 2**22  # that recursion may use; a thread has twice as much
 MAX_ARENA_WORDS = 2**28  # of one thread
 
-_NO_MEMORY = ThreadMemory({})
+_NO_MEMORY, _NO_STOP = ThreadMemory({}), nullcontext()
 _WORK = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
 _FINISH = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
 
@@ -126,6 +139,7 @@ class CpuProgram:
         if kernel.sieve:
             self._smallest_chunk = SIFTED_CHUNK // schedule.lanes
         self._reduced = {n: buffer for n, buffer in enumerate(kernel.buffers) if buffer.operator}
+        self._places = struct.Struct(f"={sum([2 + len(each.strides) for each in kernel.buffers])}q")
         self._seconds_a_vector = 0.0
         functions = [s for s in ir.walk(kernel.body) if isinstance(s, ir.Function)]
         frame = 256 + 4 * schedule.lanes * max((len(list(ir.walk([each]))) for each in functions), default=0)
@@ -135,46 +149,67 @@ class CpuProgram:
         return partial(self._run, batch)
 
     def repeater(self, job: Jobs, is_steady: bool) -> Callable[[Bound], Callable[[], Result]]:
-        rest = job[1:5]
-        return lambda bound: lambda: self._run([Jobs((bound,), *rest)])[0]
+        if self._reduced or self.layout.has_arena:
+            rest = job[1:5]
+            return lambda bound: lambda: self._run([Jobs((bound,), *rest)])[0]
+        layout, (head, vectors, chunks) = self.layout, self._divide(job.counts, job.room, _NO_MEMORY)
+        header, may_give_up = self._header(1, chunks), self._is_exact and job.counts[0] > 1
+
+        def run(bound: Bound) -> Result:
+            table = header + head + layout.scalars.pack(*bound[0]) + self._slots(bound[1], _NO_MEMORY)
+            memory, _ = self._compute(table, 1, chunks, vectors, _NO_MEMORY, may_give_up)
+            if not (layout.guards or layout.states):
+                return PASSED
+            return layout.result(memory, entry.HEADER.size, len(table), {}, None)
+
+        return lambda bound: partial(run, bound)
+
+    def _divide(self, counts: tuple[int, ...], room: Room, own: ThreadMemory) -> tuple[bytes, int, int]:
+        """The head of a job's row, and its vectors and chunks."""
+        levels, lanes, _ = self.schedule
+        counts = counts[:levels]
+        vectors = math.prod(counts[:-1]) * -(-counts[-1] // lanes)
+        size = max(self._smallest_chunk, -(-vectors // MAX_CHUNKS))
+        head = self.layout.head.pack(NO_FAILURE, vectors, size, own.table(ir.ARENA), *room, *counts)
+        return head, vectors, -(-vectors // size)
+
+    def _header(self, rows: int, chunks: int) -> bytes:
+        states = entry.HEADER.size + self.layout.row.size * rows
+        return entry.HEADER.pack(0, 0, chunks * rows, chunks, states, 0, 0, 1)
+
+    def _slots(self, arrays: tuple[Any, ...], own: ThreadMemory) -> bytes:
+        if type(arrays) is SettledArrays and arrays.packed:
+            return arrays.packed
+        places: list[int] = []
+        for buffer, array in zip(self.layout.buffers, arrays, strict=True):
+            if buffer.operator:
+                places += own.table(buffer), 0, *own.copies[buffer][0].strides
+            else:
+                places += address(array), 0, *array.strides
+        packed = self._places.pack(*places)
+        if type(arrays) is SettledArrays and not self._reduced:
+            arrays.packed = packed
+        return packed
 
     def _run(self, batch: list[Jobs]) -> list[Result]:
         first = batch[0]
         if self._reduced and (batch[1:] or first.bounds[1:]):  # a partial result for each would be too much
             singles = (jobs.part(n, n + 1) for jobs in batch for n in range(len(jobs.bounds)))
             return [result for single in singles for result in self._run([single])]
-        layout, (levels, lanes, _), room = self.layout, self.schedule, first.room
+        layout = self.layout
         shapes = {buffer: first.bounds[0][1][n].shape for n, buffer in self._reduced.items()}
         if layout.has_arena:
-            shapes[ir.ARENA] = room.arena_words, lanes
+            shapes[ir.ARENA] = first.room.arena_words, self.schedule.lanes
         own = ThreadMemory(shapes) if shapes else _NO_MEMORY
         rows, chunks, all_vectors = [], 0, 0
         for jobs in batch:
-            counts = jobs.counts[:levels]
-            vectors = math.prod(counts[:-1]) * -(-counts[-1] // lanes)
-            size = max(self._smallest_chunk, -(-vectors // MAX_CHUNKS))
-            chunks, all_vectors = max(chunks, -(-vectors // size)), all_vectors + vectors * len(jobs.bounds)
-            head = NO_FAILURE, vectors, size, own.table(ir.ARENA), *room, *counts
+            head, vectors, needed = self._divide(jobs.counts, first.room, own)
+            chunks, all_vectors = max(chunks, needed), all_vectors + vectors * len(jobs.bounds)
             for scalars, arrays, _ in jobs.bounds:
-                places: list[int] = []
-                for buffer, array in zip(layout.buffers, arrays, strict=True):
-                    if buffer.operator:
-                        places += own.table(buffer), 0, *own.copies[buffer][0].strides
-                    else:
-                        places += address(array), 0, *array.strides
-                rows.append(layout.row.pack(*head, *scalars, *places))
-        tasks, states = chunks * len(rows), entry.HEADER.size + layout.row.size * len(rows)
-        memory = np.empty(states + tasks * layout.state.size, np.uint8)
-        memory.data[:states] = b"".join([entry.HEADER.pack(0, 0, tasks, chunks, states, 0, 0, 1), *rows])
-        stop = Stop(memory, tasks, len(rows), layout, self._is_exact and first.counts[0] > 1)
-        began = perf_counter() if observers else 0.0
-        with stop if self._has_loop else nullcontext():
-            threads = self._launch(memory, tasks, all_vectors, own, stop)
-        if began:
-            for observer in observers:
-                observer.computed(began, perf_counter())
-        if layout.states and chunks > 1:
-            self._finish(address(memory), len(rows))
+                rows.append(head + layout.scalars.pack(*scalars) + self._slots(arrays, own))
+        table = b"".join([self._header(len(rows), chunks), *rows])
+        may_give_up = self._is_exact and first.counts[0] > 1
+        memory, threads = self._compute(table, len(rows), chunks, all_vectors, own, may_give_up)
         if not (layout.guards or layout.states or shapes):
             return [PASSED] * len(rows)
         joined, arenas = (
@@ -183,9 +218,27 @@ class CpuProgram:
         )
         rows_at, state_size = entry.HEADER.size, chunks * layout.state.size
         return [
-            layout.result(memory, rows_at + n * layout.row.size, states + n * state_size, joined, arenas)
+            layout.result(memory, rows_at + n * layout.row.size, len(table) + n * state_size, joined, arenas)
             for n in range(len(rows))
         ]
+
+    def _compute(
+        self, table: bytes, rows: int, chunks: int, vectors: int, own: ThreadMemory, may_give_up: bool
+    ) -> tuple[Array, int]:
+        """Gives the launch's memory, which starts as the table, and the threads used."""
+        layout, tasks = self.layout, chunks * rows
+        memory = np.empty(len(table) + tasks * layout.state.size, np.uint8)
+        memory.data[: len(table)] = table
+        stop = Stop(memory, tasks, rows, layout, may_give_up)
+        began = perf_counter() if observers else 0.0
+        with stop if self._has_loop else _NO_STOP:
+            threads = self._launch(memory, tasks, vectors, own, stop)
+        if began:
+            for observer in observers:
+                observer.computed(began, perf_counter())
+        if layout.states and chunks > 1:
+            self._finish(address(memory), rows)
+        return memory, threads
 
     def _launch(self, memory: Array, tasks: int, vectors: int, own: ThreadMemory, stop: Stop) -> int:
         """Works alone if the last launch says that helpers would come too late. Gives the threads used."""

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from spar import devices, settings
-from spar.devices.base import PASSED, Device, Jobs, Result, Room, Schedule
+from spar.devices.base import PASSED, Device, Jobs, Result, Room, Schedule, SettledArrays
 from spar.errors import SparError
 from spar.kernel import ir
 from spar.kernel.binding import Bound
@@ -230,7 +230,7 @@ class Launcher:
                 arrays[n] = space.write(what) if is_written else space.read(what)
             else:
                 arrays[n] = space.memory.counters if what is COUNTERS else self._answer(what)
-        return tuple(arrays)
+        return SettledArrays(arrays)
 
     def _prepare(
         self, bind: Bind, space: Space, proof: Proof, arrays: tuple[Any, ...]
