@@ -29,15 +29,16 @@ class Held:
         return self
 
     def _count(self, number: int, frame: FrameType | None) -> None:
+        installed = signal.getsignal(signal.SIGINT)  # an inner hold's, if that has passed the press on
         try:
             self._handler(number, frame)
         except KeyboardInterrupt:
             self.presses += 1
         finally:
-            if (successor := signal.getsignal(signal.SIGINT)) != self._count:  # the handler has set one
+            if (successor := signal.getsignal(signal.SIGINT)) is not installed:  # the handler has set one
                 self._handler = successor
                 if callable(successor):
-                    signal.signal(signal.SIGINT, self._count)
+                    signal.signal(signal.SIGINT, installed)
 
     def __exit__(self, *_: object) -> None:
         if self._is_held:

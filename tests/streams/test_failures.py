@@ -218,6 +218,15 @@ def test_a_programs_handler_runs_at_once_and_may_set_another():
     assert (heard, after) == (["first", 0, 1], clean_up_and_interrupt)
 
 
+def test_ctrl_c_waits_for_the_outer_of_two_holds(handler):
+    with pytest.raises(KeyboardInterrupt), ctrl_c.Held() as outer:
+        with ctrl_c.Held():
+            signal.raise_signal(signal.SIGINT)
+            signal.raise_signal(signal.SIGINT)
+        presses = outer.presses
+    assert presses == 2
+
+
 @pytest.mark.parametrize("main_thread", [False, True])
 def test_ctrl_c_at_any_moment_ends_a_stream(main_thread, handler, monkeypatch):
     """Python hears a signal as a function starts, and as a built-in one returns."""
