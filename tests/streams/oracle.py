@@ -23,6 +23,15 @@ def source_of(text):
     return IMPORTS + textwrap.dedent(text).lstrip("\n")
 
 
+def farm_stream(items, source, farm, last, arguments=""):
+    """The text of a stream over `range(items)`, with a replicated stage and a serial one."""
+    source, farm, last = (textwrap.indent(text, " " * n) for text, n in ((source, 8), (farm, 12), (last, 12)))
+    return (
+        f"with to_stream({arguments}):\n    for i in range({items}):\n{source}\n"
+        f"        with stage(replicate=3):\n{farm}\n        with stage():\n{last}\n"
+    )
+
+
 def output(text, compiler=compile_parallel, **names):
     """What the program prints. Pure loops are interpreted: the compiler has tests of its own."""
     source, printed, threads = source_of(text), io.StringIO(), threading.active_count()

@@ -1,11 +1,9 @@
 """Shared objects that a pipeline would change are refused, and safe programs that look like them are not."""
 
-import textwrap
-
 import pytest
 
 from spar.runtime import hazards
-from tests.streams.oracle import assert_refused, assert_same, cases, output
+from tests.streams.oracle import assert_refused, assert_same, cases, farm_stream, output
 
 SETUP = """
 log, table, rows, cells = [], {}, np.zeros((12, 3)), [0] * 12
@@ -27,10 +25,8 @@ box, boxes = Box(), [Box() for _ in range(12)]
 
 
 def program(source, farm, last, arguments=""):
-    source, farm, last = (textwrap.indent(text, " " * n) for text, n in ((source, 8), (farm, 12), (last, 12)))
     return (
-        f"{SETUP}with to_stream({arguments}):\n    for i in range(12):\n{source}\n"
-        f"        with stage(replicate=3):\n{farm}\n        with stage():\n{last}\n"
+        f"{SETUP}{farm_stream(12, source, farm, last, arguments)}"
         "print(log, sorted(table.items()), rows.sum(), cells, sorted(counts.items()), box.a, box.b)\n"
     )
 

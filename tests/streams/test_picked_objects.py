@@ -6,7 +6,7 @@ from unittest import mock
 import pytest
 
 from spar.runtime.hazards import aliases
-from tests.streams.oracle import assert_refused, assert_same
+from tests.streams.oracle import assert_refused, assert_same, farm_stream
 
 SETUP = """
 import copy, heapq, itertools, random
@@ -22,16 +22,15 @@ for ant in ants:
 del ant
 leader, deputy, pending, order = ants[3], ants[4], ants[:], [5, 3, 8, 1, 0, 2]
 named, seen, records = dict(enumerate(ants)), set(), [{"n": n, "x": n * 5 % 7} for n in range(12)]
+tracks, table = [], {}
 by_x = lambda each: each.x
 """
 MOVE = "for ant in ants:\n    ant.x += ant.n  # !\n"
 
 
 def program(source, farm, last, setup=""):
-    source, farm, last = (textwrap.indent(text, " " * n) for text, n in ((source, 8), (farm, 12), (last, 12)))
     return (
-        f"{SETUP}{setup}\nwith to_stream():\n    for i in range(6):\n{source}\n"
-        f"        with stage(replicate=3):\n{farm}\n        with stage():\n{last}\n"
+        f"{SETUP}{setup}\n{farm_stream(6, source, farm, last)}"
         "print(log, [(each.x, each.trail) for each in ants])\n"
     )
 
@@ -271,7 +270,7 @@ GROW = "tracks.append(Ant(i))\nfor track in tracks:\n    track.x += 1  # !\n"
     ],
 )
 def test_a_later_stage_may_not_read_one_of_a_list_that_grows(pick):
-    text = "tracks = []" + program(GROW + pick, "pass", "log.append(one.x)  # !")
+    text = program(GROW + pick, "pass", "log.append(one.x)  # !")
     assert_refused(text, "changed by one stage")
 
 
@@ -290,12 +289,12 @@ def test_a_later_stage_may_not_read_one_of_a_list_that_grows(pick):
     ],
 )
 def test_what_leaves_a_list_that_grows_belongs_to_its_item(source, farm):
-    assert_same("tracks = []" + program(source, farm, "log.append(one.x)"))
+    assert_same(program(source, farm, "log.append(one.x)"))
 
 
 def test_a_later_stage_may_not_read_what_one_of_a_list_that_grows_holds():
     source = "tracks.append(Ant(i))\nfor track in tracks:\n    track.position += 1  # !\none = max(tracks)"
-    text = "tracks = []" + program(source, "pass", "log.append(one.position.sum())  # !")
+    text = program(source, "pass", "log.append(one.position.sum())  # !")
     assert_refused(text, "changed by one stage")
 
 
@@ -308,6 +307,4 @@ def test_a_later_stage_may_not_read_what_one_of_a_list_that_grows_holds():
     ],
 )
 def test_a_record_that_is_made_for_an_item_belongs_to_it(source):
-    assert_same(
-        "tracks, table = [], {}" + program(source, "one['seen'].append(i)", "log.append(one['seen'])")
-    )
+    assert_same(program(source, "one['seen'].append(i)", "log.append(one['seen'])"))

@@ -270,15 +270,11 @@ class Evaluator:
         steady = all(each.index is None or isinstance(each.index, Fixed) for each in (left, right))
         kind = arrays[0] if arrays else list if left.is_a(list) else None
         result = Value(kind, index=None if steady else SOME)
-        if (
-            kind is list
-            and left.parts
-            and right.is_a(list)
-            and self.memory.pick(self.memory.element(right, None))
-        ):
-            result.parts = left.parts  # `[own] + shared` still starts with its own
-        for each in (left, right) if kind is list else ():
-            library.extend(self.memory, result, each)
+        if kind is list:
+            if left.parts and right.is_a(list) and self.memory.pick_from(right):
+                result.parts = left.parts  # `[own] + shared` still starts with its own
+            library.extend(self.memory, result, left)
+            library.extend(self.memory, result, right)
         return result
 
     def _computed_index(self, left: Value, node: ast.BinOp, right: Value) -> Value | None:
@@ -337,7 +333,7 @@ class Evaluator:
         for place, each in enumerate(node.elts):
             if isinstance(each, ast.Starred):
                 library.extend(self.memory, row, self.used(each.value))
-                row.parts[place] = self.memory.pick(self.memory.element(row, None)) or Value()
+                row.parts[place] = self.memory.pick_from(row) or Value()
             else:
                 row.parts[place] = self.value(each)
         return row
@@ -467,7 +463,7 @@ class Evaluator:
                     if is_known and value.is_a(*_ROWS):
                         part = memory.element(value, Fixed(place))
                     else:
-                        part = (value.is_a(list) and memory.pick(memory.element(value, None))) or Value()
+                        part = (value.is_a(list) and memory.pick_from(value)) or Value()
                     self.assign(each, _part(value, place, part))
 
     def set_attribute(

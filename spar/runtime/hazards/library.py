@@ -31,7 +31,7 @@ _MOVES_IN_A_FILE = {"read", "read1", "readline", "readlines", "readinto", "readi
 _WRITES = {"write", "writelines", "truncate"}
 _BUFFERED = (io.StringIO, io.BytesIO, io.BufferedWriter, io.BufferedRandom)
 _HASHES = {"_hashlib": ("HASH", "HMAC"), "hmac": ("HMAC",), "_blake2": ("blake2b", "blake2s")}
-_SAME_ELEMENTS = (list, tuple, sorted, reversed, set, deque, iter)
+SAME_ELEMENTS = (list, tuple, sorted, reversed, set, deque, iter)
 _TAKERS = {"pop", "popleft", "popitem", "clear"}
 _KEYED = {"get", "pop", "setdefault"}
 _REORDERS = {"transpose", "swapaxes", "moveaxis", "broadcast_to", "diagonal"}
@@ -212,7 +212,7 @@ def call_function(
         return view
     if function.live is range:
         return Value(range, parts={0: _range_element(arguments)})
-    if first.is_a(list, tuple, deque) and any(function.live is each for each in _SAME_ELEMENTS):
+    if first.is_a(list, tuple, deque) and any(function.live is each for each in SAME_ELEMENTS):
         memory.use(first, node, depth=0)
         return Value()  # `picks` knows what it holds
     if (name in _FILLS and _can_be_filled(first)) or (function.live is next and not first.is_container):

@@ -57,9 +57,8 @@ CACHED_FUNCTION: type = type(cache(len))
 
 
 def _root(identity: Hashable) -> Hashable:
-    while type(identity) is tuple:
-        identity = identity[0]
-    return identity
+    *_, root = wholes_of(identity)
+    return root
 
 
 class Memory:
@@ -277,6 +276,9 @@ class Memory:
         identity = self.aliases.homes.get(element.identity, (element.identity,))[0]
         return Value(element.kind, identity=identity, key=element.key or PICKED)
 
+    def pick_from(self, container: Value) -> Value | None:
+        return self.pick(self.element(container, None))
+
     def _is_of_many(self, value: Value) -> bool:
         home, key = self.aliases.homes.get(value.identity, (value.identity, None))
         if value.identity in self.aliases.joined:
@@ -439,9 +441,10 @@ class Memory:
                 return self._named_element(base, key, plain.__getitem__(base.live, key.value))
             sample = plain.__getitem__(base.live, 0)
         is_own = key == SOME or isinstance(key, Counted)
-        if not is_own and (held := self.held(base)) and not (isinstance(key, Fixed) and base.is_a(dict)):
+        held = self.held(base)
+        if not is_own and held and not (isinstance(key, Fixed) and base.is_a(dict)):
             return held[-1 if key == Fixed(-1) else 0]
-        if (held := self.held(base)) and not any(each == base.identity for each, _ in self._entries):
+        if held and not any(each == base.identity for each, _ in self._entries):
             if picked := self.pick(held[0]):
                 return picked
         if key is None and base.parts and base.kind is not dict:

@@ -10,11 +10,12 @@ from collections.abc import Sequence
 from types import GeneratorType
 
 from spar.runtime.hazards.evaluator import Evaluator, either
+from spar.runtime.hazards.library import SAME_ELEMENTS
 from spar.runtime.hazards.values import Value
 from spar.runtime.inspection import MISSING
 
 # By their ids, with the place of the iterable among the arguments.
-_GIVE_ALL = dict.fromkeys(map(id, (list, tuple, sorted, reversed, set, deque, iter, copy.copy)), 0)
+_GIVE_ALL = dict.fromkeys(map(id, (*SAME_ELEMENTS, copy.copy)), 0)
 _GIVE_A_FEW = dict.fromkeys(map(id, (heapq.nlargest, heapq.nsmallest)), 1)
 _FILTERS = dict.fromkeys(
     map(id, (filter, itertools.filterfalse, itertools.takewhile, itertools.dropwhile)), 1
@@ -75,7 +76,7 @@ def given_back(
     if live is itertools.chain and not is_lazy_source:
         return memory.holding(list, *filter(None, (element_of(walk, each) for each in values)))
     gives_one = live is max or live is min or draw == "choice" or (live is next and not is_lazy_source)
-    gives_a_few = id(live) in _GIVE_A_FEW or draw in ("sample", "choices", "permutation")
+    gives_a_few = id(live) in _GIVE_A_FEW or draw in (*_DRAWS, "permutation")
     gives_a_few |= live is itertools.islice and not is_lazy_source
     gives_all = id(live) in _GIVE_ALL or (id(live) in _FILTERS and not is_lazy_source)
     if not (gives_one or gives_a_few or gives_all or live is dict):
