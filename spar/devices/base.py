@@ -77,7 +77,7 @@ class Jobs(NamedTuple):
 
 
 class SettledArrays(tuple[Any, ...]):
-    """The arrays of many launches of one kernel. None is ever reshaped, so their slots are packed once."""
+    """Those of many launches of one CPU kernel. None is ever reshaped, so their slots are packed once."""
 
     packed: bytes | None = None
 
@@ -145,6 +145,7 @@ class Layout:
         params = "".join(ir.slot_format(param.type) for param in kernel.params)
         self.row = struct.Struct(f"=Q{first_param - 1}q{params}{sum(sizes)}q")
         self.head, self.scalars = struct.Struct(f"=Q{first_param - 1}q"), struct.Struct(f"={params}")
+        self.places = struct.Struct(f"={sum(sizes)}q")
         starts = itertools.accumulate((len(each.identity) for each in kernel.reductions), initial=0)
         self.states = dict(zip(kernel.reductions, starts, strict=False))
         self.state = struct.Struct(

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import math
-import struct
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from functools import partial
@@ -139,7 +138,6 @@ class CpuProgram:
         if kernel.sieve:
             self._smallest_chunk = SIFTED_CHUNK // schedule.lanes
         self._reduced = {n: buffer for n, buffer in enumerate(kernel.buffers) if buffer.operator}
-        self._places = struct.Struct(f"={sum([2 + len(each.strides) for each in kernel.buffers])}q")
         self._seconds_a_vector = 0.0
         functions = [s for s in ir.walk(kernel.body) if isinstance(s, ir.Function)]
         frame = 256 + 4 * schedule.lanes * max((len(list(ir.walk([each]))) for each in functions), default=0)
@@ -186,7 +184,7 @@ class CpuProgram:
                 places += own.table(buffer), 0, *own.copies[buffer][0].strides
             else:
                 places += address(array), 0, *array.strides
-        packed = self._places.pack(*places)
+        packed = self.layout.places.pack(*places)
         if type(arrays) is SettledArrays and not self._reduced:
             arrays.packed = packed
         return packed

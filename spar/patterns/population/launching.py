@@ -230,7 +230,7 @@ class Launcher:
                 arrays[n] = space.write(what) if is_written else space.read(what)
             else:
                 arrays[n] = space.memory.counters if what is COUNTERS else self._answer(what)
-        return SettledArrays(arrays)
+        return tuple(arrays) if space.memory.chain else SettledArrays(arrays)
 
     def _prepare(
         self, bind: Bind, space: Space, proof: Proof, arrays: tuple[Any, ...]
